@@ -1,0 +1,1 @@
+"""Formal analogies: phrases, mining, splits, templates and the symbolic solver."""

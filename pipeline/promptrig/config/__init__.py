@@ -1,0 +1,1 @@
+"""Settings: what a user writes, and the frozen specs that stages read."""

@@ -1,0 +1,1 @@
+"""Data sets, from their own files to one prepared format."""

@@ -1,0 +1,70 @@
+"""The prepared format: a JSON Lines file for each split, and a manifest that accounts for them.
+
+A row has `id`, `source`, `target` and `baseline` (the trivial answer), and `group` where rows
+belong together. Training rows are shuffled by the data seed, so any prefix is a random sample.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from promptrig.files import (
+    check_format,
+    file_hash,
+    read_json,
+    read_jsonl,
+    write_json,
+    write_jsonl,
+)
+
+FORMAT = 1
+SPLITS = ("train", "validation", "test")
+
+Row = dict[str, Any]
+
+
+def write_prepared(
+    folder: Path,
+    splits: Mapping[str, Iterable[Row]],
+    *,
+    description: str,
+    read: int,
+    dropped: Mapping[str, int],
+    inputs: Mapping[str, str],
+    notes: Sequence[str] = (),
+) -> None:
+    """Write the splits. Each of the `read` rows is in one of them, or counted in `dropped`.
+
+    `inputs` maps each file or hub data set that was read to its hash or revision. Tables print
+    the `description` and the `notes`.
+    """
+    written: dict[str, dict[str, Any]] = {}
+    for split, rows in splits.items():
+        path = folder / f"{split}.jsonl"
+        write_jsonl(path, rows)
+        with path.open("rb") as lines:
+            written[split] = {"rows": sum(1 for _ in lines), "sha256": file_hash(path)}
+    lost = read - sum(split["rows"] for split in written.values()) - sum(dropped.values())
+    if lost:
+        raise AssertionError(f"{lost} rows of {description} are unaccounted for")
+    manifest = {
+        "format": FORMAT,
+        "description": description,
+        "notes": list(notes),
+        "inputs": dict(inputs),
+        "read": read,
+        "dropped": {reason: count for reason, count in sorted(dropped.items()) if count},
+        "splits": written,
+    }
+    write_json(folder / "manifest.json", manifest)
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    manifest: dict[str, Any] = read_json(folder / "manifest.json")
+    check_format(manifest, FORMAT, folder / "manifest.json")
+    return manifest
+
+
+def read_split(folder: Path, split: str, most: int | None = None) -> Iterator[Row]:
+    return islice(read_jsonl(folder / f"{split}.jsonl"), most)

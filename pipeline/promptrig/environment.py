@@ -1,0 +1,34 @@
+"""Where the project lives, and the environment that every entry point sets first."""
+
+import os
+from pathlib import Path
+
+QUIET = {
+    "DVC_NO_ANALYTICS": "1",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "DO_NOT_TRACK": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_DISABLE_UPDATE_CHECK": "1",
+    "HF_UPDATE_DOWNLOAD_COUNTS": "0",
+    "HF_DATASETS_DISABLE_PROGRESS_BARS": "1",
+    "TRANSFORMERS_VERBOSITY": "error",
+}
+
+
+def turn_telemetry_off() -> None:
+    """Call before importing the libraries, which read these once."""
+    for name, value in QUIET.items():
+        os.environ.setdefault(name, value)
+
+
+def project_root() -> Path:
+    """The user's own checkout, also while DVC runs an experiment in a temporary copy of it."""
+    if root := os.environ.get("DVC_ROOT"):
+        return Path(root)
+    here = Path.cwd()
+    return next((folder for folder in (here, *here.parents) if (folder / ".dvc").is_dir()), here)
+
+
+def state_folder() -> Path:
+    """What DVC does not track: the MLflow store, downloads and caches."""
+    return project_root() / ".promptrig"
