@@ -17,6 +17,12 @@ def file_hash(path: Path, algorithm: str = "sha256") -> str:
         return hashlib.file_digest(stream, algorithm).hexdigest()
 
 
+def folder_hash(folder: Path) -> str:
+    """The hash of the files directly in a folder, hidden ones aside."""
+    files = (path for path in folder.iterdir() if path.is_file() and path.name[0] != ".")
+    return value_hash({path.name: file_hash(path) for path in files})
+
+
 def value_hash(value: Any) -> str:
     """The SHA-256 of anything that JSON can hold, whatever the order of its keys."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,1 @@
+"""Pretrained backbones, and a forward pass and beam search over their modules without padding."""

@@ -1,0 +1,54 @@
+"""BART: learned positions, and a norm after each residual connection."""
+
+from functools import partial
+from typing import Any
+
+from torch import Tensor, nn
+
+from promptrig.network.stacks import Attention, Layer, Network, Stack
+
+
+class BartStack(Stack):
+    norm_first = False
+
+    def __init__(self, module: Any, heads: int) -> None:
+        self.module = module
+        self.heads = heads
+        self.head_size = module.config.d_model // heads
+        self.attention_scale = self.head_size**-0.5
+        self.attention_dropout = module.config.attention_dropout
+        self.hidden_dropout = module.config.dropout
+        self.layers = [self._layer(layer) for layer in module.layers]
+
+    def place(self, vectors: Tensor, positions: Tensor) -> Tensor:
+        table = self.module.embed_positions
+        placed = vectors + table.weight.index_select(0, positions + table.offset)
+        return self.drop(self.module.layernorm_embedding(placed))
+
+    def _layer(self, layer: Any) -> Layer:
+        own = _attention(layer.self_attn, layer.self_attn_layer_norm)
+        cross = None
+        if hasattr(layer, "encoder_attn"):
+            cross = _attention(layer.encoder_attn, layer.encoder_attn_layer_norm)
+        return Layer(layer, own, cross, partial(self._feed_forward, layer))
+
+    def _feed_forward(self, layer: Any, hidden: Tensor) -> Tensor:
+        inner = self.drop(layer.activation_fn(layer.fc1(hidden)), layer.activation_dropout)
+        return layer.final_layer_norm(hidden + self.drop(layer.fc2(inner)))
+
+
+def _attention(module: Any, norm: nn.Module) -> Attention:
+    return Attention(module.q_proj, module.k_proj, module.v_proj, module.out_proj, norm)
+
+
+def view_bart(model: Any) -> Network:
+    config = model.config
+    return Network(
+        model,
+        BartStack(model.model.encoder, config.encoder_attention_heads),
+        BartStack(model.model.decoder, config.decoder_attention_heads),
+        logits=lambda hidden: model.lm_head(hidden).float().add_(model.final_logits_bias),
+        # Left to choose its own first token, BART garbles its first word.
+        start_tokens=(config.decoder_start_token_id, config.bos_token_id),
+        max_positions=config.max_position_embeddings,
+    )

@@ -1,0 +1,1 @@
+"""From params.yaml to one resolved job for each stage."""

@@ -1,0 +1,73 @@
+"""A spec's model and codec, fresh or with a run's trained weights."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+
+from promptrig.config.run_specs import Decoding, RunSpec
+from promptrig.errors import UserError
+from promptrig.methods.causal import Causal
+from promptrig.methods.seq2seq import Seq2Seq
+from promptrig.methods.trainable import Trainable
+from promptrig.network.loading import (
+    SEQ2SEQ,
+    Checkpoint,
+    find_checkpoint,
+    load_backbone,
+    load_tokenizer,
+)
+from promptrig.runs.folder import WEIGHTS, RunFolder
+from promptrig.training.codec import Codec
+from promptrig.training.generation import generate
+
+
+@dataclass(frozen=True)
+class Assembly:
+    spec: RunSpec
+    checkpoint: Checkpoint
+    model: Trainable
+    codec: Codec
+
+    def generate(self, texts: Sequence[str], decoding: Decoding, label: str = "") -> list[str]:
+        return self.codec.decode(generate(self.model, self.codec.sources(texts, label), decoding))
+
+
+def spec_checkpoint(spec: RunSpec) -> Checkpoint:
+    architectures = ("gpt2",) if spec.family == "causal" else SEQ2SEQ
+    return find_checkpoint(spec.backbone, spec.backbone_revision, architectures)
+
+
+def assemble(spec: RunSpec) -> Assembly:
+    """On the CPU, in fp32, with the seed's initial weights."""
+    checkpoint = spec_checkpoint(spec)
+    tokenizer, backbone = load_tokenizer(checkpoint), load_backbone(checkpoint)
+    torch.manual_seed(spec.seed)
+    model = Causal(backbone, spec) if spec.family == "causal" else Seq2Seq(backbone, spec)
+    lengths = (model.max_source_length, spec.max_target_length)
+    codec = Codec(tokenizer, checkpoint.architecture, *lengths, masks=spec.masking is not None)
+    return Assembly(spec, checkpoint, model, codec)
+
+
+def reassemble(run: RunFolder) -> Assembly:
+    used = run.record["provenance"]
+    pinned = {"backbone": used["model"], "backbone_revision": used["model_revision"]}
+    assembly = assemble(run.spec.model_copy(update=pinned))
+    load_weights(assembly.model, run)
+    return assembly
+
+
+def load_weights(model: Trainable, run: RunFolder) -> None:
+    path = run.path / WEIGHTS
+    if path.exists():
+        try:
+            model.load_trained_weights(load_file(path))
+        except SafetensorError as error:
+            raise UserError(f"{path} is damaged: {error}") from None
+    elif run.record["parameters"]["trainable"]:
+        raise UserError(
+            f"{run.path} has no {WEIGHTS}. Fine-tuned weights are kept only where a later stage "
+            "reads them: set keep_weights to true in params.yaml and train it again."
+        )

@@ -1,0 +1,1 @@
+"""A task gives a run its examples and scores its outputs."""

@@ -1,0 +1,152 @@
+"""The training loop of both papers."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import torch
+from accelerate import Accelerator
+from torch import Tensor
+from transformers import get_scheduler
+
+from promptrig.config.run_specs import TrainingSpec
+from promptrig.console import progress
+from promptrig.errors import UserError
+from promptrig.methods.trainable import Trainable
+from promptrig.training.examples import Batch, Examples
+from promptrig.training.schedule import Schedule
+
+SCHEDULERS = {"none": "constant_with_warmup", "linear": "linear"}
+# Reading a loss waits for the device, so a long run reads the mean of several steps' at a time.
+CURVE_POINTS = 1000
+MOST_STEPS_A_POINT = 50
+
+Log = Callable[[dict[str, float]], None]
+
+
+@dataclass
+class Outcome:
+    steps: int = 0
+    best_step: int = 0
+    examples_seen: int = 0
+    # In training steps alone, without validation.
+    seconds: float = 0.0
+    validation_cross_entropy: float | None = None
+
+
+def train(
+    model: Trainable,
+    examples: Examples,
+    validation: Examples | None,
+    spec: TrainingSpec,
+    log: Log,
+) -> Outcome:
+    """Leave the model with its best weights by validation cross-entropy, or else its last."""
+    schedule = Schedule(len(examples), spec)
+    model.backbone_dropout = spec.backbone_dropout
+    model.gradient_checkpointing = spec.gradient_checkpointing
+    update = _Update(model, spec, schedule.total)
+    outcome, best_weights, waited = Outcome(), None, 0
+    patience = (spec.patience or math.inf) * schedule.validations_per_epoch
+    steps_a_point = min(math.ceil(schedule.total / CURVE_POINTS), MOST_STEPS_A_POINT)
+    unread: list[Tensor] = []
+
+    def record(**values: float) -> None:
+        if not all(map(math.isfinite, values.values())):
+            raise UserError(
+                f"The loss is not finite at step {outcome.steps}. "
+                f"Try a learning_rate below {spec.learning_rate:g}."
+            )
+        log({"step": outcome.steps, "epoch": outcome.steps / schedule.steps_per_epoch, **values})
+
+    if validation:
+        record(validation_cross_entropy=cross_entropy(model, validation, spec))
+    torch.manual_seed(spec.seed)
+    with progress("training", schedule.total) as advance:
+        for step in schedule:
+            started = time.perf_counter()
+            unread.append(update(examples.batch(step.indices, step.epoch)))
+            outcome.steps = step.number
+            outcome.examples_seen += len(step.indices)
+            if len(unread) == steps_a_point or step.validates:
+                means = torch.stack(unread).mean(0).tolist()
+                record(**dict(zip(("cross_entropy", "spc_loss"), means, strict=False)))
+                unread.clear()
+            outcome.seconds += time.perf_counter() - started
+            advance(1)
+            if not validation:
+                outcome.best_step = step.number
+            elif step.validates:
+                loss = cross_entropy(model, validation, spec)
+                record(validation_cross_entropy=loss)
+                waited += 1
+                best = outcome.validation_cross_entropy
+                if best is None or loss < best:
+                    outcome.validation_cross_entropy, outcome.best_step = loss, step.number
+                    waited, best_weights = 0, None
+                    if step.number < schedule.total:
+                        best_weights = _copy(model)
+                if waited >= patience:
+                    break
+    if best_weights:
+        model.load_trained_weights(best_weights)
+    return outcome
+
+
+@torch.no_grad()
+def cross_entropy(model: Trainable, examples: Examples, spec: TrainingSpec) -> float:
+    """The mean over target tokens, without the SPC term."""
+    model.eval()
+    total, tokens = torch.zeros((), dtype=torch.float64, device=model.device), 0
+    size = spec.micro_batch_size or spec.batch_size
+    for first in range(0, len(examples), size):
+        sources, targets = examples.batch(range(first, min(first + size, len(examples))), 0)
+        total += model(sources, targets).cross_entropy
+        tokens += sum(map(len, targets))
+    return float(total) / tokens
+
+
+class _Update:
+    """One optimiser step. Splitting its batch into micro-batches does not change its gradient."""
+
+    def __init__(self, model: Trainable, spec: TrainingSpec, steps: int) -> None:
+        self._spec = spec
+        self._weights = list(model.trained_weights().values())
+        optimizer = torch.optim.AdamW(
+            self._weights, spec.learning_rate, weight_decay=spec.weight_decay, fused=True
+        )
+        warmup = round(spec.warmup * steps)
+        self._scheduler = get_scheduler(SCHEDULERS[spec.scheduler], optimizer, warmup, steps)
+        # The model applies its own autocast, since it also generates where there is no loop.
+        self._accelerator = Accelerator(cpu=model.device.type == "cpu", mixed_precision="no")
+        self._model, self._optimizer = self._accelerator.prepare(model, optimizer)
+
+    def __call__(self, batch: Batch) -> Tensor:
+        """The batch's cross-entropy and, if the model has one, its SPC loss."""
+        self._model.train()
+        tokens, parts = sum(map(len, batch[1])), []
+        for sources, targets in self._micro_batches(batch):
+            losses = self._model(sources, targets)
+            terms = [losses.cross_entropy / tokens]
+            if losses.spc is not None:
+                terms.append(losses.spc / len(batch[1]))
+            part = torch.stack(terms)
+            self._accelerator.backward(part.sum())
+            parts.append(part.detach())
+        self._accelerator.clip_grad_norm_(self._weights, self._spec.max_gradient_norm)
+        self._optimizer.step()
+        self._scheduler.step()
+        self._optimizer.zero_grad()
+        return torch.stack(parts).sum(0)
+
+    def _micro_batches(self, batch: Batch) -> Iterator[Batch]:
+        sources, targets = batch
+        size = self._spec.micro_batch_size or len(sources)
+        for first in range(0, len(sources), size):
+            yield sources[first : first + size], targets[first : first + size]
+
+
+def _copy(model: Trainable) -> dict[str, Tensor]:
+    weights = model.trained_weights()
+    return {name: weight.detach().to("cpu", copy=True) for name, weight in weights.items()}
