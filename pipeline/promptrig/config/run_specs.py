@@ -56,6 +56,9 @@ class RunSpec(ModelSpec, TrainingSpec, Decoding):
     profile: str
     task: str
     method: str
+    # What tells apart runs of one task and method: a size of T5, or a domain of a user's task.
+    variant: str | None = None
+    kind: Literal["main", "transfer", "length", "position"] = "main"
     backbone: str
     # A hub commit, or the hash of a folder's files.
     backbone_revision: str | None = None
@@ -68,3 +71,11 @@ class RunSpec(ModelSpec, TrainingSpec, Decoding):
     shots: int | None = None
     template: str | None = None
     masking: str | None = None
+
+    @property
+    def name(self) -> str:
+        task = "-".join(filter(None, (self.task, self.variant)))
+        if self.kind == "transfer":
+            task = f"{self.source_task}-to-{task}-{self.shots}_shot"
+        axis = {"length": f"-length_{self.prompt_length}", "position": f"-{self.prompt_position}"}
+        return f"{task}-{self.method}{axis.get(self.kind, '')}-{self.seed}"
