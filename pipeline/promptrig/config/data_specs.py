@@ -47,6 +47,8 @@ class OwnDataSpec(Sizes):
     group: str | None = None
     # It decides the trivial baseline: the commonest training target, or a copy of the source.
     labels: bool = False
+    # A domain with fewer training rows is left out; few-shot transfer needs its shots.
+    domain_train_rows: int = 1
 
 
 class PhraseSpec(Spec):

@@ -1,0 +1,67 @@
+"""The schema of params.yaml."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from promptrig.config.data_specs import Spec
+from promptrig.config.run_specs import Metric
+from promptrig.config.settings import (
+    Count,
+    DataName,
+    DataSettings,
+    PaperDataSettings,
+    Scoped,
+    SearchSpace,
+    Seed,
+    Switch,
+)
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+class OwnTask(DataSettings):
+    file: str | None = None
+    validation_file: str | None = None
+    test_file: str | None = None
+    hub: str | None = None
+    hub_config: str | None = None
+    hub_revision: str | None = None
+    source: Annotated[tuple[str, ...], BeforeValidator(_listed), Field(min_length=1)]
+    target: str
+    metric: Metric = "rouge2"
+    domain: str | None = None
+    group: str | None = None
+    backbone: str | None = None
+
+
+class ExtraSeeds(Spec):
+    tasks: list[Literal["qrecc", "xsum"]] = []
+    methods: list[str] = []
+    seeds: list[Seed] = []
+
+
+class AnalogySources(Spec):
+    parser: str = "benepar_en3"
+    sentences_file: str | None = None
+
+
+class Params(SearchSpace):
+    profile: Literal["demo", "small", "paper"] = "demo"
+    seeds: Annotated[list[Seed], Field(min_length=1)] = [0]
+    extra_seeds: ExtraSeeds = ExtraSeeds()
+    data_seed: Seed = 0
+    data_dir: str | None = None
+    domain_corpus: Literal["xsum", "bbc2004"] = "xsum"
+    methods: list[str] = []
+    transfer_methods: list[str] = []
+    shots: Count = 16
+    keep_weights: Switch = False
+    allow_cpu: Switch = False
+    analogy: AnalogySources = AnalogySources()
+    own_methods: list[str] = []
+    own_tasks: dict[str, OwnTask] = {}
+    overrides: Scoped = {}
+    data_overrides: dict[DataName, PaperDataSettings] = {}

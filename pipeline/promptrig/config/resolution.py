@@ -1,0 +1,141 @@
+"""From a profile and params.yaml to one frozen spec for each run."""
+
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from promptrig.config import catalogue
+from promptrig.config.data_specs import Spec
+from promptrig.config.params import Params
+from promptrig.config.run_specs import Decoding, RunSpec
+from promptrig.config.settings import DataName, PaperDataSettings, Scoped, SearchSpace, given
+from promptrig.environment import project_root
+from promptrig.files import folder_hash
+
+PROFILES = Path(__file__).parent / "profiles"
+
+# Each scope, after the wider scopes whose settings it inherits.
+PAPER_SCOPES: dict[str, tuple[str, ...]] = {
+    "spc": (),
+    "domains": ("spc",),
+    "paraphrase": ("spc",),
+    "analogy": (),
+    **dict.fromkeys(catalogue.GENERATION_TASKS, ("spc",)),
+    **dict.fromkeys(catalogue.DOMAINS, ("spc", "domains")),
+    **dict.fromkeys(catalogue.PARAPHRASE_TASKS, ("spc", "paraphrase")),
+    **{
+        f"{task}_{size}": ("spc", "paraphrase", task)
+        for task in catalogue.PARAPHRASE_TASKS
+        for size in catalogue.SIZES
+    },
+}
+UNUSED = {
+    "finetune": ("prompt_length", "prompt_position", "lora_rank"),
+    "causal": ("prompt_length", "prompt_position", "lora_rank"),
+    "lora": ("prompt_length", "prompt_position"),
+    "prompt": ("lora_rank",),
+    "prefix": ("lora_rank",),
+}
+# What a run that trains nothing reads, and what a transfer takes from its target task.
+OF_THE_TASK = {"metric", "max_source_length", "max_target_length", *Decoding.model_fields}
+OF_THE_BACKBONE = {"backbone", "backbone_revision", "precision"}
+
+
+class Profile(Spec):
+    runs: Scoped
+    data: dict[DataName, PaperDataSettings] = {}
+    # Figure 3's axis.
+    prompt_lengths: list[int] = []
+
+
+@cache
+def load_profile(name: str) -> Profile:
+    return Profile.model_validate(YAML(typ="safe").load(PROFILES / f"{name}.yaml"))
+
+
+class Resolver:
+    """The profile, then the top-level keys, then `overrides`; in each, the narrower scope wins."""
+
+    def __init__(self, params: Params) -> None:
+        self.params = params
+        self.profile = load_profile(params.profile)
+        self._methods = catalogue.known_methods()
+
+    def run(
+        self, task: str, method: str, seed: int, variant: str | None = None, **fixed: Any
+    ) -> RunSpec:
+        values = self._values(task, method, variant) | fixed
+        for key in ("transfer_steps", "transfer_learning_rate"):
+            values.pop(key, None)
+        paper = "own" if task not in PAPER_SCOPES else "analogy" if task == "analogy" else "spc"
+        identity = {"paper": paper, "profile": self.params.profile, "task": task, "method": method}
+        return RunSpec(**values, **identity, seed=seed, variant=variant)
+
+    def transfer(self, source: RunSpec, task: str, shots: int) -> RunSpec:
+        """The source's model and optimiser, on one batch of `task`, for a fixed number of steps."""
+        target = self.run(task, source.method, source.seed, source.variant)
+        values = self._values(source.task, source.method, source.variant)
+        changes = {
+            **target.model_dump(include=OF_THE_TASK),
+            "kind": "transfer",
+            "task": task,
+            "source_task": source.task,
+            "shots": shots,
+            "epochs": values["transfer_steps"] if shots else 0,
+            "learning_rate": values.get("transfer_learning_rate", source.learning_rate),
+            "batch_size": max(shots, 1),
+            "micro_batch_size": target.micro_batch_size or target.batch_size,
+            "train_share": 1.0,
+            "validations_per_epoch": 1,
+            "patience": None,
+        }
+        return source.model_copy(update=changes)
+
+    def data_sizes(self, name: DataName) -> dict[str, Any]:
+        layers = (self.profile.data, self.params.data_overrides)
+        return {k: v for layer in layers if name in layer for k, v in given(layer[name]).items()}
+
+    def _values(self, task: str, method: str, variant: str | None) -> dict[str, Any]:
+        fixed = (catalogue.ANALOGY_METHODS if task == "analogy" else self._methods)[method]
+        family = fixed["family"]
+        selectors = ("all", f"any_{family}", method)
+        if task in PAPER_SCOPES:
+            narrowest = f"{task}_{variant}" if variant else task
+            scopes = (*PAPER_SCOPES[narrowest], narrowest)
+            layers = _layers(self.profile.runs, scopes, selectors)
+        else:
+            scopes = ("own", task)
+            layers = _layers(load_profile("own").runs, scopes, selectors)
+            if own := self.params.own_tasks.get(task):
+                layers.append(own.model_dump(include={"metric", "backbone"}, exclude_none=True))
+        if task != "analogy":
+            layers.append(given(self.params, SearchSpace))
+        layers += _layers(self.params.overrides, scopes, selectors)
+        values = {key: value for layer in layers for key, value in layer.items()}
+        values.setdefault("max_new_tokens", values["max_target_length"])
+        values.setdefault("backbone_revision", _revision(values["backbone"]))
+        if family == "untuned":
+            values = {key: values[key] for key in values.keys() & (OF_THE_TASK | OF_THE_BACKBONE)}
+            return values | {"epochs": 0} | fixed
+        unused = UNUSED.get(family, ())
+        return {key: value for key, value in values.items() if key not in unused} | fixed
+
+
+def _layers(scoped: Scoped, scopes: Sequence[str], selectors: Sequence[str]) -> list[dict[str, Any]]:
+    return [
+        given(scoped[scope][selector])
+        for scope in scopes
+        for selector in selectors
+        if selector in scoped.get(scope, {})
+    ]
+
+
+def _revision(backbone: str) -> str | None:
+    folder = project_root() / Path(backbone).expanduser()
+    return _hash_once(folder) if folder.is_dir() else catalogue.REVISIONS.get(backbone)
+
+
+_hash_once = cache(folder_hash)
