@@ -8,7 +8,8 @@ from pathlib import Path
 
 from promptrig.config.data_specs import DataSpec
 from promptrig.data import downloads, xsum
-from promptrig.data.pool import Ledger, Pool, describe, pooled, share_of, size_notes, write_splits
+from promptrig.data.drawing import share_of
+from promptrig.data.pool import Ledger, Pool, describe, pooled, size_notes, write_splits
 from promptrig.data.prepared import SPLITS, Row
 from promptrig.data.readers import Record, json_lines, tsv
 from promptrig.data.sources import BBC2004_FILE, XSUM_URL_FILE, data_folder, find_file

@@ -1,7 +1,5 @@
 """All rows of a data set, held on disk in Arrow while they are shuffled and cut into splits."""
 
-import hashlib
-import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,6 +12,7 @@ import datasets
 import pyarrow as pa
 
 from promptrig.config.data_specs import DataSpec
+from promptrig.data.drawing import draw, share_of
 from promptrig.data.prepared import SPLITS, Row, write_prepared
 from promptrig.data.sources import data_folder, require_file
 from promptrig.errors import UserError
@@ -58,16 +57,6 @@ class Pool:
             for values in zip(*(batch[column] for column in COLUMNS), strict=True):
                 pairs = zip(COLUMNS, values, strict=True)
                 yield {column: value for column, value in pairs if value is not None}
-
-
-def draw(seed: int, name: str) -> bytes:
-    """A random sort key that no library's version and no other row can change."""
-    return hashlib.sha256(f"{seed}:{name}".encode()).digest()
-
-
-def share_of(count: int, share: float) -> int:
-    """Rounded up, so that a small set keeps a row. In floats, 0.07 * 100 exceeds 7."""
-    return math.ceil(round(count * share, 6))
 
 
 @contextmanager

@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from promptrig.config.data_specs import DataSpec
+from promptrig.data.drawing import share_of
 from promptrig.data.glue import PairTask, pair_rows
-from promptrig.data.pool import Ledger, describe, pooled, share_of, size_notes, write_splits
+from promptrig.data.pool import Ledger, describe, pooled, size_notes, write_splits
 from promptrig.data.sources import QQP_FILES
 from promptrig.files import staged_folder
 

@@ -7,7 +7,8 @@ from tempfile import TemporaryDirectory
 
 from promptrig.config.data_specs import DataSpec
 from promptrig.data import downloads
-from promptrig.data.pool import Ledger, describe, draw, pooled, share_of, size_notes, write_splits
+from promptrig.data.drawing import draw, share_of
+from promptrig.data.pool import Ledger, describe, pooled, size_notes, write_splits
 from promptrig.data.prepared import SPLITS, Row
 from promptrig.data.readers import Record, json_array
 from promptrig.data.sources import QRECC_FILES
