@@ -19,11 +19,7 @@ class Causal(Trainable):
         super().__init__()
         self.backbone = backbone
         self.max_source_length = spec.max_source_length
-        if spec.max_source_length + spec.max_target_length > backbone.config.n_positions:
-            raise UserError(
-                "max_source_length and max_target_length together exceed the model's "
-                f"{backbone.config.n_positions} positions."
-            )
+        self.check_target_fits(spec.max_target_length)
 
     def forward(self, sources: Sequence[Tokens], targets: Sequence[Tokens]) -> Losses:
         pairs = list(zip(sources, targets, strict=True))
@@ -42,6 +38,7 @@ class Causal(Trainable):
 
     @torch.no_grad()
     def search(self, sources: Sequence[Tokens], decoding: Decoding) -> list[list[int]]:
+        self.check_target_fits(decoding.max_new_tokens)
         # Reversed twice, which puts the padding on the left.
         packing = Packing([source[::-1] for source in sources], 0, self.device)
         end = self.backbone.config.eos_token_id
@@ -62,3 +59,11 @@ class Causal(Trainable):
         config = self.backbone.config
         caches = (source_length + decoding.max_new_tokens) * config.n_layer * 2 * config.n_embd
         return int(4 * decoding.num_beams * (caches + 3 * config.vocab_size))
+
+    def check_target_fits(self, length: int) -> None:
+        limit = self.backbone.config.n_positions
+        if self.max_source_length + length > limit:
+            raise UserError(
+                f"{self.max_source_length} source and {length} target tokens exceed the model's "
+                f"{limit} positions. Lower max_source_length or max_target_length."
+            )

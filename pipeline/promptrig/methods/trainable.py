@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -22,6 +22,11 @@ class Losses:
     spc: Tensor | None = None
 
 
+class ParameterCounts(NamedTuple):
+    total: int
+    trainable: int
+
+
 class Trainable(nn.Module, ABC):
     backbone: Any
     max_source_length: int
@@ -38,6 +43,9 @@ class Trainable(nn.Module, ABC):
     @abstractmethod
     def search_bytes(self, source_length: int, decoding: Decoding) -> int:
         """About how much memory one example takes in `search`."""
+
+    @abstractmethod
+    def check_target_fits(self, length: int) -> None: ...
 
     @property
     def device(self) -> torch.device:
@@ -60,6 +68,12 @@ class Trainable(nn.Module, ABC):
 
     def trained_weights(self) -> dict[str, Tensor]:
         return {name: weight for name, weight in self.named_parameters() if weight.requires_grad}
+
+    def parameter_counts(self) -> ParameterCounts:
+        return ParameterCounts(
+            total=sum(weight.numel() for weight in self.parameters()),
+            trainable=sum(weight.numel() for weight in self.trained_weights().values()),
+        )
 
     @torch.no_grad()
     def load_trained_weights(self, stored: Mapping[str, Tensor]) -> None:

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
+from torch.nn.functional import dropout
 
 from promptrig.network.stacks import Attention, Layer, Network, Stack
 
@@ -18,23 +19,27 @@ class BartStack(Stack):
         self.attention_scale = self.head_size**-0.5
         self.attention_dropout = module.config.attention_dropout
         self.hidden_dropout = module.config.dropout
-        self.layers = [self._layer(layer) for layer in module.layers]
+        self.layers = [_layer(layer) for layer in module.layers]
 
     def place(self, vectors: Tensor, positions: Tensor) -> Tensor:
         table = self.module.embed_positions
         placed = vectors + table.weight.index_select(0, positions + table.offset)
         return self.drop(self.module.layernorm_embedding(placed))
 
-    def _layer(self, layer: Any) -> Layer:
-        own = _attention(layer.self_attn, layer.self_attn_layer_norm)
-        cross = None
-        if hasattr(layer, "encoder_attn"):
-            cross = _attention(layer.encoder_attn, layer.encoder_attn_layer_norm)
-        return Layer(layer, own, cross, partial(self._feed_forward, layer))
 
-    def _feed_forward(self, layer: Any, hidden: Tensor) -> Tensor:
-        inner = self.drop(layer.activation_fn(layer.fc1(hidden)), layer.activation_dropout)
-        return layer.final_layer_norm(hidden + self.drop(layer.fc2(inner)))
+def _layer(layer: Any) -> Layer:
+    own = _attention(layer.self_attn, layer.self_attn_layer_norm)
+    cross = None
+    if hasattr(layer, "encoder_attn"):
+        cross = _attention(layer.encoder_attn, layer.encoder_attn_layer_norm)
+    return Layer(layer, own, cross, partial(_feed_forward, layer))
+
+
+def _feed_forward(layer: Any, hidden: Tensor) -> Tensor:
+    inner = dropout(
+        layer.activation_fn(layer.fc1(hidden)), layer.activation_dropout, layer.training
+    )
+    return layer.final_layer_norm(hidden + dropout(layer.fc2(inner), layer.dropout, layer.training))
 
 
 def _attention(module: Any, norm: nn.Module) -> Attention:

@@ -6,6 +6,7 @@ One beam is greedy search.
 import torch
 
 from promptrig.config.run_specs import Decoding
+from promptrig.errors import UserError
 from promptrig.network.cached_decoder import CachedDecoder
 from promptrig.network.forward import States, Steering
 from promptrig.network.stacks import Network
@@ -22,6 +23,8 @@ def beam_search(
     forced = len(network.start_tokens) - 1
     decoder = CachedDecoder(network, source, steering, decoding.max_new_tokens)
     logits = decoder.first_logits[:, None]
+    if logits.isnan().any():
+        raise UserError("The model's outputs are not finite. Train it at a lower learning_rate.")
     device, vocabulary = logits.device, logits.shape[2]
     examples = list(range(len(logits)))
     finished: list[list[tuple[float, list[int]]]] = [[] for _ in examples]

@@ -56,9 +56,8 @@ class Stack(ABC):
     def embed(self, tokens: Tensor) -> Tensor:
         return self.module.embed_tokens(tokens).float()
 
-    def drop(self, hidden: Tensor, rate: float | None = None) -> Tensor:
-        rate = self.hidden_dropout if rate is None else rate
-        return functional.dropout(hidden, rate, self.module.training)
+    def drop(self, hidden: Tensor) -> Tensor:
+        return functional.dropout(hidden, self.hidden_dropout, self.module.training)
 
     def run_layer(self, layer: Layer, hidden: Tensor, own: Attend, cross: Attend | None) -> Tensor:
         hidden = self._attend(layer.own, hidden, own)

@@ -1,6 +1,6 @@
 """A spec's model and codec, fresh or with a run's trained weights."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -9,6 +9,7 @@ from safetensors.torch import load_file
 
 from promptrig.config.run_specs import Decoding, RunSpec
 from promptrig.errors import UserError
+from promptrig.methods.base import DEFAULT_POSITIONS
 from promptrig.methods.causal import Causal
 from promptrig.methods.seq2seq import Seq2Seq
 from promptrig.methods.trainable import Trainable
@@ -34,15 +35,44 @@ class Assembly:
     def generate(self, texts: Sequence[str], decoding: Decoding, label: str = "") -> list[str]:
         return self.codec.decode(generate(self.model, self.codec.sources(texts, label), decoding))
 
+    def notes(self) -> list[str]:
+        """What the model did not get to see of the texts that were encoded under a label."""
+        spec, longest = self.spec, self.model.max_source_length
+        notes = []
+        if longest < spec.max_source_length:
+            notes.append(
+                f"Sources are cut at {longest} tokens, not {spec.max_source_length}, to fit the "
+                "model's positions."
+            )
+        if self.codec.truncated:
+            limits = f"{longest} source or {spec.max_target_length} target tokens"
+            notes.append(f"Truncated at {limits}: {_listed(self.codec.truncated)}.")
+        if self.codec.unreadable:
+            counts = _listed(self.codec.unreadable)
+            notes.append(f"With characters that {spec.backbone} cannot read or write: {counts}.")
+        return notes
+
+
+def _listed(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count} {what}" for what, count in sorted(counts.items()))
+
 
 def spec_checkpoint(spec: RunSpec) -> Checkpoint:
     architectures = ("gpt2",) if spec.family == "causal" else SEQ2SEQ
     return find_checkpoint(spec.backbone, spec.backbone_revision, architectures)
 
 
+def with_position(spec: RunSpec) -> RunSpec:
+    """The spec with its prompt's position, which the architecture decides if the user did not."""
+    if spec.prompt_length is None or spec.prompt_position:
+        return spec
+    position = DEFAULT_POSITIONS[spec_checkpoint(spec).architecture]
+    return spec.model_copy(update={"prompt_position": position})
+
+
 def assemble(spec: RunSpec) -> Assembly:
     """On the CPU, in fp32, with the seed's initial weights."""
-    checkpoint = spec_checkpoint(spec)
+    spec, checkpoint = with_position(spec), spec_checkpoint(spec)
     tokenizer, backbone = load_tokenizer(checkpoint), load_backbone(checkpoint)
     torch.manual_seed(spec.seed)
     model = Causal(backbone, spec) if spec.family == "causal" else Seq2Seq(backbone, spec)

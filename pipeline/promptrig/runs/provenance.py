@@ -1,8 +1,10 @@
 """The machine and the software that a run had."""
 
 import platform
+import re
 import resource
 import sys
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,8 @@ import torch
 import promptrig
 
 LIBRARIES = ("torch", "transformers", "tokenizers", "accelerate", "peft", "rouge-score", "numpy")
+# See proc(5).
+PROCESS, RESET_PEAK = Path("/proc/self"), "5"
 
 
 def machine(device: torch.device) -> dict[str, Any]:
@@ -26,10 +30,21 @@ def machine(device: torch.device) -> dict[str, Any]:
     }
 
 
+def reset_peak_memory(device: torch.device) -> None:
+    """Forget the process's earlier runs. On a CPU, only Linux can."""
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+    with suppress(OSError):
+        (PROCESS / "clear_refs").write_text(RESET_PEAK)
+
+
 def peak_memory_mb(device: torch.device) -> int:
-    """The process's peak so far: allocated on a GPU, resident on a CPU."""
+    """Allocated on a GPU, resident on a CPU."""
     if device.type == "cuda":
         return torch.cuda.max_memory_allocated(device) // 2**20
+    with suppress(OSError):
+        if found := re.search(r"VmHWM:\s*(\d+) kB", (PROCESS / "status").read_text()):
+            return int(found[1]) // 2**10
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak // (2**20 if sys.platform == "darwin" else 2**10)
 

@@ -22,6 +22,8 @@ class Evaluation:
     # What a method that learns nothing scores on the same examples.
     baseline: dict[str, float] = field(default_factory=dict)
     validation: dict[str, float] = field(default_factory=dict)
+    # What a reader of the scores should know.
+    notes: list[str] = field(default_factory=list)
 
 
 class Task(ABC):

@@ -7,7 +7,7 @@ import numpy as np
 
 from promptrig.data.prepared import Row, read_manifest, read_split
 from promptrig.errors import UserError
-from promptrig.evaluation.metrics import score
+from promptrig.evaluation.metrics import caveats, score
 from promptrig.tasks.base import Answer, Evaluation, Task
 from promptrig.training.codec import Codec
 from promptrig.training.examples import FixedExamples
@@ -38,6 +38,7 @@ class TextTask(Task):
             metrics=self._score(rows, outputs),
             predictions={"": [_prediction(*pair) for pair in zip(rows, outputs, strict=True)]},
             baseline=self._score(rows, [row["baseline"] for row in rows]),
+            notes=caveats(self.spec.metric, [row["target"] for row in rows]),
         )
         if rows := self._validation_rows():
             evaluation.validation = self._score(rows, answer([row["source"] for row in rows], ""))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from promptrig.errors import UserError
 from promptrig.network.packing import Tokens
 
 TEXTS_AT_ONCE = 1000
@@ -32,8 +33,14 @@ class Codec:
             "gpt2": {"source": (end, []), "target": ([], end)},
         }[architecture]  # type: ignore[assignment]
         self.mask = "<extra_id_0>" if architecture == "t5" else str(tokenizer.mask_token)
-        # How many texts were cut, by the label that they were encoded under.
+        # How many texts were cut, or hold characters that the tokenizer lacks, by their label.
         self.truncated: Counter[str] = Counter()
+        self.unreadable: Counter[str] = Counter()
+        # GPT-2 has no unknown token, and names its end token in that place.
+        self._unknown = None if self.causal else tokenizer.unk_token_id
+        for side in self._limits:
+            if self._room(side) < 1:
+                raise UserError(f"max_{side}_length {self._limits[side]} leaves no room for text.")
 
     def sources(self, texts: Sequence[str], label: str = "") -> list[Tokens]:
         return self._encode(texts, "source", label)
@@ -45,9 +52,12 @@ class Codec:
         options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
         return [self._tokenizer.decode(tokens, **options).strip() for tokens in outputs]
 
+    def _room(self, side: str) -> int:
+        return self._limits[side] - sum(map(len, self._frames[side]))
+
     def _encode(self, texts: Sequence[str], side: str, label: str) -> list[Tokens]:
         before, after = self._frames[side]
-        room = self._limits[side] - len(before) - len(after)
+        room = self._room(side)
         encoded = []
         for first in range(0, len(texts), TEXTS_AT_ONCE):
             pieces = self._tokenizer(
@@ -60,5 +70,7 @@ class Codec:
             for tokens in pieces["input_ids"]:
                 if label and len(tokens) > room:
                     self.truncated[f"{label} {side}s"] += 1
+                if label and self._unknown in tokens:
+                    self.unreadable[f"{label} {side}s"] += 1
                 encoded.append(np.array(before + tokens[:room] + after, np.int32))
         return encoded

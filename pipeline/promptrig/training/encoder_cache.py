@@ -16,6 +16,7 @@ from promptrig.errors import UserError
 from promptrig.files import staged, value_hash
 from promptrig.fingerprint import fingerprint
 from promptrig.methods.seq2seq import Seq2Seq
+from promptrig.methods.trainable import Trainable
 from promptrig.network.forward import Steering, run_stack
 from promptrig.network.packing import Tokens
 from promptrig.training.examples import batches_by_length
@@ -35,7 +36,7 @@ def budget_bytes() -> int:
 class EncoderCache:
     """The budget bounds both what one run holds and, oldest out first, what `folder` holds."""
 
-    def __init__(self, model: Seq2Seq, revision: str, folder: Path | None) -> None:
+    def __init__(self, model: Trainable, revision: str, folder: Path | None) -> None:
         self._model = model
         self._folder = folder
         self._dtype = torch.bfloat16 if model.bf16 else torch.float32
@@ -45,19 +46,25 @@ class EncoderCache:
 
     def remember(self, sources: Sequence[Tokens]) -> None:
         """Have the model know these sources, if they all fit."""
-        if not self._model.encoder_is_fixed or not sources:
+        model = self._model
+        if not isinstance(model, Seq2Seq) or not model.encoder_is_fixed or not sources:
             return
         lengths = [len(source) for source in sources]
-        size = sum(lengths) * self._model.network.width * self._dtype.itemsize
+        size = sum(lengths) * model.network.width * self._dtype.itemsize
         if size > self._free:
             say(f"Not caching {size / 2**30:.1f} GB of encoder outputs: see {BUDGET_VARIABLE}.")
             return
         self._free -= size
-        states = self._stored(sources) if self._folder else self._compute(sources)
+        states = self._stored(model, sources) if self._folder else self._compute(model, sources)
         keys = (source.tobytes() for source in sources)
-        self._model.known_sources.update(zip(keys, states.split(lengths), strict=True))
+        model.known_sources.update(zip(keys, states.split(lengths), strict=True))
 
-    def _stored(self, sources: Sequence[Tokens]) -> Tensor:
+    def forget(self) -> None:
+        if isinstance(self._model, Seq2Seq):
+            self._model.known_sources.clear()
+        self._free = budget_bytes()
+
+    def _stored(self, model: Seq2Seq, sources: Sequence[Tokens]) -> Tensor:
         assert self._folder is not None
         tokens = hashlib.sha256()
         for source in sources:
@@ -70,15 +77,14 @@ class EncoderCache:
             pass
         except SafetensorError:
             say(f"The encoder cache {path.name} is damaged, and is computed again.")
-        states = self._compute(sources)
+        states = self._compute(model, sources)
         self._make_room(states.nbytes)
         with staged(path) as draft:
             save_file({"states": states}, draft)
         return states
 
     @torch.no_grad()
-    def _compute(self, sources: Sequence[Tokens]) -> Tensor:
-        model = self._model
+    def _compute(self, model: Seq2Seq, sources: Sequence[Tokens]) -> Tensor:
         lengths = [len(source) for source in sources]
         states = torch.empty(sum(lengths), model.network.width, dtype=self._dtype)
         slots = states.split(lengths)

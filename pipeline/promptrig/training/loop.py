@@ -21,6 +21,8 @@ SCHEDULERS = {"none": "constant_with_warmup", "linear": "linear"}
 # Reading a loss waits for the device, so a long run reads the mean of several steps' at a time.
 CURVE_POINTS = 1000
 MOST_STEPS_A_POINT = 50
+# A gradient that is not finite ruins the weights before any loss shows it.
+MEASURES = ("gradient_norm", "cross_entropy", "spc_loss")
 
 Log = Callable[[dict[str, float]], None]
 
@@ -71,7 +73,7 @@ def train(
             outcome.examples_seen += len(step.indices)
             if len(unread) == steps_a_point or step.validates:
                 means = torch.stack(unread).mean(0).tolist()
-                record(**dict(zip(("cross_entropy", "spc_loss"), means, strict=False)))
+                record(**dict(zip(MEASURES, means, strict=False)))
                 unread.clear()
             outcome.seconds += time.perf_counter() - started
             advance(1)
@@ -123,7 +125,7 @@ class _Update:
         self._model, self._optimizer = self._accelerator.prepare(model, optimizer)
 
     def __call__(self, batch: Batch) -> Tensor:
-        """The batch's cross-entropy and, if the model has one, its SPC loss."""
+        """The step's `MEASURES`, the last only if the model has an SPC loss."""
         self._model.train()
         tokens, parts = sum(map(len, batch[1])), []
         for sources, targets in self._micro_batches(batch):
@@ -134,11 +136,11 @@ class _Update:
             part = torch.stack(terms)
             self._accelerator.backward(part.sum())
             parts.append(part.detach())
-        self._accelerator.clip_grad_norm_(self._weights, self._spec.max_gradient_norm)
+        norm = self._accelerator.clip_grad_norm_(self._weights, self._spec.max_gradient_norm)
         self._optimizer.step()
         self._scheduler.step()
         self._optimizer.zero_grad()
-        return torch.stack(parts).sum(0)
+        return torch.cat([norm[None], torch.stack(parts).sum(0)])
 
     def _micro_batches(self, batch: Batch) -> Iterator[Batch]:
         sources, targets = batch

@@ -25,7 +25,9 @@ class Schedule:
         self.steps_per_epoch = math.ceil(examples / spec.batch_size)
         self.total = self.steps_per_epoch * spec.epochs
         count = spec.validations_per_epoch
-        self._validations = {math.ceil(self.steps_per_epoch * (i + 1) / count) for i in range(count)}
+        self._validations = {
+            math.ceil(self.steps_per_epoch * (i + 1) / count) for i in range(count)
+        }
         self.validations_per_epoch = len(self._validations)
 
     def __iter__(self) -> Iterator[Step]:

@@ -1,0 +1,95 @@
+"""Whole runs: what they record, and that one leaves nothing to the next."""
+
+import gc
+import sys
+import weakref
+
+import numpy as np
+import pytest
+from safetensors.torch import load_file
+
+from engine import KINDS, SOURCES, TARGETS, assert_close, backbone, prepare, run, spec_of
+from promptrig.errors import UserError
+from promptrig.runs import assembly
+from promptrig.runs.execution import Execution
+from promptrig.runs.folder import RunFolder
+from promptrig.tasks.text import TextTask
+
+PAIRS = list(zip(SOURCES, TARGETS, strict=True))
+
+
+@pytest.fixture
+def data(tmp_path):
+    return prepare(tmp_path / "data", PAIRS, PAIRS[:2])
+
+
+@pytest.mark.parametrize(("kind", "side"), [("bart", "decoder"), ("t5", "encoder")])
+def test_a_prompt_without_a_position_takes_the_papers(kind, side, data, tmp_path):
+    run(spec_of(kind, "prompt_both", prompt_position=None), data, tmp_path / "run")
+    assert RunFolder.open(tmp_path / "run").record["config"]["prompt_position"] == side
+    assert set(load_file(tmp_path / "run" / "weights.safetensors")) == {f"method.prompts.{side}"}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_run_does_not_depend_on_the_runs_before_it(kind, data, tmp_path):
+    def outcome():
+        spec = spec_of(kind, "prompt_decoder", spc=True, backbone_dropout=True, epochs=2)
+        done = run(spec, data, tmp_path / "run", cache=tmp_path / "cache")
+        return load_file(done.path / "weights.safetensors"), done.history(), done.predictions()
+
+    first = outcome()
+    for method, precision in (("finetune", "fp32"), ("lora", "bf16"), ("prefix_decoder", "bf16")):
+        spec = spec_of(kind, method, precision=precision, learning_rate=0.1, seed=3)
+        run(spec, data, tmp_path / "other", cache=tmp_path / "cache")
+    second = outcome()
+    assert_close(first[0], second[0], 0)
+    assert first[1:] == second[1:]
+
+
+@pytest.mark.parametrize("method", ["finetune", "prefix_decoder"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_finished_run_frees_its_backbone_at_once(kind, method, data, tmp_path, monkeypatch):
+    load, weights = assembly.load_backbone, []
+
+    def watched(checkpoint):
+        model = load(checkpoint)
+        weights.extend(map(weakref.ref, model.parameters()))
+        return model
+
+    # The first run's lazy imports keep frames, and the models in them, until a collection.
+    run(spec_of(kind, method), data, tmp_path / "run")
+    monkeypatch.setattr(assembly, "load_backbone", watched)
+    execution = Execution(TextTask(data, spec_of(kind, method)), "code")
+    gc.disable()
+    try:
+        execution.run(tmp_path / "run")
+        assert weights and all(weight() is None for weight in weights)
+    finally:
+        gc.enable()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can reset a process's peak")
+def test_peak_memory_is_the_runs_own(data, tmp_path):
+    def peak():
+        done = run(spec_of("t5", "untuned"), data, tmp_path / "run")
+        return done.record["provenance"]["peak_memory_mb"]
+
+    before = peak()
+    np.ones(300 * 2**20, np.uint8)
+    assert peak() < before + 150
+
+
+def test_a_run_on_another_backbone_is_no_start(data, tmp_path):
+    source = run(spec_of("bart", "prompt_decoder"), data, tmp_path / "source")
+    other = spec_of("bart", "prompt_decoder", backbone=str(backbone("bart", scale_embedding=True)))
+    with pytest.raises(UserError, match="another model"):
+        run(other, data, tmp_path / "run", source)
+
+
+def test_an_output_length_that_cannot_fit_is_refused_before_training(data, tmp_path):
+    execution = Execution(
+        TextTask(data, spec_of("bart", "prompt_decoder", max_new_tokens=1020)), ""
+    )
+    with pytest.raises(UserError, match="1024 positions"):
+        execution.run(tmp_path / "run")
+    assert not execution.history

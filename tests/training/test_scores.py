@@ -1,0 +1,49 @@
+"""Metrics against rouge-score and a count by hand, and text through the codec."""
+
+from statistics import mean
+
+import pytest
+from rouge_score.rouge_scorer import RougeScorer
+
+from engine import KINDS, build
+from promptrig.evaluation.metrics import score
+from tiny import END
+
+REFERENCES = ["the cats were running home", "who wrote the book", "it rains", "a b c d", "so on"]
+OUTPUTS = ["the cat was running home", "", "it rained", "d a b", "..."]
+
+
+def test_rouge_is_the_plain_mean_in_any_order():
+    scorer = RougeScorer(["rouge2", "rougeL"], use_stemmer=True)
+    each = list(map(scorer.score, REFERENCES, OUTPUTS))
+    expected = {name: 100 * mean(one[name].fmeasure for one in each) for name in each[0]}
+    found = score("rouge2", REFERENCES, OUTPUTS)
+    assert found == pytest.approx(expected, abs=1e-9)
+    assert score("rouge2", REFERENCES[::-1], OUTPUTS[::-1]) == found
+    assert score("rougeL", ["a b"], [""]) == {"rouge2": 0, "rougeL": 0}
+
+
+def test_f1_counts_only_the_exact_label_word():
+    references = ["same"] * 5 + ["different"] * 3
+    outputs = ["same", "same", "Same", "", "different", "same", "different", "same."]
+    precision, recall = 2 / 3, 2 / 5
+    f1 = 200 * precision * recall / (precision + recall)
+    expected = {"f1": f1, "accuracy": 37.5, "share_same": 37.5, "share_other": 37.5}
+    assert score("f1", references, outputs) == pytest.approx(expected)
+    assert score("f1", ["different"], ["different"])["f1"] == 0
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_text_comes_back_as_typed_even_if_it_spells_a_special_token(kind):
+    codec = build(kind, "untuned", max_source_length=99).codec
+    text = "a \u2236 b \u2237 c , is n't </s> <mask> <extra_id_0> ."
+    (tokens,) = codec.sources([text])
+    assert codec.decode([tokens]) == [text]
+    assert tokens.tolist().index(END) == len(tokens) - 1
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_mask_is_one_token_where_the_task_has_masks(kind):
+    codec = build(kind, "untuned", masking="any_term").codec
+    masked, empty = codec.sources([codec.mask, ""])
+    assert len(masked) == len(empty) + 1
