@@ -1,0 +1,97 @@
+"""Show a long run's curves in MLflow while it trains."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from promptrig.runs.folder import RunFolder
+from promptrig.tracking import content, mirror
+from promptrig.tracking.store import Experiment, harmless, opened
+
+# Importing MLflow takes seconds, which a short run leaves to the table stage to pay once.
+QUIET_SECONDS = 20.0
+SECONDS_BETWEEN_UPDATES = 10.0
+
+
+class Watcher:
+    def __init__(self, record: dict[str, Any], history: list[dict[str, float]]) -> None:
+        self._record, self._history = record, history
+        self._run_id: str | None = None
+        self._rows_logged = 0
+        self._ended = False
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._follow, name="mlflow", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._thread.join()
+
+    def finish(self, run: RunFolder) -> None:
+        """Complete the MLflow run, if one was begun."""
+        self.stop()
+        self._ended = True
+        if self._run_id is None:
+            return
+        with harmless(), opened() as store:
+            experiment = store.runs()
+            run_id = self._own_run(experiment)
+            experiment.tag(run_id, content.tags(run.record))
+            mirror.complete(experiment, run_id, run, self._rows_logged)
+
+    def abandon(self, error: BaseException) -> None:
+        """A failure is always recorded. An interrupt does not wait for a run to be created."""
+        self.stop()
+        failed = isinstance(error, Exception)
+        if self._ended or not (failed or self._run_id):
+            return
+        with harmless(), opened() as store:
+            experiment = store.runs()
+            run_id = self._update(experiment)
+            if failed:
+                cause = f"{type(error).__name__}: {error}"
+                experiment.tag(run_id, {"error": cause[: content.LONGEST_TAG]})
+            experiment.end(run_id, "FAILED" if failed else "KILLED", time.time())
+
+    def _follow(self) -> None:
+        wait = QUIET_SECONDS
+        while not self._stopping.wait(wait):
+            wait = SECONDS_BETWEEN_UPDATES
+            # Waiting for the first row also keeps MLflow's imports apart from those of the model.
+            if len(self._history) > self._rows_logged:
+                with harmless(), opened() as store:
+                    self._update(store.runs())
+
+    def _update(self, experiment: Experiment) -> str:
+        run_id = self._own_run(experiment)
+        rows = self._history[self._rows_logged :]
+        experiment.log(run_id, content.curves(rows), time.time())
+        self._rows_logged += len(rows)
+        return run_id
+
+    def _own_run(self, experiment: Experiment) -> str:
+        """It takes the place of earlier attempts, and is begun again if it was deleted."""
+        key = self._record["key"]
+        entries = experiment.entries(key)[key]
+        experiment.delete([entry for entry in entries if entry.run_id != self._run_id])
+        if self._run_id is None or all(entry.run_id != self._run_id for entry in entries):
+            self._run_id, self._rows_logged = mirror.begin(experiment, self._record), 0
+        return self._run_id
+
+
+@contextmanager
+def watched(record: dict[str, Any], history: list[dict[str, float]]) -> Iterator[Watcher]:
+    """Wrap `Execution.run`, whose `record` and `history` grow, and pass its result to `finish`."""
+    watcher = Watcher(record, history)
+    watcher.start()
+    try:
+        yield watcher
+    except BaseException as error:
+        watcher.abandon(error)
+        raise
+    finally:
+        watcher.stop()

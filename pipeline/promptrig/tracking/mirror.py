@@ -1,0 +1,107 @@
+"""Copy finished runs and tables into MLflow. Doing so again changes nothing."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from promptrig.files import check_format, file_hash, read_json, value_hash
+from promptrig.runs.folder import RunFolder
+from promptrig.tracking import content
+from promptrig.tracking.store import KEY_TAG, Entry, Experiment, harmless, milliseconds, opened
+
+LISTING_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table stage's outputs. Other contents, or other runs behind them, make another key."""
+
+    target: str
+    profile: str
+    key: str
+    files: list[Path]
+
+    @classmethod
+    def open(cls, listing: Path) -> Self:
+        stored = read_json(listing)
+        check_format(stored, LISTING_FORMAT, listing)
+        files = [listing.parent.parent / name for name in stored["files"]]
+        # Figures and pages hold dates, which would make every build a new table.
+        cells = [file_hash(path) for path in files if path.suffix in (".csv", ".md")]
+        files = list(dict.fromkeys([*files, listing]))
+        return cls(stored["target"], stored["profile"], value_hash([stored, cells]), files)
+
+
+def mirror_runs(runs: Sequence[RunFolder]) -> None:
+    """Leave exactly one MLflow run for each key. Warns, and never fails, if MLflow does."""
+    if runs:
+        with harmless(), opened() as store:
+            add_runs(store.runs(), runs)
+
+
+def mirror_table(listing: Path, runs: Sequence[RunFolder]) -> None:
+    """Mirror a table's runs, and its files into an experiment that holds only tables."""
+    table = Table.open(listing)
+    with harmless(), opened() as store:
+        add_runs(store.runs(), runs)
+        add_tables(store.tables(), [table])
+
+
+def add_runs(experiment: Experiment, runs: Sequence[RunFolder]) -> int:
+    """How many were written."""
+    latest = {run.key: run for run in sorted(runs, key=_started)}
+    if not latest:
+        return 0
+    entries = experiment.entries(next(iter(latest)) if len(latest) == 1 else None)
+    written = 0
+    for key, run in latest.items():
+        if not _keep_one(experiment, entries[key], milliseconds(_started(run))):
+            complete(experiment, begin(experiment, run.record), run)
+            written += 1
+    return written
+
+
+def add_tables(experiment: Experiment, tables: Sequence[Table]) -> int:
+    """How many were written."""
+    entries, written = experiment.entries(), 0
+    for key, table in {table.key: table for table in tables}.items():
+        if _keep_one(experiment, entries[key], since_ms=0):
+            continue
+        tags = {KEY_TAG: key, "kind": "table", "target": table.target, "profile": table.profile}
+        pages = [path.read_text(encoding="utf-8") for path in table.files if path.suffix == ".md"]
+        if pages and len(pages[0]) <= content.LONGEST_TAG:
+            tags[content.DESCRIPTION_TAG] = pages[0]
+        run_id = experiment.begin(table.target, time.time(), tags, {})
+        experiment.attach(run_id, table.files)
+        experiment.end(run_id, "FINISHED", time.time())
+        written += 1
+    return written
+
+
+def begin(experiment: Experiment, record: Mapping[str, Any]) -> str:
+    started = record["provenance"]["started"]
+    name, tags, params = content.name(record), content.tags(record), content.params(record)
+    return experiment.begin(name, started, tags, params)
+
+
+def complete(experiment: Experiment, run_id: str, run: RunFolder, rows_logged: int = 0) -> None:
+    """The status comes last, so that a copy that is cut short counts as unfinished."""
+    finished = run.record["provenance"]["finished"]
+    points = content.curves(run.history()[rows_logged:]) + content.scores(run.record)
+    experiment.log(run_id, points, finished)
+    experiment.attach(run_id, content.files(run.path))
+    experiment.end(run_id, "FINISHED", finished)
+
+
+def _keep_one(experiment: Experiment, entries: Sequence[Entry], since_ms: int) -> bool:
+    """Keep the latest complete run, if it started no earlier than `since_ms`, and no other."""
+    good = [entry for entry in entries if entry.complete and entry.started_ms >= since_ms]
+    kept = max(good, key=lambda entry: (entry.started_ms, entry.run_id), default=None)
+    experiment.delete([entry for entry in entries if entry is not kept])
+    return kept is not None
+
+
+def _started(run: RunFolder) -> float:
+    return float(run.record["provenance"]["started"])

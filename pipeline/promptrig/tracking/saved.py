@@ -1,0 +1,111 @@
+"""Results that DVC keeps outside the workspace: in experiments, commits and the run cache.
+
+This reads lock files and the cache itself. DVC's file system would load the whole pipeline for
+every experiment, and cannot see the run cache.
+"""
+
+import re
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import yaml
+
+from promptrig.files import read_json
+
+# The other references under refs/exps are DVC's queue and its work in progress.
+EXPERIMENT = re.compile(r"refs/exps/([0-9a-f]{2})/([0-9a-f]{38,})/[^/]+")
+
+# A stage's outputs: each one's path in the project, and its hash.
+Outputs = tuple[tuple[str, str], ...]
+
+
+class SavedResults:
+    def __init__(self, root: Path) -> None:
+        from dvc.repo import Repo
+
+        self._root = root
+        with Repo(str(root)) as repo:
+            self._objects = Path(repo.cache.local.path)
+            self._run_cache = Path(repo.stage_cache.cache_dir)
+        # Outputs of experiments and commits that are not in the cache.
+        self.missing: set[str] = set()
+
+    def link_into(self, folder: Path) -> list[Path]:
+        """Lay out each version of each stage's results, as links, in a project root of its own."""
+        recorded = dict.fromkeys(map(_results, self._recorded_stages()))
+        cached = dict.fromkeys(map(_results, self._cached_stages()))
+        roots = []
+        for number, outputs in enumerate(filter(None, recorded | cached)):
+            files = dict(self._files(outputs))
+            if absent := [digest for digest, path in files.values() if not path.exists()]:
+                # `dvc gc` leaves the run cache's entries behind, and those are no loss.
+                self.missing.update(absent if outputs in recorded else ())
+                continue
+            roots.append(folder / str(number))
+            for name, (_, path) in files.items():
+                (roots[-1] / name).parent.mkdir(parents=True, exist_ok=True)
+                (roots[-1] / name).symlink_to(path)
+        return roots
+
+    def _recorded_stages(self) -> Iterator[dict[str, Any]]:
+        revisions = ["HEAD"]
+        for reference in self._git("for-each-ref", "--format=%(refname)", "refs/exps").split():
+            if found := EXPERIMENT.fullmatch(reference):
+                revisions += [reference, found[1] + found[2]]
+        for revision in dict.fromkeys(revisions):
+            yield from _load(self._git("show", f"{revision}:./dvc.lock")).get("stages", {}).values()
+
+    def _cached_stages(self) -> Iterator[dict[str, Any]]:
+        for entry in sorted(self._run_cache.glob("*/*/*")):
+            if entry.is_file() and not entry.suffix:
+                yield _load(entry.read_text(encoding="utf-8"))
+
+    def _files(self, outputs: Outputs) -> Iterator[tuple[str, tuple[str, Path]]]:
+        """Each file's name, with its output's hash and its place in the cache."""
+        for name, digest in outputs:
+            stored = self._object(digest)
+            if not digest.endswith(".dir") or not stored.exists():
+                yield name, (digest, stored)
+                continue
+            for file in read_json(stored):
+                if _is_plain(file["relpath"]) and not file["relpath"].endswith(".safetensors"):
+                    yield f"{name}/{file['relpath']}", (digest, self._object(file["md5"]))
+
+    def _object(self, digest: str) -> Path:
+        return self._objects / digest[:2] / digest[2:]
+
+    def _git(self, *arguments: str) -> str:
+        """Nothing, if there is no repository, no commit, or no lock file in the commit."""
+        done = subprocess.run(["git", *arguments], cwd=self._root, capture_output=True)
+        return "" if done.returncode else done.stdout.decode()
+
+
+def _load(text: str) -> dict[str, Any]:
+    # The base loader reads every value as text, a hash of digits too.
+    return yaml.load(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader)) or {}
+
+
+def _results(stage: dict[str, Any]) -> Outputs:
+    return tuple(
+        (out["path"], out["md5"])
+        for out in stage.get("outs", ())
+        if "md5" in out and _is_plain(out["path"]) and _is_result(out["path"])
+    )
+
+
+def _is_result(name: str) -> bool:
+    """A run folder, or a file that a table stage may list. Prepared data is neither."""
+    match PurePosixPath(name).parts:
+        case ("results", _, "runs" | "transfers" | "sweeps" | "tables" | "figures", *_):
+            return True
+        case ("results", _, file):
+            return "." in file
+    return False
+
+
+def _is_plain(name: str) -> bool:
+    """Whether a name stays inside the folder that it is joined to."""
+    path = PurePosixPath(name)
+    return not path.is_absolute() and ".." not in path.parts

@@ -1,0 +1,178 @@
+"""The one way into MLflow: under a lock, with every fault turned into one message."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import unquote, urlsplit
+
+from filelock import FileLock
+
+from promptrig.console import say
+from promptrig.environment import state_folder, turn_telemetry_off
+from promptrig.errors import UserError
+from promptrig.tracking.location import LocalStore, RemoteStore, locate
+
+KEY_TAG = "key"
+LOCK_SECONDS = 300
+METRICS_PER_BATCH = 1000
+# Without it, the UI opens an experiment on its view for generative AI traces.
+TRAINING_VIEW = {"mlflow.experimentKind": "custom_model_development"}
+MLFLOW_SETTINGS = {
+    "MLFLOW_LOGGING_LEVEL": "ERROR",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
+}
+
+
+class TrackingError(UserError):
+    def __init__(self, where: str, cause: Exception) -> None:
+        reason = str(cause).strip().partition("\n")[0].rstrip(".") or type(cause).__name__
+        super().__init__(f"Cannot write to MLflow at {where}: {reason}.")
+        self.where = where
+
+
+class Point(NamedTuple):
+    name: str
+    value: float
+    step: int = 0
+
+
+class Entry(NamedTuple):
+    """An MLflow run, as far as it matters for whether to write it again."""
+
+    run_id: str
+    started_ms: int
+    complete: bool
+    deleted: bool
+
+
+def milliseconds(seconds: float) -> int:
+    return round(seconds * 1000)
+
+
+class Experiment:
+    """An MLflow experiment whose runs are found by their key."""
+
+    def __init__(self, client: Any, name: str, artifacts: str | None) -> None:
+        self._client, self._local = client, artifacts is not None
+        found = client.get_experiment_by_name(name)
+        if found is None:
+            self.id: str = client.create_experiment(name, artifacts, TRAINING_VIEW)
+            return
+        self.id = found.experiment_id
+        if found.lifecycle_stage == "deleted":
+            # A deleted experiment keeps its name, so there can be no other.
+            client.restore_experiment(self.id)
+
+    def entries(self, key: str | None = None, deleted: bool = False) -> dict[str, list[Entry]]:
+        """By key, the runs with one key or with any."""
+        from mlflow.entities import ViewType
+
+        view = ViewType.ALL if deleted else ViewType.ACTIVE_ONLY
+        condition = f"tags.`{KEY_TAG}` = '{key}'" if key else ""
+        found: dict[str, list[Entry]] = defaultdict(list)
+        token = None
+        while True:
+            page = self._client.search_runs([self.id], condition, view, page_token=token)
+            for run in page:
+                found[run.data.tags.get(KEY_TAG, "")].append(self._entry(run.info))
+            if not (token := page.token):
+                return found
+
+    def _entry(self, info: Any) -> Entry:
+        deleted, address = info.lifecycle_stage == "deleted", urlsplit(info.artifact_uri)
+        lost = self._local and address.scheme == "file" and not Path(unquote(address.path)).exists()
+        complete = info.status == "FINISHED" and not lost
+        return Entry(info.run_id, info.start_time, complete, deleted)
+
+    def begin(
+        self, name: str, started: float, tags: Mapping[str, str], params: Mapping[str, str]
+    ) -> str:
+        from mlflow.entities import Param
+
+        run = self._client.create_run(self.id, milliseconds(started), dict(tags), name)
+        if params:
+            self._client.log_batch(run.info.run_id, params=[Param(*p) for p in params.items()])
+        return str(run.info.run_id)
+
+    def log(self, run_id: str, points: Sequence[Point], time: float) -> None:
+        from mlflow.entities import Metric
+
+        metrics = [Metric(name, value, milliseconds(time), step) for name, value, step in points]
+        for first in range(0, len(metrics), METRICS_PER_BATCH):
+            self._client.log_batch(run_id, metrics[first : first + METRICS_PER_BATCH])
+
+    def tag(self, run_id: str, tags: Mapping[str, str]) -> None:
+        from mlflow.entities import RunTag
+
+        self._client.log_batch(run_id, tags=[RunTag(*tag) for tag in tags.items()])
+
+    def attach(self, run_id: str, files: Sequence[Path]) -> None:
+        for path in files:
+            self._client.log_artifact(run_id, str(path))
+
+    def end(self, run_id: str, status: str, time: float) -> None:
+        self._client.set_terminated(run_id, status, milliseconds(time))
+
+    def delete(self, entries: Sequence[Entry]) -> None:
+        for entry in entries:
+            self._client.delete_run(entry.run_id)
+
+
+class Store:
+    def __init__(self, location: LocalStore | RemoteStore) -> None:
+        location.prepare()
+        from mlflow import MlflowClient
+
+        self._client = MlflowClient(location.uri)
+        self._artifacts = location.artifacts.as_uri() if isinstance(location, LocalStore) else None
+        self._name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "promptrig"
+
+    def runs(self) -> Experiment:
+        return Experiment(self._client, self._name, self._artifacts)
+
+    def tables(self) -> Experiment:
+        return Experiment(self._client, f"{self._name}-tables", self._artifacts)
+
+
+@contextmanager
+def opened() -> Iterator[Store]:
+    """The lock makes looking for a run and adding it one step, for all of a project's processes."""
+    turn_telemetry_off()
+    for name, value in MLFLOW_SETTINGS.items():
+        os.environ.setdefault(name, value)
+    # A pooled connection would go on writing to a database that the user has since deleted.
+    os.environ.setdefault("MLFLOW_SQLALCHEMYSTORE_POOLCLASS", "NullPool")
+    where = "the address in MLFLOW_TRACKING_URI"
+    try:
+        location = locate()
+        where = str(location)
+        state_folder().mkdir(exist_ok=True)
+        with FileLock(state_folder() / "mlflow.lock", timeout=LOCK_SECONDS):
+            yield Store(location)
+    except UserError:
+        raise
+    except Exception as error:
+        # Stores, servers and artifact plug-ins share no base class for their faults.
+        raise TrackingError(where, error) from error
+
+
+@contextmanager
+def harmless() -> Iterator[None]:
+    """A fault of MLflow's costs no result, since the view can be rebuilt from the files."""
+    try:
+        yield
+    except TrackingError as error:
+        if error.where not in _warned():
+            _warned().add(error.where)
+            say(f"Warning: {error} The results are safe, and `promptrig mirror` adds them later.")
+
+
+@cache
+def _warned() -> set[str]:
+    return set()

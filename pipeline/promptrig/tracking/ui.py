@@ -1,0 +1,52 @@
+"""Serve MLflow's UI on this machine alone."""
+
+import os
+import socket
+import sys
+
+from promptrig.console import say
+from promptrig.errors import UserError
+from promptrig.tracking.location import LocalStore, locate
+from promptrig.tracking.store import opened
+
+HOST = "127.0.0.1"
+
+
+def serve(port: int = 5000) -> None:
+    """Replace this process with the server, so that ending it ends the server."""
+    location = locate()
+    if not isinstance(location, LocalStore):
+        say(f"MLFLOW_TRACKING_URI is set, so the runs are at {location}. Unset it to serve here.")
+        return
+    _check_free(port)
+    environment = dict(os.environ)
+    with opened() as store:
+        experiment = store.runs().id
+    page = f"http://{HOST}:{port}/#/experiments/{experiment}/runs?workflowType=machine_learning"
+    say(f"MLflow starts in a few seconds at {page}\nStop it with Ctrl-C.")
+    environment |= {
+        "MLFLOW_DISABLE_TELEMETRY": "true",
+        # The job runner is a dozen processes that only generative AI features use.
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+    }
+    options = {
+        "--backend-store-uri": location.uri,
+        "--artifacts-destination": location.artifacts.as_uri(),
+        "--host": HOST,
+        "--port": str(port),
+        "--workers": "1",
+        "--uvicorn-opts": "--log-level warning",
+    }
+    arguments = [f"{option}={value}" for option, value in options.items()]
+    sys.stdout.flush()
+    os.execve(sys.executable, [sys.executable, "-m", "mlflow", "ui", *arguments], environment)
+
+
+def _check_free(port: int) -> None:
+    try:
+        socket.create_server((HOST, port)).close()
+    except (OSError, OverflowError) as error:
+        raise UserError(
+            f"Cannot serve on port {port}: {error}. Choose another, as in `make ui PORT=5001` or "
+            "`promptrig ui --port 5001`."
+        ) from error
