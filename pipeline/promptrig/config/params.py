@@ -49,7 +49,7 @@ class AnalogySources(Spec):
 
 
 class Params(SearchSpace):
-    profile: Literal["demo", "small", "paper"] = "demo"
+    profile: Literal["demo", "small", "paper", "own"] = "demo"
     seeds: Annotated[list[Seed], Field(min_length=1)] = [0]
     extra_seeds: ExtraSeeds = ExtraSeeds()
     data_seed: Seed = 0

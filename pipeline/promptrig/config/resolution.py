@@ -67,7 +67,7 @@ class Resolver:
     def run(
         self, task: str, method: str, seed: int, variant: str | None = None, **fixed: Any
     ) -> RunSpec:
-        values = self._values(task, method, variant) | fixed
+        values = self.settings(task, method, variant) | fixed
         for key in ("transfer_steps", "transfer_learning_rate"):
             values.pop(key, None)
         paper = "own" if task not in PAPER_SCOPES else "analogy" if task == "analogy" else "spc"
@@ -77,7 +77,7 @@ class Resolver:
     def transfer(self, source: RunSpec, task: str, shots: int) -> RunSpec:
         """The source's model and optimiser, on one batch of `task`, for a fixed number of steps."""
         target = self.run(task, source.method, source.seed, source.variant)
-        values = self._values(source.task, source.method, source.variant)
+        values = self.settings(source.task, source.method, source.variant)
         changes = {
             **target.model_dump(include=OF_THE_TASK),
             "kind": "transfer",
@@ -98,7 +98,7 @@ class Resolver:
         layers = (self.profile.data, self.params.data_overrides)
         return {k: v for layer in layers if name in layer for k, v in given(layer[name]).items()}
 
-    def _values(self, task: str, method: str, variant: str | None) -> dict[str, Any]:
+    def settings(self, task: str, method: str, variant: str | None) -> dict[str, Any]:
         fixed = (catalogue.ANALOGY_METHODS if task == "analogy" else self._methods)[method]
         family = fixed["family"]
         selectors = ("all", f"any_{family}", method)

@@ -1,0 +1,574 @@
+# `plan` turns params.yaml, the data files and the code into one file for each stage, and a stage
+# runs again only when its file or its inputs change. A training stage leaves a receipt, so that a
+# table can depend on a folder of them, whatever the lists of methods and seeds.
+stages:
+  plan:
+    cmd: python3 -m stages.plan
+    always_changed: true
+    params:
+    - params.yaml:
+    outs:
+    - results/${profile}/plan
+
+  # ---- The SPC paper's targets. Table 2 stands first, so that it is built first.
+
+  spc_table2:
+    cmd: python3 -m stages.table results/${profile}/plan/spc_table2.json
+    deps:
+    - results/${profile}/plan/spc_table2.json
+    - results/${profile}/receipts/qrecc
+    outs:
+    - results/${profile}/tables/spc_table2.csv
+    - results/${profile}/tables/spc_table2.md
+    - results/${profile}/tables/spc_table2.tex
+    - results/${profile}/tables/spc_table2.json
+    - results/${profile}/plots/spc_table2.csv
+    metrics:
+    - results/${profile}/metrics/spc_table2.json
+
+  spc_table3:
+    cmd: python3 -m stages.table results/${profile}/plan/spc_table3.json
+    deps:
+    - results/${profile}/plan/spc_table3.json
+    - results/${profile}/receipts/xsum
+    outs:
+    - results/${profile}/tables/spc_table3.csv
+    - results/${profile}/tables/spc_table3.md
+    - results/${profile}/tables/spc_table3.tex
+    - results/${profile}/tables/spc_table3.json
+    - results/${profile}/plots/spc_table3.csv
+    metrics:
+    - results/${profile}/metrics/spc_table3.json
+
+  spc_table7:
+    cmd: python3 -m stages.table results/${profile}/plan/spc_table7.json
+    deps:
+    - results/${profile}/plan/spc_table7.json
+    outs:
+    - results/${profile}/tables/spc_table7.csv
+    - results/${profile}/tables/spc_table7.md
+    - results/${profile}/tables/spc_table7.tex
+    - results/${profile}/tables/spc_table7.json
+
+  spc_table1:
+    cmd: python3 -m stages.table results/${profile}/plan/spc_table1.json
+    deps:
+    - results/${profile}/plan/spc_table1.json
+    outs:
+    - results/${profile}/tables/spc_table1.csv
+    - results/${profile}/tables/spc_table1.md
+    - results/${profile}/tables/spc_table1.tex
+    - results/${profile}/tables/spc_table1.json
+
+  spc_table8:
+    cmd: python3 -m stages.table results/${profile}/plan/spc_table8.json
+    deps:
+    - results/${profile}/plan/spc_table8.json
+    outs:
+    - results/${profile}/tables/spc_table8.csv
+    - results/${profile}/tables/spc_table8.md
+    - results/${profile}/tables/spc_table8.tex
+    - results/${profile}/tables/spc_table8.json
+
+  spc_figure2:
+    cmd: python3 -m stages.table results/${profile}/plan/spc_figure2.json
+    deps:
+    - results/${profile}/plan/spc_figure2.json
+    - results/${profile}/receipts/qrecc
+    outs:
+    - results/${profile}/tables/spc_figure2.csv
+    - results/${profile}/tables/spc_figure2.md
+    - results/${profile}/tables/spc_figure2.tex
+    - results/${profile}/tables/spc_figure2.json
+    - results/${profile}/figures/spc_figure2.png
+    - results/${profile}/figures/spc_figure2.svg
+    - results/${profile}/plots/spc_figure2.csv
+
+  spc_cost:
+    cmd: python3 -m stages.table results/${profile}/plan/spc_cost.json
+    deps:
+    - results/${profile}/plan/spc_cost.json
+    - results/${profile}/receipts/qrecc
+    outs:
+    - results/${profile}/tables/spc_cost.csv
+    - results/${profile}/tables/spc_cost.md
+    - results/${profile}/tables/spc_cost.tex
+    - results/${profile}/tables/spc_cost.json
+
+  spc_table4:
+    cmd: python3 -m stages.table results/${profile}/plan/spc_table4.json
+    deps:
+    - results/${profile}/plan/spc_table4.json
+    - results/${profile}/receipts/domains
+    outs:
+    - results/${profile}/tables/spc_table4.csv
+    - results/${profile}/tables/spc_table4.md
+    - results/${profile}/tables/spc_table4.tex
+    - results/${profile}/tables/spc_table4.json
+
+  spc_table5:
+    cmd: python3 -m stages.table results/${profile}/plan/spc_table5.json
+    deps:
+    - results/${profile}/plan/spc_table5.json
+    - results/${profile}/receipts/paraphrase
+    outs:
+    - results/${profile}/tables/spc_table5.csv
+    - results/${profile}/tables/spc_table5.md
+    - results/${profile}/tables/spc_table5.tex
+    - results/${profile}/tables/spc_table5.json
+
+  spc_table6:
+    cmd: python3 -m stages.table results/${profile}/plan/spc_table6.json
+    deps:
+    - results/${profile}/plan/spc_table6.json
+    - results/${profile}/receipts/tasks
+    outs:
+    - results/${profile}/tables/spc_table6.csv
+    - results/${profile}/tables/spc_table6.md
+    - results/${profile}/tables/spc_table6.tex
+    - results/${profile}/tables/spc_table6.json
+
+  spc_figure3:
+    cmd: python3 -m stages.table results/${profile}/plan/spc_figure3.json
+    deps:
+    - results/${profile}/plan/spc_figure3.json
+    - results/${profile}/receipts/length
+    outs:
+    - results/${profile}/tables/spc_figure3.csv
+    - results/${profile}/tables/spc_figure3.md
+    - results/${profile}/tables/spc_figure3.tex
+    - results/${profile}/tables/spc_figure3.json
+    - results/${profile}/figures/spc_figure3.png
+    - results/${profile}/figures/spc_figure3.svg
+    - results/${profile}/plots/spc_figure3.csv
+
+  spc_position:
+    cmd: python3 -m stages.table results/${profile}/plan/spc_position.json
+    deps:
+    - results/${profile}/plan/spc_position.json
+    - results/${profile}/receipts/position
+    outs:
+    - results/${profile}/tables/spc_position.csv
+    - results/${profile}/tables/spc_position.md
+    - results/${profile}/tables/spc_position.tex
+    - results/${profile}/tables/spc_position.json
+
+  # ---- The analogy paper's targets.
+
+  analogy_models:
+    cmd: python3 -m stages.table results/${profile}/plan/analogy_models.json
+    deps:
+    - results/${profile}/plan/analogy_models.json
+    - results/${profile}/receipts/analogy/gpt2
+    - results/${profile}/receipts/analogy/term_d
+    - results/${profile}/receipts/analogy/any_term
+    - results/${profile}/receipts/analogy/any_span
+    outs:
+    - results/${profile}/tables/analogy_models.csv
+    - results/${profile}/tables/analogy_models.md
+    - results/${profile}/tables/analogy_models.tex
+    - results/${profile}/tables/analogy_models.json
+    metrics:
+    - results/${profile}/metrics/analogy_models.json
+
+  analogy_positions:
+    cmd: python3 -m stages.table results/${profile}/plan/analogy_positions.json
+    deps:
+    - results/${profile}/plan/analogy_positions.json
+    - results/${profile}/receipts/analogy/term_d
+    - results/${profile}/receipts/analogy/any_term
+    - results/${profile}/receipts/analogy/any_span
+    outs:
+    - results/${profile}/tables/analogy_positions.csv
+    - results/${profile}/tables/analogy_positions.md
+    - results/${profile}/tables/analogy_positions.tex
+    - results/${profile}/tables/analogy_positions.json
+
+  analogy_layers:
+    cmd: python3 -m stages.table results/${profile}/plan/analogy_layers.json
+    deps:
+    - results/${profile}/plan/analogy_layers.json
+    - results/${profile}/receipts/analogy/any_term
+    - results/${profile}/receipts/analogy/any_term_none_none
+    - results/${profile}/receipts/analogy/any_term_all_all
+    - results/${profile}/receipts/analogy/any_term_none_all
+    - results/${profile}/receipts/analogy/any_term_all_none
+    - results/${profile}/receipts/analogy/any_term_top_two_bottom_two
+    outs:
+    - results/${profile}/tables/analogy_layers.csv
+    - results/${profile}/tables/analogy_layers.md
+    - results/${profile}/tables/analogy_layers.tex
+    - results/${profile}/tables/analogy_layers.json
+
+  analogy_templates:
+    cmd: python3 -m stages.table results/${profile}/plan/analogy_templates.json
+    deps:
+    - results/${profile}/plan/analogy_templates.json
+    - results/${profile}/receipts/analogy/gpt2
+    - results/${profile}/receipts/analogy/any_term
+    - results/${profile}/receipts/analogy/gpt2_textual
+    - results/${profile}/receipts/analogy/gpt2_bare
+    - results/${profile}/receipts/analogy/any_term_textual
+    - results/${profile}/receipts/analogy/any_term_bare
+    outs:
+    - results/${profile}/tables/analogy_templates.csv
+    - results/${profile}/tables/analogy_templates.md
+    - results/${profile}/tables/analogy_templates.tex
+    - results/${profile}/tables/analogy_templates.json
+
+  analogy_examples:
+    cmd: python3 -m stages.table results/${profile}/plan/analogy_examples.json
+    deps:
+    - results/${profile}/plan/analogy_examples.json
+    - results/${profile}/receipts/analogy/gpt2
+    - results/${profile}/receipts/analogy/term_d
+    - results/${profile}/receipts/analogy/any_term
+    - results/${profile}/receipts/analogy/any_span
+    - results/${profile}/receipts/analogy/gpt2_bare
+    - results/${profile}/receipts/analogy/any_term_bare
+    outs:
+    - results/${profile}/tables/analogy_examples.csv
+    - results/${profile}/tables/analogy_examples.md
+    - results/${profile}/tables/analogy_examples.tex
+    - results/${profile}/tables/analogy_examples.json
+
+  analogy_statistics:
+    cmd: python3 -m stages.table results/${profile}/plan/analogy_statistics.json
+    deps:
+    - results/${profile}/plan/analogy_statistics.json
+    - results/${profile}/data/analogy
+    outs:
+    - results/${profile}/tables/analogy_statistics.csv
+    - results/${profile}/tables/analogy_statistics.md
+    - results/${profile}/tables/analogy_statistics.tex
+    - results/${profile}/tables/analogy_statistics.json
+
+  analogy_lengths:
+    cmd: python3 -m stages.table results/${profile}/plan/analogy_lengths.json
+    deps:
+    - results/${profile}/plan/analogy_lengths.json
+    - results/${profile}/data/analogy
+    outs:
+    - results/${profile}/tables/analogy_lengths.csv
+    - results/${profile}/tables/analogy_lengths.md
+    - results/${profile}/tables/analogy_lengths.tex
+    - results/${profile}/tables/analogy_lengths.json
+    - results/${profile}/figures/analogy_lengths.png
+    - results/${profile}/figures/analogy_lengths.svg
+
+  analogy_overlap:
+    cmd: python3 -m stages.table results/${profile}/plan/analogy_overlap.json
+    deps:
+    - results/${profile}/plan/analogy_overlap.json
+    - results/${profile}/data/analogy
+    outs:
+    - results/${profile}/tables/analogy_overlap.csv
+    - results/${profile}/tables/analogy_overlap.md
+    - results/${profile}/tables/analogy_overlap.tex
+    - results/${profile}/tables/analogy_overlap.json
+
+  analogy_clusters:
+    cmd: python3 -m stages.table results/${profile}/plan/analogy_clusters.json
+    deps:
+    - results/${profile}/plan/analogy_clusters.json
+    - results/${profile}/data/clusters
+    outs:
+    - results/${profile}/tables/analogy_clusters.csv
+    - results/${profile}/tables/analogy_clusters.md
+    - results/${profile}/tables/analogy_clusters.tex
+    - results/${profile}/tables/analogy_clusters.json
+
+  # ---- The SPC paper's data and runs.
+
+  prepare:
+    matrix:
+      data: [qrecc, xsum, domains, qqp, mrpc]
+    cmd: python3 -m stages.prepare results/${profile}/plan/prepare@${key}.json
+    deps:
+    - results/${profile}/plan/prepare@${key}.json
+    outs:
+    - results/${profile}/data/${key}
+
+  train:
+    matrix:
+      task: [qrecc, xsum]
+      method: ${methods}
+      seed: ${seeds}
+    cmd: python3 -m stages.train results/${profile}/plan/train@${key}.json
+    deps:
+    - results/${profile}/plan/train@${key}.json
+    - results/${profile}/data/${item.task}
+    outs:
+    - results/${profile}/runs/${key}
+    - results/${profile}/receipts/${item.task}/train@${key}.json
+
+  train_extra:
+    matrix:
+      task: ${extra_seeds.tasks}
+      method: ${extra_seeds.methods}
+      seed: ${extra_seeds.seeds}
+    cmd: python3 -m stages.train results/${profile}/plan/train_extra@${key}.json
+    deps:
+    - results/${profile}/plan/train_extra@${key}.json
+    - results/${profile}/data/${item.task}
+    outs:
+    - results/${profile}/runs/${key}
+    - results/${profile}/receipts/${item.task}/train_extra@${key}.json
+
+  untuned:
+    matrix:
+      task: [qrecc, xsum]
+    cmd: python3 -m stages.train results/${profile}/plan/untuned@${key}.json
+    deps:
+    - results/${profile}/plan/untuned@${key}.json
+    - results/${profile}/data/${item.task}
+    outs:
+    - results/${profile}/runs/${item.task}-untuned-0
+    - results/${profile}/receipts/${item.task}/untuned@${key}.json
+
+  train_domain:
+    matrix:
+      domain: [sport, business, politics, entertainment, technology]
+      method: ${transfer_methods}
+      seed: ${seeds}
+    cmd: python3 -m stages.train results/${profile}/plan/train_domain@${key}.json
+    deps:
+    - results/${profile}/plan/train_domain@${key}.json
+    - results/${profile}/data/domains/${item.domain}
+    outs:
+    - results/${profile}/runs/${key}
+    - results/${profile}/receipts/domains/train_domain@${key}.json
+
+  transfer_domain:
+    matrix:
+      domain: [sport, business, politics, entertainment, technology]
+      method: ${transfer_methods}
+      seed: ${seeds}
+    cmd: python3 -m stages.train results/${profile}/plan/transfer_domain@${key}.json
+    deps:
+    - results/${profile}/plan/transfer_domain@${key}.json
+    - results/${profile}/data/domains
+    - results/${profile}/runs/${key}
+    outs:
+    - results/${profile}/transfers/${key}
+    - results/${profile}/receipts/domains/transfer_domain@${key}.json
+
+  train_paraphrase:
+    matrix:
+      task: [qqp, mrpc]
+      size: [small, large]
+      method: [prompt_vocab, spc_prompt_vocab]
+      seed: ${seeds}
+    cmd: python3 -m stages.train results/${profile}/plan/train_paraphrase@${key}.json
+    deps:
+    - results/${profile}/plan/train_paraphrase@${key}.json
+    - results/${profile}/data/${item.task}
+    outs:
+    - results/${profile}/runs/${key}
+    - results/${profile}/receipts/paraphrase/train_paraphrase@${key}.json
+
+  transfer_paraphrase:
+    matrix:
+      task: [qqp, mrpc]
+      size: [small, large]
+      method: [prompt_vocab, spc_prompt_vocab]
+      seed: ${seeds}
+    cmd: python3 -m stages.train results/${profile}/plan/transfer_paraphrase@${key}.json
+    deps:
+    - results/${profile}/plan/transfer_paraphrase@${key}.json
+    - results/${profile}/data/qqp
+    - results/${profile}/data/mrpc
+    - results/${profile}/runs/${key}
+    outs:
+    - results/${profile}/transfers/${key}
+    - results/${profile}/receipts/paraphrase/transfer_paraphrase@${key}.json
+
+  transfer_task:
+    matrix:
+      task: [qrecc, xsum]
+      method: ${transfer_methods}
+      seed: ${seeds}
+    cmd: python3 -m stages.train results/${profile}/plan/transfer_task@${key}.json
+    deps:
+    - results/${profile}/plan/transfer_task@${key}.json
+    - results/${profile}/data/qrecc
+    - results/${profile}/data/xsum
+    - results/${profile}/runs/${key}
+    outs:
+    - results/${profile}/transfers/${key}
+    - results/${profile}/receipts/tasks/transfer_task@${key}.json
+
+  sweep_length:
+    matrix:
+      task: [qrecc, xsum]
+      seed: ${seeds}
+    cmd: python3 -m stages.train results/${profile}/plan/sweep_length@${key}.json
+    deps:
+    - results/${profile}/plan/sweep_length@${key}.json
+    - results/${profile}/data/${item.task}
+    outs:
+    - results/${profile}/sweeps/length-${key}
+    - results/${profile}/receipts/length/sweep_length@${key}.json
+
+  sweep_position:
+    matrix:
+      task: [qrecc, mrpc]
+      seed: ${seeds}
+    cmd: python3 -m stages.train results/${profile}/plan/sweep_position@${key}.json
+    deps:
+    - results/${profile}/plan/sweep_position@${key}.json
+    - results/${profile}/data/${item.task}
+    outs:
+    - results/${profile}/sweeps/position-${key}
+    - results/${profile}/receipts/position/sweep_position@${key}.json
+
+  # ---- The analogy paper's data and runs.
+
+  parse:
+    cmd: python3 -m stages.parse results/${profile}/plan/parse.json
+    deps:
+    - results/${profile}/plan/parse.json
+    outs:
+    - results/${profile}/data/phrases
+
+  mine:
+    cmd: python3 -m stages.mine results/${profile}/plan/mine.json
+    deps:
+    - results/${profile}/plan/mine.json
+    - results/${profile}/data/phrases
+    outs:
+    - results/${profile}/data/clusters
+
+  split:
+    cmd: python3 -m stages.split results/${profile}/plan/split.json
+    deps:
+    - results/${profile}/plan/split.json
+    - results/${profile}/data/clusters
+    outs:
+    - results/${profile}/data/analogy
+
+  train_analogy:
+    matrix:
+      method:
+      - gpt2
+      - term_d
+      - any_term
+      - any_span
+      - any_term_none_none
+      - any_term_all_all
+      - any_term_none_all
+      - any_term_all_none
+      - any_term_top_two_bottom_two
+      - gpt2_textual
+      - gpt2_bare
+      - any_term_textual
+      - any_term_bare
+      seed: ${seeds}
+    cmd: python3 -m stages.train results/${profile}/plan/train_analogy@${key}.json
+    deps:
+    - results/${profile}/plan/train_analogy@${key}.json
+    - results/${profile}/data/analogy
+    outs:
+    - results/${profile}/runs/analogy-${key}
+    - results/${profile}/receipts/analogy/${item.method}/train_analogy@${key}.json
+
+  # ---- Your own tasks.
+
+  own_table:
+    matrix:
+      task: ${own_tasks}
+    cmd: python3 -m stages.table results/${profile}/plan/own_table@${key}.json
+    deps:
+    - results/${profile}/plan/own_table@${key}.json
+    - results/${profile}/data/own/${item.task}
+    - results/${profile}/receipts/own/${item.task}
+    outs:
+    - results/${profile}/tables/${item.task}.csv
+    - results/${profile}/tables/${item.task}.md
+    - results/${profile}/tables/${item.task}.tex
+    - results/${profile}/tables/${item.task}.json
+    metrics:
+    - results/${profile}/metrics/${item.task}.json
+
+  prepare_own:
+    matrix:
+      task: ${own_tasks}
+    cmd: python3 -m stages.prepare results/${profile}/plan/prepare_own@${key}.json
+    deps:
+    - results/${profile}/plan/prepare_own@${key}.json
+    outs:
+    - results/${profile}/data/own/${item.task}
+
+  untuned_own:
+    matrix:
+      task: ${own_tasks}
+    cmd: python3 -m stages.train results/${profile}/plan/untuned_own@${key}.json
+    deps:
+    - results/${profile}/plan/untuned_own@${key}.json
+    - results/${profile}/data/own/${item.task}
+    outs:
+    - results/${profile}/runs/${item.task}-untuned-0
+    - results/${profile}/receipts/own/${item.task}/untuned_own@${key}.json
+
+  train_own:
+    matrix:
+      task: ${own_tasks}
+      method: ${own_methods}
+      seed: ${seeds}
+    cmd: python3 -m stages.train results/${profile}/plan/train_own@${key}.json
+    deps:
+    - results/${profile}/plan/train_own@${key}.json
+    - results/${profile}/data/own/${item.task}
+    outs:
+    - results/${profile}/runs/${key}
+    - results/${profile}/receipts/own/${item.task}/train_own@${key}.json
+
+  # These two do nothing for a task without a `domain` column.
+  train_own_domains:
+    matrix:
+      task: ${own_tasks}
+      method: ${own_methods}
+      seed: ${seeds}
+    cmd: python3 -m stages.train_domains results/${profile}/plan/train_own_domains@${key}.json
+    deps:
+    - results/${profile}/plan/train_own_domains@${key}.json
+    - results/${profile}/data/own/${item.task}
+    outs:
+    - results/${profile}/runs/${key}-domains
+    - results/${profile}/receipts/own/${item.task}/train_own_domains@${key}.json
+
+  transfer_own_domains:
+    matrix:
+      task: ${own_tasks}
+      method: ${own_methods}
+      seed: ${seeds}
+    cmd: python3 -m stages.train_domains results/${profile}/plan/transfer_own_domains@${key}.json
+    deps:
+    - results/${profile}/plan/transfer_own_domains@${key}.json
+    - results/${profile}/data/own/${item.task}
+    - results/${profile}/runs/${key}-domains
+    outs:
+    - results/${profile}/transfers/${key}
+    - results/${profile}/receipts/own/${item.task}/transfer_own_domains@${key}.json
+
+plots:
+- QReCC:
+    x: step
+    y:
+      results/${profile}/plots/spc_table2.csv: [prompt_vocab, spc_prompt_vocab]
+    y_label: validation cross-entropy
+- XSum:
+    x: step
+    y:
+      results/${profile}/plots/spc_table3.csv: [prompt_vocab, spc_prompt_vocab]
+    y_label: validation cross-entropy
+- Figure 2:
+    template: bar_horizontal
+    x: rougeL
+    y:
+      results/${profile}/plots/spc_figure2.csv: method
+- Figure 3:
+    x: prompt_length
+    y:
+      results/${profile}/plots/spc_figure3.csv: [qrecc, xsum]
+    y_label: ROUGE-L

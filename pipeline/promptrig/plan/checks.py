@@ -1,0 +1,69 @@
+"""Mistakes that the schema cannot see: in files, in hardware, and between settings."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from promptrig.config.catalogue import MAX_POSITIONS, known_methods
+from promptrig.config.params import Params
+from promptrig.config.run_specs import RunSpec
+from promptrig.data.own_sources import check_columns, locate
+from promptrig.errors import UserError
+from promptrig.plan.draft import Draft
+from promptrig.plan.own import own_data_spec
+
+
+def missing_things(params: Params, papers: bool) -> Iterator[str]:
+    if params.data_dir is not None and not locate(params.data_dir).is_dir():
+        yield f"data_dir: {locate(params.data_dir)} is not a folder."
+    sentences = params.analogy.sentences_file
+    if sentences is not None and not locate(sentences).is_file():
+        yield f"analogy.sentences_file: {locate(sentences)} is missing."
+    if params.domain_corpus == "bbc2004" and params.data_dir is None:
+        yield "domain_corpus: bbc2004 is read from a data_dir, and none is set."
+    for name, task in params.own_tasks.items():
+        try:
+            if (task.file is None) != (task.hub is None):
+                check_columns(own_data_spec(task, params))
+        except UserError as error:
+            yield f"own_tasks.{name}: {error}"
+    for key in ("methods", "transfer_methods") if papers else ():
+        if not getattr(params, key):
+            yield f"{key}: name at least one method."
+    if papers and params.profile == "paper" and not params.allow_cpu and not _has_gpu():
+        yield (
+            "profile: paper needs a GPU, and there is none. Choose small, or set allow_cpu to "
+            "true if years of CPU time are what you want."
+        )
+
+
+def can_be_drafted(params: Params, papers: bool) -> bool:
+    """Whether the names are sound enough to resolve every run, and so to check each."""
+    named = {*params.methods, *params.transfer_methods, *params.own_methods}
+    named |= {*params.extra_seeds.methods}
+    return named <= known_methods().keys() and not (papers and params.profile == "own")
+
+
+def impossible_runs(draft: Draft) -> list[str]:
+    return sorted({problem for job in draft.jobs for problem in _problems(job.spec)})
+
+
+def _problems(spec: RunSpec) -> Iterator[str]:
+    is_path = spec.backbone.startswith((".", "/", "~")) or Path(spec.backbone).is_absolute()
+    if is_path and not locate(spec.backbone).is_dir():
+        yield f"backbone: the model folder {spec.backbone} does not exist."
+    if spec.min_new_tokens > spec.max_new_tokens:
+        yield f"min_new_tokens: {spec.min_new_tokens} exceeds max_new_tokens, {spec.max_new_tokens}."
+    lead = (spec.prompt_length or 0) if spec.prompt_position != "encoder" else 0
+    target = max(spec.max_target_length, spec.max_new_tokens)
+    if (limit := MAX_POSITIONS.get(spec.backbone)) and lead + target > limit:
+        key = "prompt_length" if lead > target else "max_target_length"
+        yield (
+            f"{key}: {lead} prompt positions and {target} target tokens exceed the {limit} "
+            f"positions of {spec.backbone}."
+        )
+
+
+def _has_gpu() -> bool:
+    import torch
+
+    return torch.cuda.is_available()

@@ -1,0 +1,126 @@
+"""A plan while it is drawn up: stages by their names in dvc.yaml, and the jobs in them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from promptrig.config.data_specs import Origin
+from promptrig.config.params import Params
+from promptrig.config.resolution import Resolver
+from promptrig.config.run_specs import RunSpec
+from promptrig.config.stages import Job, Stage, input_hashes
+from promptrig.fingerprint import fingerprint
+
+TEXT_TASK = "promptrig.tasks.text.TextTask"
+# These train the backbone's own weights, which are too large to keep unasked.
+LARGE_FAMILIES = ("finetune", "causal")
+
+
+class Draft:
+    def __init__(self, params: Params) -> None:
+        self.params = params
+        self.resolver = Resolver(params)
+        self.results = Path("results", params.profile)
+        self.stages: dict[str, Stage] = {}
+        self.jobs: list[Job] = []
+        bare = params.model_dump(include={"profile", "own_tasks"})
+        self._defaults = Resolver(Params.model_validate(bare))
+
+    @property
+    def origin(self) -> Origin:
+        if self.params.data_dir is not None:
+            return "folder"
+        return "sample" if self.params.profile == "demo" else "download"
+
+    def add(
+        self,
+        name: str,
+        step: str,
+        modules: Sequence[str] = (),
+        files: Sequence[Path] = (),
+        **args: Any,
+    ) -> None:
+        """`modules` are those that the step imports by name, which its source does not show."""
+        used = tuple(sorted({f"promptrig.steps.{step}", *modules}))
+        self.stages[name] = Stage(
+            step=step,
+            modules=used,
+            code=fingerprint(used),
+            inputs=input_hashes(list(files)),
+            args=to_jsonable_python(args),
+        )
+
+    def job(
+        self,
+        spec: RunSpec,
+        data: str,
+        parent: str = "runs",
+        init_from: Job | None = None,
+        wanted_later: bool = False,
+    ) -> Job:
+        small = spec.family not in LARGE_FAMILIES and spec.kind == "main"
+        job = Job(
+            spec=spec,
+            data=self.results / "data" / data,
+            parent=self.results / parent,
+            init_from=init_from.out if init_from else None,
+            keep_weights=small or wanted_later or self.params.keep_weights,
+        )
+        self.jobs.append(job)
+        return job
+
+    def train(self, name: str, group: str, jobs: list[Job], task: str = TEXT_TASK) -> list[Job]:
+        modules = [task.rpartition(".")[0], *(method_module(job.spec) for job in jobs)]
+        self.add(name, "train", modules, task=task, jobs=jobs, receipt=self.receipt(name, group))
+        return jobs
+
+    def receipt(self, name: str, group: str) -> Path:
+        return self.results / "receipts" / group / f"{name}.json"
+
+    def table(
+        self,
+        target: str,
+        builder: str,
+        jobs: Sequence[Job] = (),
+        *,
+        name: str | None = None,
+        job_groups: Sequence[Job] = (),
+        data: str | None = None,
+        modules: Sequence[str] = (),
+        **options: Any,
+    ) -> None:
+        """`builder` is a function in `promptrig.report`. A job group stands for all in its folder."""
+        builder = f"promptrig.report.{builder}"
+        self.add(
+            name or target,
+            "table",
+            [builder.rpartition(".")[0], *modules],
+            target=target,
+            builder=builder,
+            profile=self.params.profile,
+            results=self.results,
+            runs=[job.out for job in jobs],
+            run_groups=[job.parent for job in job_groups],
+            data=self.results / "data" / data if data else None,
+            overrides=sorted({each for job in (*jobs, *job_groups) for each in self._changes(job)}),
+            options=options,
+        )
+
+    def _changes(self, job: Job) -> list[str]:
+        """The settings of a run that the user moved away from the profile's."""
+        spec = job.spec
+        ours, usual = (
+            resolver.settings(spec.task, spec.method, spec.variant)
+            for resolver in (self.resolver, self._defaults)
+        )
+        axis = {"length": "prompt_length", "position": "prompt_position"}.get(spec.kind)
+        ignored = {axis, "backbone_revision"}
+        if spec.kind != "transfer":
+            ignored |= {"transfer_steps", "transfer_learning_rate"}
+        return [f"{k}={v}" for k, v in ours.items() if v != usual.get(k) and k not in ignored]
+
+
+def method_module(spec: RunSpec) -> str:
+    return f"promptrig.methods.{spec.family}"

@@ -1,0 +1,40 @@
+"""From params.yaml to the plan: one file for each stage, or every mistake at once."""
+
+from pathlib import Path
+
+from promptrig.config.validation import read_params
+from promptrig.console import say
+from promptrig.errors import UserError
+from promptrig.files import staged_folder
+from promptrig.plan import checks
+from promptrig.plan.analogy import plan_analogy
+from promptrig.plan.draft import Draft
+from promptrig.plan.own import plan_own
+from promptrig.plan.spc import plan_spc
+
+
+def draw_up(params_file: Path, papers: bool = True) -> Draft:
+    """Without `papers`, as in a workspace, the plan holds the user's own tasks alone."""
+    params, mistakes = read_params(params_file)
+    mistakes += checks.missing_things(params, papers)
+    if papers and params.profile == "own":
+        mistakes.append("profile: should be demo, small or paper. Only a workspace uses own.")
+    draft = Draft(params)
+    if checks.can_be_drafted(params, papers):
+        if papers:
+            plan_spc(draft)
+            plan_analogy(draft)
+        plan_own(draft)
+        mistakes += checks.impossible_runs(draft)
+    if mistakes:
+        count = f"{len(mistakes)} mistakes" if len(mistakes) > 1 else "a mistake"
+        raise UserError("\n  ".join([f"{params_file} has {count}:", *mistakes]))
+    return draft
+
+
+def write_plan(params_file: Path, papers: bool = True) -> None:
+    draft = draw_up(params_file, papers)
+    with staged_folder(draft.results / "plan") as folder:
+        for name, stage in draft.stages.items():
+            (folder / f"{name}.json").write_text(stage.model_dump_json(indent=2), encoding="utf-8")
+    say(f"Planned {len(draft.stages)} stages for the {draft.params.profile} profile.")

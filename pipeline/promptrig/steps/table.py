@@ -1,0 +1,31 @@
+"""Build one table or figure from the runs that the plan names, and show it in MLflow."""
+
+from importlib import import_module
+from pathlib import Path
+
+from promptrig.config.stages import Stage
+from promptrig.report.inputs import Inputs
+from promptrig.report.markdown import markdown
+from promptrig.report.writing import write_table
+from promptrig.runs.folder import RunFolder
+from promptrig.tracking.mirror import mirror_table
+
+
+def run(stage: Stage) -> None:
+    args = stage.args
+    folders = [Path(folder) for folder in args["runs"]]
+    # Each of these is the whole output of one planned stage, so it holds nothing stale.
+    folders += [folder for group in args["run_groups"] for folder in sorted(Path(group).iterdir())]
+    inputs = Inputs(
+        target=args["target"],
+        profile=args["profile"],
+        runs=[RunFolder.open(folder) for folder in folders],
+        data=Path(args["data"]) if args["data"] else None,
+        overrides=args["overrides"],
+        options=args["options"],
+    )
+    module, _, name = args["builder"].rpartition(".")
+    table = getattr(import_module(module), name)(inputs)
+    listing = write_table(table, inputs, Path(args["results"]))
+    print(markdown(table), flush=True)
+    mirror_table(listing, inputs.runs)

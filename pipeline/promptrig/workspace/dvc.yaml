@@ -1,0 +1,88 @@
+# `plan` turns params.yaml, the data files and the code into one file for each stage, and a stage
+# runs again only when its file or its inputs change. A training stage leaves a receipt, so that a
+# table can depend on a folder of them, whatever the lists of methods and seeds.
+stages:
+  plan:
+    cmd: promptrig stage plan --own
+    always_changed: true
+    params:
+    - params.yaml:
+    outs:
+    - results/${profile}/plan
+
+  own_table:
+    matrix:
+      task: ${own_tasks}
+    cmd: promptrig stage table results/${profile}/plan/own_table@${key}.json
+    deps:
+    - results/${profile}/plan/own_table@${key}.json
+    - results/${profile}/data/own/${item.task}
+    - results/${profile}/receipts/own/${item.task}
+    outs:
+    - results/${profile}/tables/${item.task}.csv
+    - results/${profile}/tables/${item.task}.md
+    - results/${profile}/tables/${item.task}.tex
+    - results/${profile}/tables/${item.task}.json
+    metrics:
+    - results/${profile}/metrics/${item.task}.json
+
+  prepare_own:
+    matrix:
+      task: ${own_tasks}
+    cmd: promptrig stage prepare results/${profile}/plan/prepare_own@${key}.json
+    deps:
+    - results/${profile}/plan/prepare_own@${key}.json
+    outs:
+    - results/${profile}/data/own/${item.task}
+
+  untuned_own:
+    matrix:
+      task: ${own_tasks}
+    cmd: promptrig stage train results/${profile}/plan/untuned_own@${key}.json
+    deps:
+    - results/${profile}/plan/untuned_own@${key}.json
+    - results/${profile}/data/own/${item.task}
+    outs:
+    - results/${profile}/runs/${item.task}-untuned-0
+    - results/${profile}/receipts/own/${item.task}/untuned_own@${key}.json
+
+  train_own:
+    matrix:
+      task: ${own_tasks}
+      method: ${own_methods}
+      seed: ${seeds}
+    cmd: promptrig stage train results/${profile}/plan/train_own@${key}.json
+    deps:
+    - results/${profile}/plan/train_own@${key}.json
+    - results/${profile}/data/own/${item.task}
+    outs:
+    - results/${profile}/runs/${key}
+    - results/${profile}/receipts/own/${item.task}/train_own@${key}.json
+
+  # These two do nothing for a task without a `domain` column.
+  train_own_domains:
+    matrix:
+      task: ${own_tasks}
+      method: ${own_methods}
+      seed: ${seeds}
+    cmd: promptrig stage train_domains results/${profile}/plan/train_own_domains@${key}.json
+    deps:
+    - results/${profile}/plan/train_own_domains@${key}.json
+    - results/${profile}/data/own/${item.task}
+    outs:
+    - results/${profile}/runs/${key}-domains
+    - results/${profile}/receipts/own/${item.task}/train_own_domains@${key}.json
+
+  transfer_own_domains:
+    matrix:
+      task: ${own_tasks}
+      method: ${own_methods}
+      seed: ${seeds}
+    cmd: promptrig stage train_domains results/${profile}/plan/transfer_own_domains@${key}.json
+    deps:
+    - results/${profile}/plan/transfer_own_domains@${key}.json
+    - results/${profile}/data/own/${item.task}
+    - results/${profile}/runs/${key}-domains
+    outs:
+    - results/${profile}/transfers/${key}
+    - results/${profile}/receipts/own/${item.task}/transfer_own_domains@${key}.json

@@ -1,0 +1,8 @@
+"""Find the analogical clusters among the phrases."""
+
+import sys
+
+from promptrig.steps.launch import launch
+
+if __name__ == "__main__":
+    launch("mine", sys.argv[1:])

@@ -1,0 +1,8 @@
+"""Draw the analogies' training, validation and test sets."""
+
+import sys
+
+from promptrig.steps.launch import launch
+
+if __name__ == "__main__":
+    launch("split", sys.argv[1:])

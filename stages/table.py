@@ -1,0 +1,8 @@
+"""Build one table or figure."""
+
+import sys
+
+from promptrig.steps.launch import launch
+
+if __name__ == "__main__":
+    launch("table", sys.argv[1:])
