@@ -1,3 +1,52 @@
 """Two prompt-learning papers as one pipeline, and the same comparisons on your own data."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from promptrig.analogy.mining import mine_analogies
+    from promptrig.analogy.solver import solve as solve_analogy
+    from promptrig.api.steering import SteeredModel, add_prefix, add_prompt
+    from promptrig.api.trained import TrainedRun, load_run
+    from promptrig.errors import UserError
+    from promptrig.export.folder import export_run
+    from promptrig.methods.spc import SPCLoss
+
 __version__ = "0.1.0"
+__all__ = [
+    "SPCLoss",
+    "SteeredModel",
+    "TrainedRun",
+    "UserError",
+    "add_prefix",
+    "add_prompt",
+    "export_run",
+    "load_run",
+    "mine_analogies",
+    "solve_analogy",
+]
+
+# Each is imported at its first use, since torch takes seconds and light stages never need it.
+_HOMES = {
+    "SPCLoss": "methods.spc:SPCLoss",
+    "SteeredModel": "api.steering:SteeredModel",
+    "TrainedRun": "api.trained:TrainedRun",
+    "UserError": "errors:UserError",
+    "add_prefix": "api.steering:add_prefix",
+    "add_prompt": "api.steering:add_prompt",
+    "export_run": "export.folder:export_run",
+    "load_run": "api.trained:load_run",
+    "mine_analogies": "analogy.mining:mine_analogies",
+    "solve_analogy": "analogy.solver:solve",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module, attribute = _HOMES[name].split(":")
+    return getattr(import_module(f"{__name__}.{module}"), attribute)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,4 +1,4 @@
-"""Prompt tuning (Lester et al., 2021): trainable vectors before the encoder's or decoder's input."""
+"""Prompt tuning (Lester et al., 2021): trainable vectors before a stack's input."""
 
 from torch import nn
 

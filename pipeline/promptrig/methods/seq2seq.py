@@ -32,9 +32,10 @@ class Seq2Seq(Trainable):
         self.known_sources: dict[bytes, Tensor] = {}
         with torch.no_grad():
             encoder, decoder = self.method()
+        self._encoder_prompt_length = encoder.prompt_length
         self._encoder_lead = encoder.prompt_length + encoder.prefix_length
         self._decoder_lead = decoder.prompt_length + decoder.prefix_length
-        self.max_source_length = self._fit_source(spec.max_source_length, encoder.prompt_length)
+        self.max_source_length = self.fit_source(spec.max_source_length)
         self.check_target_fits(spec.max_target_length)
         self.spc = None
         if spec.spc:
@@ -101,8 +102,9 @@ class Seq2Seq(Trainable):
                 f"exceed the model's {limit} positions. Lower prompt_length or max_target_length."
             )
 
-    def _fit_source(self, wanted: int, prompt_length: int) -> int:
-        limit = self.network.max_positions
+    def fit_source(self, wanted: int) -> int:
+        """`wanted`, or as many source tokens as the model has positions for."""
+        limit, prompt_length = self.network.max_positions, self._encoder_prompt_length
         if limit and limit - prompt_length < SHORTEST_SOURCE:
             raise UserError(
                 f"A prompt_length of {prompt_length} leaves a source no room in the model's "

@@ -25,6 +25,8 @@ def view(model: Any) -> Network:
     views = {"bart": view_bart, "t5": view_t5}
     if model.config.model_type not in views:
         raise UserError(f"This is a {model.config.model_type} model. This needs bart or t5.")
+    if not hasattr(model, "lm_head") or not model.config.is_encoder_decoder:
+        raise UserError(f"A {type(model).__name__} cannot be tuned. Use AutoModelForSeq2SeqLM.")
     return views[model.config.model_type](model)
 
 

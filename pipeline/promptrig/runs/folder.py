@@ -5,6 +5,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+from pydantic import ValidationError
+
 from promptrig.config.run_specs import RunSpec
 from promptrig.errors import UserError
 from promptrig.files import check_format, read_json, read_jsonl
@@ -13,10 +15,22 @@ FORMAT = 1
 RECORD = "run.json"
 WEIGHTS = "weights.safetensors"
 HISTORY = "history.jsonl"
+PARTS = ("config", "metrics", "provenance")
 
 
 def predictions_name(test_set: str) -> str:
     return f"predictions.{test_set}.jsonl" if test_set else "predictions.jsonl"
+
+
+def holds_only_a_run(path: Path) -> bool:
+    """Whether replacing this folder would remove a run and nothing else."""
+    try:
+        RunFolder.open(path)
+    except UserError:
+        return False
+    # macOS leaves the last in any folder that was looked at.
+    known = {RECORD, WEIGHTS, HISTORY, predictions_name(""), ".DS_Store"}
+    return all(file.name in known for file in path.iterdir())
 
 
 @dataclass(frozen=True)
@@ -32,12 +46,21 @@ class RunFolder:
             raise UserError(f"{path} is not a finished run: it has no {RECORD}.") from None
         except ValueError as error:
             raise UserError(f"{path / RECORD} is damaged: {error}") from None
+        if not isinstance(record, dict) or "format" not in record:
+            raise UserError(f"{path / RECORD} was not written by promptrig.")
         check_format(record, FORMAT, path / RECORD)
+        if missing := [part for part in PARTS if part not in record]:
+            raise UserError(f"{path / RECORD} is damaged: it has no {missing[0]}.")
         return cls(path, record)
 
     @cached_property
     def spec(self) -> RunSpec:
-        return RunSpec.model_validate(self.record["config"])
+        try:
+            return RunSpec.model_validate(self.record["config"])
+        except ValidationError as error:
+            fault = error.errors()[0]
+            key = ".".join(map(str, ("config", *fault["loc"])))
+            raise UserError(f"{self.path / RECORD} is damaged: {key}: {fault['msg']}.") from None
 
     @property
     def key(self) -> str:

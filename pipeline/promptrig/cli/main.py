@@ -1,0 +1,58 @@
+"""The entry point. Each command imports what is heavy only when it runs, so help comes at once."""
+
+import io
+import sys
+from typing import Annotated
+
+import typer
+
+import promptrig
+from promptrig.cli.export import export
+from promptrig.cli.inspect import inspect
+from promptrig.cli.predict import predict
+from promptrig.cli.train import train
+from promptrig.console import say
+from promptrig.environment import turn_telemetry_off
+from promptrig.errors import UserError
+
+USER_ERROR = 2
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_options)
+    for command in (inspect, train, predict, export):
+        app.command()(command)
+    return app
+
+
+def main(arguments: list[str] | None = None) -> None:
+    turn_telemetry_off()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Results are UTF-8 in every locale, like the files that they come from.
+        sys.stdout.reconfigure(encoding="utf-8")
+    try:
+        build_app()(arguments, prog_name="promptrig")
+    except (UserError, OSError) as error:
+        say(f"Error: {error}")
+        raise SystemExit(USER_ERROR) from None
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(promptrig.__version__)
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Compare prompt-learning methods, on two papers' tasks or on your own data."""

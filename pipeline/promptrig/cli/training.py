@@ -1,0 +1,111 @@
+"""The work of `promptrig train`: from flags to the specs and stages that the pipeline uses."""
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from promptrig.api.checks import flag
+from promptrig.config.catalogue import method_settings
+from promptrig.config.data_specs import OwnDataSpec
+from promptrig.config.params import Params
+from promptrig.config.resolution import Resolver
+from promptrig.config.run_specs import RunSpec
+from promptrig.config.settings import RunSettings
+from promptrig.console import say
+from promptrig.data.own import prepare
+from promptrig.environment import project_root
+from promptrig.errors import UserError
+from promptrig.fingerprint import fingerprint
+from promptrig.runs.destination import destination
+from promptrig.runs.folder import RunFolder, holds_only_a_run
+
+TASK = "own_data"
+LABEL_METRICS = ("accuracy", "f1")
+# Weights fit only a method of the same shape.
+SHAPE = {"prompt_length", "prompt_position", "lora_rank"}
+
+
+@dataclass(frozen=True)
+class Files:
+    train: Path
+    validation: Path | None
+    test: Path | None
+    source: tuple[str, ...]
+    target: str
+    group: str | None
+
+    def spec(self, labels: bool) -> OwnDataSpec:
+        return OwnDataSpec(
+            file=_absolute(self.train),
+            validation_file=_absolute(self.validation) if self.validation else None,
+            test_file=_absolute(self.test) if self.test else None,
+            source=self.source,
+            target=self.target,
+            group=self.group,
+            labels=labels,
+        )
+
+
+def train_on_files(
+    files: Files,
+    method: str,
+    model: str | None,
+    settings: dict[str, Any],
+    init_from: Path | None,
+    out: Path,
+) -> RunFolder:
+    start = RunFolder.open(init_from.expanduser()) if init_from else None
+    spec = resolve(method, model, settings, start)
+    folder = destination(out, holds_only_a_run)
+    if start and start.path.resolve() == folder:
+        raise UserError(f"{out} is the run that this one starts from. Name a new folder.")
+    with tempfile.TemporaryDirectory(prefix="promptrig-") as scratch:
+        data = Path(scratch) / "data"
+        prepare(files.spec(labels=spec.metric in LABEL_METRICS), data)
+
+        # Only now, so that a mistake in the flags or the data is reported at once.
+        from promptrig.runs.execution import Execution
+        from promptrig.tasks.text import TextTask
+
+        modules = [Execution.__module__, TextTask.__module__, f"promptrig.methods.{spec.family}"]
+        execution = Execution(TextTask(data, spec), fingerprint(modules), start)
+        replaces = ", and replaces the run there" if holds_only_a_run(folder) else ""
+        say(f"Training {method} on {spec.backbone}. It goes to {out}{replaces}.")
+        return execution.run(folder)
+
+
+def resolve(
+    method: str, model: str | None, settings: dict[str, Any], start: RunFolder | None
+) -> RunSpec:
+    """The defaults of users' own tasks, then the shape of the run to start from, then the flags."""
+    family = method_settings(method)["family"]
+    values = {key: value for key, value in settings.items() if key != "seed"}
+    if model is not None:
+        values["backbone"] = _model_location(model)
+    if start:
+        if start.spec.family != family:
+            raise UserError(f"{start.path} is a {start.spec.method} run, no start for {method}.")
+        used = start.record["provenance"]
+        if values.setdefault("backbone", used["model"]) == used["model"]:
+            values["backbone_revision"] = used["model_revision"]
+        values = start.spec.model_dump(include=SHAPE, exclude_none=True) | values
+    params = Params(overrides={TASK: {"all": RunSettings(**values)}})
+    spec = Resolver(params).run(TASK, method, settings["seed"])
+    if unused := [flag(key) for key, value in settings.items() if getattr(spec, key) != value]:
+        say(f"{method} does not use {' or '.join(unused)}.")
+    return spec.model_copy(update={"profile": "own"})
+
+
+def _model_location(name: str) -> str:
+    """A hub name as it is. A folder starts at the working directory, not at the project's root."""
+    path = Path(name).expanduser()
+    if not name.strip():
+        raise UserError("--model is empty. Give a hub name or a folder.")
+    if name.startswith((".", "~")) or path.exists() or (project_root() / path).exists():
+        return str(path.resolve())
+    return name
+
+
+def _absolute(path: Path) -> str:
+    return str(path.expanduser().absolute())

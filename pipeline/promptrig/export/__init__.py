@@ -1,0 +1,1 @@
+"""Runs as folders that transformers or PEFT loads without promptrig."""
