@@ -1,0 +1,38 @@
+PYTHON ?= python3
+PORT ?= 5000
+# Set here, so that a variable of this name in the environment is not taken for a stage.
+TARGET =
+# nproc would report OMP_NUM_THREADS.
+JOBS ?= $(shell env -u OMP_NUM_THREADS nproc 2>/dev/null || sysctl -n hw.ncpu)
+
+# Activating puts .venv/bin first on PATH, for the stages' python3, and turns telemetry off.
+IN_VENV = . .venv/bin/activate &&
+PYTEST = $(IN_VENV) pytest --numprocesses $(JOBS) --maxprocesses 8 --dist loadfile
+
+.PHONY: repro ui test test-all lint setup lock
+
+repro: setup
+	$(IN_VENV) dvc repro $(TARGET)
+
+ui: setup
+	$(IN_VENV) exec promptrig ui --port $(PORT)
+
+test: lint
+	$(PYTEST) -m "not slow"
+
+test-all: lint
+	$(PYTEST)
+
+lint: setup
+	$(IN_VENV) ruff check .
+	$(IN_VENV) ruff format --check .
+	$(IN_VENV) mypy
+	$(IN_VENV) lint-imports
+
+setup:
+	@"$(PYTHON)" tools/setup_venv.py
+
+# After a change to pyproject.toml's dependencies. Needs uv, and keeps the versions that still fit.
+lock:
+	uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 --quiet \
+		--no-annotate --custom-compile-command "make lock" --output-file requirements.lock
