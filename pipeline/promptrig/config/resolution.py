@@ -124,7 +124,9 @@ class Resolver:
         return {key: value for key, value in values.items() if key not in unused} | fixed
 
 
-def _layers(scoped: Scoped, scopes: Sequence[str], selectors: Sequence[str]) -> list[dict[str, Any]]:
+def _layers(
+    scoped: Scoped, scopes: Sequence[str], selectors: Sequence[str]
+) -> list[dict[str, Any]]:
     return [
         given(scoped[scope][selector])
         for scope in scopes

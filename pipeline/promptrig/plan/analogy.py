@@ -8,13 +8,16 @@ from promptrig.plan.draft import Draft
 
 TASK = "promptrig.tasks.analogy.AnalogyTask"
 MASKINGS = ("term_d", "any_term", "any_span")
-LAYER_CHOICES = ("none_none", "all_all", "none_all", "all_none", "top_two_bottom_two")
 # `promptrig analogy solve --run` is meant for this one.
 KEPT = "any_term"
 TABLES = {
     "models": ("gpt2", *MASKINGS),
     "positions": MASKINGS,
-    "layers": ("any_term", *(f"any_term_{choice}" for choice in LAYER_CHOICES)),
+    "layers": (
+        *(f"any_term_{sides}" for sides in ("none_none", "all_all", "none_all", "all_none")),
+        "any_term",
+        "any_term_top_two_bottom_two",
+    ),
     "templates": tuple(
         model + template for template in ("", "_textual", "_bare") for model in ("gpt2", "any_term")
     ),
@@ -35,7 +38,9 @@ def plan_analogy(draft: Draft) -> None:
 
 def _prepare(draft: Draft) -> None:
     params, data = draft.params, draft.results / "data"
-    phrases = PhraseSpec(origin=draft.origin, data_dir=params.data_dir, parser=params.analogy.parser)
+    phrases = PhraseSpec(
+        origin=draft.origin, data_dir=params.data_dir, parser=params.analogy.parser
+    )
     splits = AnalogySplitSpec(
         origin=draft.origin,
         data_dir=params.data_dir,

@@ -45,7 +45,9 @@ def _prepare(draft: Draft) -> None:
             | {"data_seed": params.data_seed, **draft.resolver.data_sizes(name), **corpus}
         )
         args = {"reader": name, "spec": spec, "out": draft.results / "data" / name}
-        draft.add(f"prepare@{name}", "prepare", [f"promptrig.data.{name}"], local_files(spec), **args)
+        draft.add(
+            f"prepare@{name}", "prepare", [f"promptrig.data.{name}"], local_files(spec), **args
+        )
 
 
 def _methods(draft: Draft, task: str) -> list[Job]:
@@ -93,7 +95,9 @@ def _paraphrase(draft: Draft) -> list[Job]:
         source = draft.job(draft.resolver.run(task, method, seed, size), task)
         other = {other: other for other in PARAPHRASE_TASKS if other != task}
         jobs += draft.train(f"train_paraphrase@{source.spec.name}", "paraphrase", [source])
-        jobs += _transfers(draft, "transfer_paraphrase", "paraphrase", source, other, [params.shots])
+        jobs += _transfers(
+            draft, "transfer_paraphrase", "paraphrase", source, other, [params.shots]
+        )
     return jobs
 
 
@@ -112,7 +116,9 @@ def _lengths(draft: Draft) -> list[Job]:
     for (task, share), seed in product(FIGURE3_TRAIN_SHARES.items(), draft.params.seeds):
         fixed = {"train_share": share, "validation_share": FIGURE3_VALIDATION_SHARE}
         specs = [
-            draft.resolver.run(task, SWEPT_METHOD, seed, None, kind="length", prompt_length=n, **fixed)
+            draft.resolver.run(
+                task, SWEPT_METHOD, seed, None, kind="length", prompt_length=n, **fixed
+            )
             for n in draft.resolver.profile.prompt_lengths
         ]
         sweep = [draft.job(spec, task, f"sweeps/length-{task}-{seed}") for spec in specs]
@@ -124,7 +130,9 @@ def _positions(draft: Draft) -> list[Job]:
     jobs = []
     for (task, size), seed in product(POSITION_TASKS.items(), draft.params.seeds):
         specs = [
-            draft.resolver.run(task, SWEPT_METHOD, seed, size, kind="position", prompt_position=side)
+            draft.resolver.run(
+                task, SWEPT_METHOD, seed, size, kind="position", prompt_position=side
+            )
             for side in catalogue.POSITIONS
         ]
         sweep = [draft.job(spec, task, f"sweeps/position-{task}-{seed}") for spec in specs]

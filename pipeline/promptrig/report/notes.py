@@ -1,0 +1,99 @@
+"""What every table says of the runs behind it: backbones, data, sizes, seeds and overrides."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from promptrig.files import read_json
+from promptrig.report.inputs import Inputs
+from promptrig.runs.folder import RunFolder
+
+DEMO = (
+    "Demo profile: a few steps on a small sample. This shows the machinery, and is no evidence "
+    "about the papers."
+)
+SMALL = (
+    "Small profile: less data and training than the papers had, so compare rows with each other, "
+    "not with the paper's columns."
+)
+
+
+def common_notes(inputs: Inputs) -> list[str]:
+    runs, notes = inputs.runs, []
+    if inputs.profile == "demo" and inputs.target.startswith(("spc_", "analogy_")):
+        notes.append(DEMO)
+    elif inputs.profile == "small" and any(run.spec.paper != "own" for run in runs):
+        notes.append(SMALL)
+    if runs:
+        notes.append(f"Backbone: {_listed(run.spec.backbone for run in runs)}. {_seeds(runs)}")
+        notes += _data(runs)
+        notes += [note for run in runs for note in run.record["data"]["notes"]]
+        notes += _truncation(runs)
+    elif inputs.data:
+        manifest = read_json(inputs.data / "manifest.json")
+        notes += [f"Data: {manifest['description']}.", *manifest["notes"]]
+    if inputs.overrides:
+        notes.append(f"Overrides: {', '.join(inputs.overrides)}.")
+    return list(dict.fromkeys(notes))
+
+
+def _seeds(runs: list[RunFolder]) -> str:
+    seeds = defaultdict(set)
+    for run in runs:
+        if run.spec.family != "untuned":
+            seeds[run.spec.method].add(run.spec.seed)
+    methods = defaultdict(list)
+    for method, own in seeds.items():
+        methods[_listed(sorted(own))].append(method)
+    if all(len(own) == 1 for own in seeds.values()):
+        return (
+            f"One run each (seed {_listed(methods)}), so chance differences cannot be told apart."
+        )
+    if len(methods) == 1:
+        return f"Means over the seeds {_listed(methods)}."
+    groups = "; ".join(f"{own} for {_listed(names)}" for own, names in methods.items())
+    return f"Means over these seeds: {groups}."
+
+
+def _data(runs: list[RunFolder]) -> Iterator[str]:
+    sizes: dict[str, dict[str, set[int]]] = defaultdict(lambda: defaultdict(set))
+    for run in runs:
+        rows = sizes[run.record["data"]["description"]]
+        for split, count in run.record["data"]["rows"].items():
+            if count and (run.spec.kind != "transfer" or split == "test"):
+                rows[split].add(count)
+    for description, rows in sizes.items():
+        counts = ", ".join(f"{_span(counts)} {split}" for split, counts in rows.items())
+        yield f"Data: {description}; {counts}."
+    for kind, name in ((False, "Training"), (True, "Transfer")):
+        chosen = [run for run in runs if (run.spec.kind == "transfer") == kind and run.spec.epochs]
+        if chosen:
+            steps = _span({run.record["training"]["steps"] for run in chosen})
+            examples = _span({run.spec.batch_size for run in chosen})
+            yield f"{name}: {steps} steps on {'one batch' if kind else 'batches'} of {examples}."
+
+
+def _truncation(runs: list[RunFolder]) -> Iterator[str]:
+    for side in ("source", "target"):
+        cut = [
+            (
+                run.record["config"][f"max_{side}_length"],
+                100 * count / run.record["data"]["rows"][split],
+            )
+            for run in runs
+            for split in ("train", "test")
+            if (count := run.record["data"]["truncated"].get(f"{split} {side}s"))
+            and run.record["data"]["rows"].get(split)
+            and run.spec.paper != "analogy"
+        ]
+        if cut:
+            limits, most = _span({limit for limit, _ in cut}), max(share for _, share in cut)
+            yield f"Up to {most:.3g}% of a split's {side}s were truncated, at {limits} tokens."
+
+
+def _listed(values: Iterable[Any]) -> str:
+    return ", ".join(dict.fromkeys(map(str, values)))
+
+
+def _span(counts: set[int]) -> str:
+    return f"{min(counts):,}" if len(counts) == 1 else f"{min(counts):,} to {max(counts):,}"

@@ -1,0 +1,33 @@
+"""A user's own task: the methods side by side and, if it has domains, transfer between them."""
+
+from itertools import product
+
+from promptrig.files import read_json
+from promptrig.report.comparison import compare, headline
+from promptrig.report.domain_grid import add_domain_grid
+from promptrig.report.inputs import Inputs
+from promptrig.report.names import ROUGE
+from promptrig.report.table import Table
+
+
+def build(inputs: Inputs) -> Table:
+    task, metric = inputs.target, inputs.runs[0].spec.metric
+    table = Table(task, f"Methods compared on {task}")
+    metrics = ROUGE if metric in ROUGE else (metric,)
+    baseline = ("copy_source", "Copy the source")
+    if metric not in ROUGE:
+        baseline = ("commonest_label", "The commonest label")
+    compare(table, inputs, metrics, baseline)
+    headline(table, metric, inputs.distinct("method"))
+    if shots := inputs.distinct("shots", kind="transfer"):
+        assert inputs.data is not None
+        names = read_json(inputs.data / "domains.json")
+        methods = inputs.distinct("method", kind="transfer")
+        runs = {
+            (start, end, method): inputs.where(
+                method=method, variant=end, source_task=None if start == end else f"{task}-{start}"
+            )
+            for start, method, end in product(names, methods, names)
+        }
+        add_domain_grid(table, runs, names, metrics, baseline, f"{shots[0]}-shot across domains")
+    return table
