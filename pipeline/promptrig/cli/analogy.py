@@ -1,0 +1,85 @@
+"""`promptrig analogy`: mine analogies from a file, and solve one."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from promptrig.errors import UserError
+
+app = typer.Typer(help="Mine and solve formal analogies.", no_args_is_help=True)
+
+
+@app.command()
+def mine(
+    file: Annotated[
+        Path, typer.Argument(help="Bracketed trees, or text with a phrase or sentence a line.")
+    ],
+    parser: Annotated[
+        Path | None,
+        typer.Option(help="Parse the text first: benepar_en3, or a benepar model's folder."),
+    ] = None,
+    shortest: Annotated[int, typer.Option(min=1, help="Fewest words in a tree's phrase.")] = 2,
+    longest: Annotated[int, typer.Option(min=1, help="Most words in a tree's phrase.")] = 6,
+) -> None:
+    """Write each analogy among the phrases of FILE once: A, B, C and D, between tabs."""
+    from promptrig.analogy.mine_file import mine_file, write_tsv
+
+    model = parser and str(parser.resolve() if parser.exists() else parser)
+    write_tsv(mine_file(file, model, shortest, longest), sys.stdout)
+
+
+@app.command()
+def solve(
+    a: str,
+    b: str,
+    c: str,
+    run: Annotated[
+        Path | None, typer.Option(help="An analogy run's folder. Without it, the symbolic solver.")
+    ] = None,
+) -> None:
+    """Print the D for which A is to B as C is to D."""
+    from promptrig.analogy.words import normalise
+
+    terms = [normalise(term) for term in (a, b, c)]
+    if not all(terms):
+        raise UserError(f"{'ABC'[terms.index('')]} is empty. Each term needs a word.")
+    print(_symbolic_answer(terms) if run is None else _model_answer(terms, run))
+
+
+def _symbolic_answer(terms: list[str]) -> str:
+    from promptrig.analogy import solver
+    from promptrig.analogy.definition import is_analogy
+    from promptrig.console import say
+
+    answer = solver.solve(*terms)
+    if answer is None:
+        raise UserError(
+            "The solver finds no D. Each word of A must be in B or in C, in the same order and "
+            "case, and leave a word over."
+        )
+    if terms[0] not in terms[1:] and not is_analogy((*terms, answer)):
+        say("This answer has the right words, but not the distances of a formal analogy.")
+    return answer
+
+
+def _model_answer(terms: list[str], folder: Path) -> str:
+    from promptrig.runs.folder import RunFolder
+
+    run = RunFolder.open(folder)
+    if run.spec.template is None:
+        raise UserError(f"{folder} is a run on {run.spec.task}, not on analogies.")
+
+    from promptrig.network.hardware import choose_hardware
+    from promptrig.runs.assembly import reassemble
+    from promptrig.tasks.analogy import prompt, spaced
+
+    assembly = reassemble(run)
+    assembly.model.put_on(choose_hardware(run.spec.precision))
+    sources = spaced([prompt(run.spec, assembly.codec, (*terms, ""))])
+    assembly.codec.sources(sources, "given")
+    if assembly.codec.truncated:
+        limit = assembly.model.max_source_length
+        raise UserError(f"A, B and C make a prompt of more than the run's {limit} tokens.")
+    return assembly.generate(sources, run.spec)[0]

@@ -1,0 +1,47 @@
+"""Scores of answers to analogies. Texts are compared in the form that `normalise` gives."""
+
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+
+from rapidfuzz.distance import Levenshtein
+from scipy.special import stdtrit
+
+from promptrig.analogy.definition import POSITIONS, Analogy
+from promptrig.analogy.words import normalise
+from promptrig.evaluation.metrics import percent
+
+
+def score_answers(
+    analogies: Sequence[Analogy], answers: Mapping[str, Sequence[str]]
+) -> dict[str, float]:
+    """`answers` are by position. D gives the plain scores, and all four give those by position."""
+    distances = {
+        position: [
+            Levenshtein.distance(normalise(analogy[POSITIONS.index(position)]), normalise(answer))
+            for analogy, answer in zip(analogies, given, strict=True)
+        ]
+        for position, given in answers.items()
+    }
+    scores = {
+        "accuracy": _accuracy(distances["D"]),
+        "distance": statistics.fmean(distances["D"]),
+        "distance_margin": margin(distances["D"]),
+    }
+    if set(answers) == set(POSITIONS):
+        scores |= {f"accuracy_{position}": _accuracy(distances[position]) for position in POSITIONS}
+        scores["accuracy_all"] = _accuracy(list(map(sum, zip(*distances.values(), strict=True))))
+    return scores
+
+
+def margin(values: Sequence[int]) -> float:
+    """Half the width of the mean's 95% interval, by Student's t. One value has no spread: 0."""
+    if len(values) < 2:
+        return 0.0
+    return float(
+        stdtrit(len(values) - 1, 0.975) * statistics.stdev(values) / math.sqrt(len(values))
+    )
+
+
+def _accuracy(distances: Sequence[int]) -> float:
+    return percent(distance == 0 for distance in distances)

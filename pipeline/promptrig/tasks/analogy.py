@@ -1,0 +1,125 @@
+"""Formal analogies: BART fills the mask in a prompt, and GPT-2 continues the question."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from promptrig.analogy.definition import POSITIONS, Analogy
+from promptrig.analogy.solver import solve_position
+from promptrig.analogy.store import Analogies, load_set
+from promptrig.analogy.templates import MASKINGS, answered, draw_mask, mask_term, question
+from promptrig.config.run_specs import RunSpec
+from promptrig.evaluation.analogy import score_answers
+from promptrig.tasks.base import Answer, Evaluation, Task
+from promptrig.training.codec import Codec
+from promptrig.training.examples import Batch, FixedExamples
+
+TEST_SETS = ("pa", "unseen", "sa")
+# Every run validates on the same masks, whatever its seed.
+VALIDATION_SEED = 0
+
+
+def prompt(spec: RunSpec, codec: Codec, terms: Sequence[str], position: str = "D") -> str:
+    """What a model is asked for the term at `position`. A causal model can only be asked for D."""
+    assert spec.template is not None
+    if codec.causal:
+        return question(spec.template, terms)
+    return mask_term(spec.template, terms, position, codec.mask).source
+
+
+def spaced(texts: Iterable[str]) -> list[str]:
+    """As a model reads them. After a space, a first word has the tokens that it has elsewhere."""
+    return [f" {text}" if text else "" for text in texts]
+
+
+class StreamedExamples:
+    """Prompts that are written, masked and tokenised a batch at a time."""
+
+    def __init__(self, analogies: Analogies, spec: RunSpec, codec: Codec) -> None:
+        self._analogies, self._spec, self._codec = analogies, spec, codec
+
+    def __len__(self) -> int:
+        return len(self._analogies)
+
+    def batch(self, indices: Sequence[int], epoch: int) -> Batch:
+        pairs = [self.pair(index, self._spec.seed, epoch) for index in indices]
+        sources, targets = zip(*pairs, strict=True)
+        # Under a label, cut texts are counted, which one epoch should do.
+        label = "" if epoch else "train"
+        return self._codec.sources(sources, label), self._codec.targets(targets, label)
+
+    def pair(self, index: int, seed: int, epoch: int) -> tuple[str, str]:
+        template, masking, analogy = self._spec.template, self._spec.masking, self._analogies[index]
+        assert template is not None
+        if masking is None:
+            source, target = spaced(("", answered(template, analogy)))
+        else:
+            # [seed, epoch, 0] would repeat the stream that orders the epoch.
+            rng = np.random.default_rng([seed, epoch, index + 1])
+            source, target = spaced(draw_mask(template, analogy, masking, rng, self._codec.mask))
+        return source, target
+
+
+class AnalogyTask(Task):
+    def training_examples(self, codec: Codec) -> StreamedExamples:
+        return StreamedExamples(load_set(self.folder, "train"), self.spec, codec)
+
+    def validation_examples(self, codec: Codec) -> FixedExamples:
+        examples = StreamedExamples(load_set(self.folder, "validation"), self.spec, codec)
+        pairs = (examples.pair(index, VALIDATION_SEED, 0) for index in range(len(examples)))
+        return FixedExamples(pairs, codec, "validation")
+
+    def evaluate(self, codec: Codec, answer: Answer) -> Evaluation:
+        evaluation = Evaluation()
+        # Only the comparison of masking schemes needs all positions, which take four times as long.
+        positions = POSITIONS if self.spec.method in MASKINGS else ("D",)
+        for name in TEST_SETS:
+            analogies = load_set(self.folder, name)
+            rows = self._ask(name, positions, codec, answer)
+            solved = {
+                position: [solve_position(analogy, position) or "" for analogy in analogies]
+                for position in positions
+            }
+            evaluation.predictions[name] = rows
+            evaluation.metrics |= _named(name, score_answers(analogies, _by_position(rows)))
+            evaluation.baseline |= _named(name, score_answers(analogies, solved))
+        for scores in (evaluation.metrics, evaluation.baseline):
+            scores |= {metric: scores[f"pa/{metric}"] for metric in ("accuracy", "distance")}
+        shown = ("D",) if codec.causal else ("D", "A")
+        evaluation.predictions["examples"] = self._ask("examples", shown, codec, answer)
+        answers = _by_position(self._ask("validation", ("D",), codec, answer))
+        scores = score_answers(load_set(self.folder, "validation"), answers)
+        evaluation.validation = {"accuracy": scores["accuracy"]}
+        return evaluation
+
+    def _ask(
+        self, name: str, positions: Sequence[str], codec: Codec, answer: Answer
+    ) -> list[dict[str, Any]]:
+        analogies: list[Analogy] = list(load_set(self.folder, name))
+        rows: list[dict[str, Any]] = [
+            {
+                "id": f"{name}-{number}-{position}",
+                "source": prompt(self.spec, codec, analogy, position),
+                "reference": analogy[POSITIONS.index(position)],
+                "prediction": None,
+                "position": position,
+                "terms": list(analogy),
+            }
+            for position in positions
+            for number, analogy in enumerate(analogies)
+        ]
+        label = "" if name == "validation" else name
+        outputs = answer(spaced(row["source"] for row in rows), label)
+        return [row | {"prediction": output} for row, output in zip(rows, outputs, strict=True)]
+
+
+def _by_position(rows: list[dict[str, Any]]) -> dict[str, list[str]]:
+    answers: dict[str, list[str]] = {}
+    for row in rows:
+        answers.setdefault(row["position"], []).append(row["prediction"])
+    return answers
+
+
+def _named(test_set: str, scores: dict[str, float]) -> dict[str, float]:
+    return {f"{test_set}/{metric}": value for metric, value in scores.items()}
