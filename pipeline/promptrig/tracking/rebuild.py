@@ -12,10 +12,8 @@ from promptrig.runs.folder import RECORD, RunFolder
 from promptrig.tracking import content
 from promptrig.tracking.location import locate
 from promptrig.tracking.mirror import Table, add_runs, add_tables
-from promptrig.tracking.saved import SavedResults
+from promptrig.tracking.saved import RUN_FOLDERS, SavedResults
 from promptrig.tracking.store import Experiment, opened
-
-RUN_FOLDERS = ("runs", "transfers", "sweeps")
 
 Result = TypeVar("Result", RunFolder, Table)
 

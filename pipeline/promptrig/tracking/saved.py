@@ -16,6 +16,8 @@ from promptrig.files import read_json
 
 # The other references under refs/exps are DVC's queue and its work in progress.
 EXPERIMENT = re.compile(r"refs/exps/([0-9a-f]{2})/([0-9a-f]{38,})/[^/]+")
+RUN_FOLDERS = ("runs", "transfers", "sweeps")
+RESULT = re.compile(rf"results/[^/]+/({'|'.join(RUN_FOLDERS)}|tables)(/|$)")
 
 # A stage's outputs: each one's path in the project, and its hash.
 Outputs = tuple[tuple[str, str], ...]
@@ -88,21 +90,13 @@ def _load(text: str) -> dict[str, Any]:
 
 
 def _results(stage: dict[str, Any]) -> Outputs:
-    return tuple(
+    """The outputs of a stage that makes runs or a table, and none of any other stage."""
+    outputs = tuple(
         (out["path"], out["md5"])
         for out in stage.get("outs", ())
-        if "md5" in out and _is_plain(out["path"]) and _is_result(out["path"])
+        if "md5" in out and _is_plain(out["path"])
     )
-
-
-def _is_result(name: str) -> bool:
-    """A run folder, or a file that a table stage may list. Prepared data is neither."""
-    match PurePosixPath(name).parts:
-        case ("results", _, "runs" | "transfers" | "sweeps" | "tables" | "figures", *_):
-            return True
-        case ("results", _, file):
-            return "." in file
-    return False
+    return outputs if any(RESULT.match(name) for name, _ in outputs) else ()
 
 
 def _is_plain(name: str) -> bool:

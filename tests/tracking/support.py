@@ -1,0 +1,125 @@
+"""Run folders without training, and what MLflow's own client sees of them."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import quote
+
+from promptrig.config.run_specs import RunSpec
+from promptrig.files import value_hash, write_json, write_jsonl, write_text
+from promptrig.runs.folder import RunFolder
+
+TESTS = Path(__file__).parents[1]
+HISTORY = [
+    {"step": 0, "epoch": 0.0, "validation_cross_entropy": 4.0},
+    {"step": 1, "epoch": 0.5, "cross_entropy": 3.5, "spc_loss": 0.5},
+    {"step": 2, "epoch": 1.0, "cross_entropy": 2.5, "spc_loss": 0.25},
+    {"step": 2, "epoch": 1.0, "validation_cross_entropy": 3.0},
+]
+
+
+def starting_record(started=1000.0, **settings):
+    base = {"paper": "spc", "profile": "demo", "task": "qrecc", "backbone": "tiny"}
+    prompt = {"method": "spc_prompt_vocab", "family": "prompt", "prompt_length": 100}
+    config = RunSpec(**base | prompt | settings).model_dump(mode="json")
+    provenance = {"started": started}
+    return {"format": 1, "key": value_hash(config), "config": config, "provenance": provenance}
+
+
+def finished_run(root, history=HISTORY, metrics=None, under="runs", **settings):
+    record = starting_record(**settings)
+    record["provenance"] |= {"finished": record["provenance"]["started"] + 60, "device": "abacus"}
+    record["metrics"] = metrics or {"rouge2": 41.5}
+    record |= {"baseline": {"rouge2": 30.0}, "validation": {"rouge2": 40.0}}
+    path = Path(root, "results", "demo", under, RunSpec(**record["config"]).name)
+    write_json(path / "run.json", record)
+    write_jsonl(path / "history.jsonl", history)
+    write_jsonl(path / "predictions.jsonl", [{"id": "1", "prediction": "né"}])
+    write_text(path / "weights.safetensors", "weights")
+    return RunFolder.open(path)
+
+
+def table_listing(root, runs, cell="41.5"):
+    tables = Path(root, "results", "demo", "tables")
+    write_text(tables / "spc_table2.md", f"| ROUGE-2 |\n| --- |\n| {cell} |\n")
+    write_text(tables.parent / "figures" / "spc_table2.svg", "<svg/>")
+    files = ["tables/spc_table2.md", "figures/spc_table2.svg"]
+    listing = {"format": 1, "target": "spc_table2", "profile": "demo", "files": files}
+    write_json(tables / "spc_table2.json", listing | {"runs": [run.key for run in runs]})
+    return tables / "spc_table2.json"
+
+
+class View:
+    def __init__(self, root=None, uri=None):
+        from mlflow import MlflowClient
+
+        self.client = MlflowClient(uri or f"sqlite:///{quote(str(root))}/mlflow.db")
+
+    def runs(self, condition="", experiment="promptrig"):
+        found = self.client.get_experiment_by_name(experiment)
+        return self.client.search_runs([found.experiment_id], condition) if found else []
+
+    def tables(self):
+        return self.runs(experiment="promptrig-tables")
+
+    def only_run(self):
+        (run,) = self.runs()
+        return run
+
+    def curve(self, run, name):
+        points = self.client.get_metric_history(run.info.run_id, name)
+        return sorted((point.step, point.value) for point in points)
+
+    def files(self, run):
+        return {file.path for file in self.client.list_artifacts(run.info.run_id)}
+
+    def lengths(self):
+        return sorted(int(run.data.params["prompt_length"]) for run in self.runs())
+
+
+def environment():
+    """For child processes, which find the project as a user's would, and can import this file."""
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    inherited = {name: value for name, value in os.environ.items() if name != "DVC_ROOT"}
+    return inherited | {"PATH": path, "PYTHONPATH": str(TESTS)}
+
+
+def python(code, cwd, **options):
+    return subprocess.Popen([sys.executable, "-c", code], cwd=cwd, env=environment(), **options)
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it did not happen"
+        time.sleep(0.05)
+    return result
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextmanager
+def served(root):
+    """`promptrig ui`'s server in a project, with its address."""
+    port = free_port()
+    server = python(f"from promptrig.tracking.ui import serve; serve({port})", root)
+    try:
+        wait_for(lambda: server.poll() is not None or listening(port))
+        assert server.poll() is None
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        server.terminate()
+        server.wait(60)
+    wait_for(lambda: not listening(port), 30)
