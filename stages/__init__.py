@@ -6,7 +6,7 @@ from pathlib import Path
 
 if not any(distributions(name="promptrig")):
     print(
-        f"error: This stage runs under {sys.executable}, where promptrig is not installed. "
+        f"Error: This stage runs under {sys.executable}, where promptrig is not installed. "
         "Use `make repro`, or first `source .venv/bin/activate`.",
         file=sys.stderr,
     )

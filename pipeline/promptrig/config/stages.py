@@ -1,4 +1,4 @@
-"""What the plan writes for each stage. A stage depends on its own file and on nothing else in it."""
+"""What the plan writes for each stage. A stage depends on its own file of the plan alone."""
 
 from pathlib import Path
 from typing import Any

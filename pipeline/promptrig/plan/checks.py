@@ -32,7 +32,7 @@ def missing_things(params: Params, papers: bool) -> Iterator[str]:
     if papers and params.profile == "paper" and not params.allow_cpu and not _has_gpu():
         yield (
             "profile: paper needs a GPU, and there is none. Choose small, or set allow_cpu to "
-            "true if years of CPU time are what you want."
+            "true to start all the same."
         )
 
 
@@ -52,7 +52,7 @@ def _problems(spec: RunSpec) -> Iterator[str]:
     if is_path and not locate(spec.backbone).is_dir():
         yield f"backbone: the model folder {spec.backbone} does not exist."
     if spec.min_new_tokens > spec.max_new_tokens:
-        yield f"min_new_tokens: {spec.min_new_tokens} exceeds max_new_tokens, {spec.max_new_tokens}."
+        yield f"min_new_tokens: {spec.min_new_tokens} exceeds max_new_tokens."
     lead = (spec.prompt_length or 0) if spec.prompt_position != "encoder" else 0
     target = max(spec.max_target_length, spec.max_new_tokens)
     if (limit := MAX_POSITIONS.get(spec.backbone)) and lead + target > limit:

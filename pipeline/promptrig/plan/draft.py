@@ -11,7 +11,7 @@ from promptrig.config.params import Params
 from promptrig.config.resolution import Resolver
 from promptrig.config.run_specs import RunSpec
 from promptrig.config.stages import Job, Stage, input_hashes
-from promptrig.fingerprint import fingerprint
+from promptrig.fingerprint import PACKAGE, fingerprint
 
 TEXT_TASK = "promptrig.tasks.text.TextTask"
 # These train the backbone's own weights, which are too large to keep unasked.
@@ -91,12 +91,13 @@ class Draft:
         modules: Sequence[str] = (),
         **options: Any,
     ) -> None:
-        """`builder` is a function in `promptrig.report`. A job group stands for all in its folder."""
+        """`builder` is a function in `promptrig.report`. A job group stands for its folder."""
         builder = f"promptrig.report.{builder}"
         self.add(
             name or target,
             "table",
             [builder.rpartition(".")[0], *modules],
+            [PACKAGE / "report/published.yaml"],
             target=target,
             builder=builder,
             profile=self.params.profile,

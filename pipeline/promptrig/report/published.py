@@ -1,4 +1,4 @@
-"""The papers' numbers. They stay text, so that each is shown with the digits it was printed with."""
+"""The papers' numbers. They stay text, so that each keeps the digits it was printed with."""
 
 from functools import cache
 from pathlib import Path

@@ -32,8 +32,8 @@ def position(inputs: Inputs) -> Table:
             table.cells["baseline", f"{task}/{metric}"] = score(runs, metric, "baseline")
     table.lay_out(["Position"], rows, columns)
     table.notes.append(
-        "The paper gives no figures. It finds the decoder better for generation, and the encoder "
-        'for classification. The baselines copy the question, and always answer "same".'
+        "The paper gives no figures. It finds the decoder better for generation, and prompts the "
+        'encoder for paraphrase. The baselines copy the question, and always answer "same".'
     )
     table.notes += seen_in_pretraining(inputs.runs)
     return table

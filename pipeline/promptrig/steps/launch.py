@@ -29,8 +29,8 @@ def run(command: list[str]) -> int:
             write_plan(Path("params.yaml"), papers="--own" not in arguments)
         else:
             _run_planned(step, arguments)
-    except UserError as error:
-        say(f"error: {error}")
+    except (UserError, OSError) as error:
+        say(f"Error: {error}")
         return 2
     except KeyboardInterrupt:
         return 130

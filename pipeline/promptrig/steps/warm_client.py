@@ -49,7 +49,7 @@ def delegate(module: str, arguments: list[str]) -> int | None:
         _forward_signals(worker)
         if status := replies.readline():
             return int(status)
-    say("error: The stage was killed. If memory ran out, lower micro_batch_size.")
+    say("Error: The stage was killed. If memory ran out, lower micro_batch_size.")
     return KILLED
 
 

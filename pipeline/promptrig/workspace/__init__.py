@@ -1,0 +1,1 @@
+"""A DVC project for users' own tasks, outside the checkout."""
