@@ -1,5 +1,6 @@
 """Pinned downloads: files by checksum, and data sets from the Hugging Face hub."""
 
+import re
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -12,6 +13,7 @@ from promptrig.environment import state_folder
 from promptrig.errors import UserError
 
 SECONDS_TO_WAIT = 30
+COMMIT = re.compile("[0-9a-f]{40}")
 ADVICE = "Check the connection and try again, or set `data_dir` to a folder that holds the data."
 
 
@@ -45,7 +47,7 @@ def hub_dataset(
     import datasets
 
     try:
-        return datasets.load_dataset(name, config, revision=revision, split=split)
+        loaded = datasets.load_dataset(name, config, revision=revision, split=split)
     # The library, its HTTP client and Arrow share no base class for their failures.
     except Exception as error:
         named = f"{name} ({config})" if config else name
@@ -53,6 +55,23 @@ def hub_dataset(
             f"Cannot load the data set {named} from the Hugging Face hub: {_brief(error)}. "
             "Check the name and the connection, or use local files."
         ) from error
+    # Without a connection, the library takes whichever revision it cached last.
+    found = hub_commit(loaded)
+    if revision and found and COMMIT.fullmatch(revision) and found != revision:
+        raise UserError(
+            f"Cannot get revision {revision} of {name} from the Hugging Face hub, and the copy in "
+            f"its cache is revision {found}. Check the connection, or use local files."
+        )
+    return loaded
+
+
+def hub_commit(loaded: Any) -> str | None:
+    """The commit that `hub_dataset` loaded, after which the library names its cache folder."""
+    for dataset in loaded.values() if isinstance(loaded, dict) else [loaded]:
+        for file in dataset.cache_files:
+            if COMMIT.fullmatch(folder := Path(file["filename"]).parent.name):
+                return folder
+    return None
 
 
 def _brief(error: Exception) -> str:

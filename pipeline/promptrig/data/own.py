@@ -48,6 +48,8 @@ def prepare(spec: OwnDataSpec, out: Path) -> None:
     _note_spellings("domains", (example.domain for example in examples), account)
     if spec.labels:
         _note_spellings("labels", (example.target for example in examples), account)
+    if spec.group and (alone := sum(not example.group for example in examples)):
+        account.notes.append(f"In no group, for an empty `{spec.group}`: {rows_text(alone)}.")
     domains = own_domains.usable_domains(splits, spec, account) if spec.domain else {}
     slugs = own_domains.slugs(domains)
     with staged_folder(out) as draft:

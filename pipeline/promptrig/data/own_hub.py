@@ -17,10 +17,11 @@ SPLIT_NAMES = {
 
 
 def read_hub(
-    spec: OwnDataSpec, name: str, columns: Sequence[str], notes: list[str]
+    spec: OwnDataSpec, name: str, columns: Sequence[str], inputs: dict[str, str], notes: list[str]
 ) -> dict[str, list[Fields]]:
-    """The rows of each of our splits that the data set has."""
+    """The rows of each of our splits that the data set has. It adds to `inputs` and `notes`."""
     hub = downloads.hub_dataset(str(spec.hub), spec.hub_config, spec.hub_revision)
+    inputs[name] = downloads.hub_commit(hub) or spec.hub_revision or "no revision pinned"
     theirs = {
         ours: found
         for ours, names in SPLIT_NAMES.items()

@@ -101,8 +101,8 @@ def _tables(spec: OwnDataSpec) -> tuple[dict[str, list[Fields]], Account]:
         from promptrig.data.own_hub import read_hub  # Arrow is slow to import.
 
         name = f"{spec.hub}/{spec.hub_config}" if spec.hub_config else spec.hub
-        account = Account(name, inputs={name: spec.hub_revision or "no revision pinned"})
-        tables = read_hub(spec, name, columns, account.notes)
+        account = Account(name)
+        tables = read_hub(spec, name, columns, account.inputs, account.notes)
         account.names = {split: f"{name} {split}" for split in tables}
     for split, file in given_files(spec).items():
         tables[split] = read_columns(locate(file), columns)

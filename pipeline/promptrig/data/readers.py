@@ -103,11 +103,14 @@ def _opened(path: Path) -> Iterator[IO[bytes] | gzip.GzipFile]:
 
 def _lines(path: Path) -> Iterator[tuple[str, str]]:
     """Each line's place and text. Bytes are split, so that only a line feed ends a line."""
+    place = None
     with _opened(path) as stream:
         for number, line in enumerate(stream, 1):
             if line.strip(b" \r\n"):
                 place = f"{path}, line {number}"
                 yield place, _decoded(line, place)
+    if place is None:
+        raise UserError(f"{path} is empty. Copy it again.")
 
 
 def _decoded(content: bytes, place: str) -> str:

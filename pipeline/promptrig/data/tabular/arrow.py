@@ -10,6 +10,8 @@ from promptrig.data.tabular import limits
 from promptrig.data.tabular.header import Fields, positions
 from promptrig.errors import UserError
 
+BATCH_ROWS = 1000
+
 
 def read_parquet(content: bytes, columns: Sequence[str], name: str) -> list[Fields]:
     try:
@@ -19,10 +21,20 @@ def read_parquet(content: bytes, columns: Sequence[str], name: str) -> list[Fiel
         limits.check_bytes(sum(group.total_byte_size for group in groups), name)
         names = file.schema_arrow.names
         wanted = {names[at] for at in positions(names, columns, name).values()}
-        table = file.read(sorted(wanted))
+        table = _read(file, sorted(wanted), name)
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise UserError(f"{name} is a cut or corrupt Parquet file. Copy it again.") from error
     return table_rows(table, columns, name)
+
+
+def _read(file: pq.ParquetFile, columns: list[str], name: str) -> pa.Table:
+    """In batches, since a file stores a repeated text once and its stated size can mislead."""
+    batches, size = [], 0
+    for batch in file.iter_batches(BATCH_ROWS, columns=columns):
+        size += batch.nbytes
+        limits.check_bytes(size, name)
+        batches.append(batch)
+    return pa.Table.from_batches(batches) if batches else file.read(columns)
 
 
 def table_rows(table: pa.Table, columns: Sequence[str], name: str) -> list[Fields]:

@@ -12,6 +12,9 @@ from promptrig.errors import UserError
 
 SEPARATORS = ",;\t|"
 LINE = re.compile(r"[^\n]*\n|[^\n]+")
+QUOTED_TEXT = re.compile(r'"[^"]*(?:"|$)')
+PART_OF_QUOTED_FIELD = re.compile(r'"?[^"]*+(?:""[^"]*+)*"?')
+MARKDOWN_RULE = re.compile(r"(?=.*---)[ :|-]+")
 MOST_HEADER_LINES = 5
 
 # Each row with the number of its first line. The header comes first.
@@ -22,20 +25,26 @@ Grid = list[tuple[int, list[str]]]
 class Layout:
     separator: str
     lines_above: int
-    # Typed by hand as "a, b": that space belongs to the separator.
-    spaced: bool
+    # Typed by hand as "a, b" or "a | b": those spaces belong to the separator.
+    space_after: bool
+    space_before: bool
 
 
 def read(text: str, columns: Sequence[str], name: str, usual_separator: str) -> list[Fields]:
     csv.field_size_limit(limits.MOST_BYTES)
     layout = _layout(text, columns, name, usual_separator)
+    _check_size(text, layout, name)
     if layout.separator == "\t" and '"' in text:
         grid = _tab_grid(text, layout, columns, name)
     else:
         grid = _grid(text, layout, name, quoted=True)
     line, header = grid[0]
     wanted = positions(header, columns, f"{name}, line {line}")
-    return [{column: row[at] for column, at in wanted.items()} for _, row in grid[1:]]
+    rows = [row for _, row in grid[1:]]
+    if layout.separator == "|" and rows and MARKDOWN_RULE.fullmatch("|".join(rows[0])):
+        del rows[0]
+    padding = " " if layout.space_before else ""
+    return [{column: row[at].strip(padding) for column, at in wanted.items()} for row in rows]
 
 
 def _lines(text: str) -> Iterator[str]:
@@ -56,14 +65,27 @@ def _layout(text: str, columns: Sequence[str], name: str, usual_separator: str) 
         }
         for separator in sorted(separators, key=lambda separator: -len(splits[separator])):
             if has_columns(splits[separator], columns):
-                return Layout(separator, at, _is_spaced(top[at:], separator))
+                return Layout(separator, at, *_spacing(top[at:], separator))
             seen.append((f"{name}, line {at + 1}", splits[separator]))
     raise missing_columns(seen, columns)
 
 
-def _is_spaced(lines: list[str], separator: str) -> bool:
-    rows = [row for row in csv.reader(lines, delimiter=separator) if row[1:] and row[1]]
-    return len(rows) > 1 and all(row[1].startswith(" ") for row in rows)
+def _spacing(lines: list[str], separator: str) -> tuple[bool, bool]:
+    """Whether a space follows each separator, the header's too, and whether one also leads it."""
+    unquoted = QUOTED_TEXT.sub("", "".join(lines)).split("\n")
+    rows = [line.split(separator) for line in unquoted if not MARKDOWN_RULE.fullmatch(line)]
+    after = all(field.startswith(" ") for row in rows for field in row[1:] if field)
+    before = all(field.endswith(" ") for row in rows for field in row[:-1] if field)
+    after = after and any(field for row in rows[:1] for field in row[1:])
+    return after, after and before and any(field for row in rows[1:] for field in row[:-1])
+
+
+def _check_size(text: str, layout: Layout, name: str) -> None:
+    """Counting the rows is much quicker than keeping them."""
+    if text.count("\n") > limits.MOST_ROWS:
+        lines = islice(_lines(text), layout.lines_above + 1, None)
+        rows = csv.reader(lines, delimiter=layout.separator, skipinitialspace=True)
+        limits.check_rows(sum(islice(filter(None, map(any, rows)), limits.MOST_ROWS + 1)), name)
 
 
 def _grid(text: str, layout: Layout, name: str, *, quoted: bool) -> Grid:
@@ -71,7 +93,7 @@ def _grid(text: str, layout: Layout, name: str, *, quoted: bool) -> Grid:
         islice(_lines(text), layout.lines_above, None),
         delimiter=layout.separator,
         quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-        skipinitialspace=layout.spaced,
+        skipinitialspace=layout.space_after,
         strict=True,
     )
     grid: Grid = []
@@ -97,7 +119,8 @@ def _check_rows(grid: Grid, layout: Layout, name: str) -> None:
     # A separator may close every row, or the header alone. In only some rows it shifts columns.
     is_even = len({len(row) for _, row in rows}) == 1
     for line, row in rows:
-        if row == header and named > 1:
+        # Files joined end to end each bring a header, and perhaps a byte-order mark.
+        if named > 1 and row[1:] == header[1:] and row[0].strip('\ufeff"') == header[0]:
             raise UserError(f"{name}, line {line} repeats the header. Delete that line.")
         if len(row) == len(header) or (is_even and len(row) >= named and is_blank(row[named:])):
             continue
@@ -145,9 +168,7 @@ def _quotes_are_text(cells: list[str]) -> bool | None:
     others = [cell for cell in cells if not (cell.startswith('"') and cell.endswith('"'))]
     doubled = any('""' in cell[1:-1] for cell in enclosed)
     # A program that quotes leaves no quote in the middle of a field undoubled.
-    single = any(
-        '"' in cell.removeprefix('"').removesuffix('"').replace('""', "") for cell in cells
-    )
+    single = not all(PART_OF_QUOTED_FIELD.fullmatch(cell) for cell in cells if '"' in cell)
     if doubled != single:
         return single
     # Excel also quotes every field that holds a comma.

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -35,6 +36,7 @@ def read(text: str, columns: Sequence[str], name: str) -> list[Fields]:
     def find(names: tuple[str, ...], column: str) -> int | None:
         return position(names, column, place)
 
+    _check_size(text, name)
     rows: list[Fields] = []
     seen: dict[str, None] = {}
     for place, item in _items(text, columns, name):
@@ -51,6 +53,17 @@ def read(text: str, columns: Sequence[str], name: str) -> list[Fields]:
     if rows and not has_columns(seen, columns):
         positions(list(seen), [c for c in columns if not has_columns(seen, [c])], name)
     return rows
+
+
+def _check_size(text: str, name: str) -> None:
+    """Counting the rows of the two usual forms is much quicker than keeping them."""
+    if text.count("{") <= limits.MOST_ROWS:
+        return
+    if text.startswith("{"):
+        limits.check_rows(text.count("}\n{") + 1, name)
+    elif text.startswith("["):
+        with suppress(ValueError, RecursionError):  # Reading will name the fault.
+            limits.check_rows(sum(map(bool, json.loads(text, object_pairs_hook=len))), name)
 
 
 def _items(text: str, columns: Sequence[str], name: str) -> Iterator[tuple[str, Any]]:

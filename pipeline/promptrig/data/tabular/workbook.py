@@ -46,6 +46,8 @@ def _rows(content: bytes, columns: Sequence[str], name: str) -> Iterator[Fields]
     for number, cells in islice(typed, header_row, None):
         if is_blank(_raw(cells)):
             continue
+        if len(wanted) > 1 and _raw(cells) == header:
+            raise UserError(f"{place}, row {number} repeats the header. Delete that row.")
         formulas = [at for at in wanted.values() if at < len(cells) and cells[at].data_type == "f"]
         if formulas:
             # openpyxl gives a formula or its stored result, never both.
