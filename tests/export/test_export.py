@@ -1,0 +1,101 @@
+"""An export, loaded by its own README's code where promptrig cannot be imported."""
+
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+
+from engine import KINDS, SOURCES, TARGETS, prepare, run, spec_of
+from promptrig import UserError, export_run, load_run
+
+PAIRS = list(zip(SOURCES, TARGETS, strict=True))
+TEXTS = [*SOURCES, "never seen", "far too long " * 9, "spells </s> and <mask>"]
+EXPORTED = [
+    *(
+        (kind, method, num_beams)
+        for kind in KINDS
+        for method in ("finetune", "lora", "prompt_encoder", "prefix_decoder")
+        for num_beams in (1, 3)
+    ),
+    ("gpt2", "causal", 1),
+]
+WITHOUT_PROMPTRIG = """
+import json, sys
+sys.modules["promptrig"] = None
+texts, jobs = json.load(sys.stdin)
+found = []
+for folder, code in jobs:
+    names = {"folder": folder, "texts": texts}
+    exec(code, names)
+    found.append(names["outputs"])
+print(json.dumps(found))
+"""
+
+
+def outputs_without_promptrig(texts, folders):
+    cards = [(folder / "README.md").read_text() for folder in folders]
+    codes = [re.search("```python(.*?)```", card, re.DOTALL)[1] for card in cards]
+    jobs = json.dumps([texts, list(zip(map(str, folders), codes, strict=True))])
+    command = [sys.executable, "-c", WITHOUT_PROMPTRIG]
+    done = subprocess.run(command, input=jobs, stdout=subprocess.PIPE, text=True, check=True)
+    return json.loads(done.stdout)
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return prepare(tmp_path_factory.mktemp("data"), PAIRS)
+
+
+@pytest.fixture(scope="module")
+def texts_of(data, tmp_path_factory):
+    """For each case: our outputs, and the export's. One process loads all, as imports are slow."""
+    ours, folders = [], []
+    for kind, method, num_beams in EXPORTED:
+        folder = tmp_path_factory.mktemp(method)
+        settings = {"learning_rate": 0.01, "epochs": 2, "num_beams": num_beams}
+        run(spec_of(kind, method, spc=kind != "gpt2", **settings), data, folder / "run")
+        ours.append(load_run(folder / "run", "cpu").generate(TEXTS))
+        folders.append(export_run(folder / "run", folder / "export"))
+    theirs = outputs_without_promptrig(TEXTS, folders)
+    return dict(zip(EXPORTED, zip(ours, theirs, strict=True), strict=True))
+
+
+@pytest.mark.parametrize("case", EXPORTED, ids=str)
+def test_an_export_gives_the_same_text(case, texts_of):
+    ours, theirs = texts_of[case]
+    assert theirs == ours
+    assert len(set(ours)) > 1
+
+
+@pytest.mark.parametrize(
+    ("method", "reason"),
+    [
+        ("prompt_decoder", "no prompt on the decoder.*load_run"),
+        ("prompt_both", "no prompt on the decoder.*load_run"),
+        ("prefix_encoder", "no prefix on the encoder.*load_run"),
+        ("prefix_both", "no prefix on the encoder.*load_run"),
+        ("untuned", "trained nothing"),
+    ],
+)
+def test_what_peft_would_run_differently_is_refused(method, reason, data, tmp_path):
+    run(spec_of("t5", method), data, tmp_path / "run")
+    with pytest.raises(UserError, match=reason):
+        export_run(tmp_path / "run", tmp_path / "export")
+    assert not (tmp_path / "export").exists()
+
+
+def test_a_run_whose_weights_were_not_kept_is_refused(data, tmp_path):
+    run(spec_of("t5", "finetune"), data, tmp_path / "run", keep_weights=False)
+    with pytest.raises(UserError, match="keep_weights"):
+        export_run(tmp_path / "run", tmp_path / "export")
+
+
+def test_an_export_replaces_nothing(data, tmp_path):
+    run(spec_of("t5", "lora"), data, tmp_path / "run")
+    before = sorted(tmp_path.rglob("*"))
+    for taken in (tmp_path / "run", tmp_path / "run" / "run.json"):
+        with pytest.raises(UserError, match="Name a new folder"):
+            export_run(tmp_path / "run", taken)
+    assert sorted(tmp_path.rglob("*")) == before
