@@ -12,7 +12,7 @@ from promptrig.analogy.arrays import ROWS_AT_ONCE, count_pairs, pairs_within, ra
 from promptrig.analogy.bags import bag_codes
 from promptrig.analogy.ratios import candidate_ratios
 
-# Most groups are this small, and are cliques as they stand or have no link. They are tested in bulk.
+# Most groups are this small, and are cliques already or have no link. They are tested in bulk.
 SMALL_GROUP = 16
 
 

@@ -58,9 +58,10 @@ def _trees(spec: PhraseSpec) -> tuple[str, list[Path], Iterable[Tree | None]]:
     elif files := corpus_files(spec, "en"):
         corpus = _names(files)
     else:
+        folder = data_folder(spec.origin, spec.data_dir) / CORPUS_FOLDER
         raise UserError(
-            f"{data_folder(spec.origin, spec.data_dir) / CORPUS_FOLDER} has neither trees (*.trees) "
-            "nor text (*.en). Add one of them, or set `data_dir: null` to download."
+            f"{folder} has neither trees (*.trees) nor text (*.en). "
+            "Add one of them, or set `data_dir: null` to download."
         )
     sentences = [line for path in files for line in read_lines(path) if line.strip()]
     description = f"{corpus}, parsed by benepar with {Path(spec.parser).name}"
