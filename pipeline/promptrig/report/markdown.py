@@ -6,7 +6,7 @@ from promptrig.report.table import Entry, Grid, Table, plain
 
 # An underscore inside a word starts no emphasis, and method names are full of them.
 MARKUP = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")
-LIST_MARKER = re.compile(r"^(\d*)([-+.)])(?= )")
+LIST_MARKER = re.compile(r"^(\d*)([-+.)])")
 
 
 def markdown(table: Table) -> str:

@@ -1,0 +1,112 @@
+"""Every stage of the study, in one process and on tiny models."""
+
+import csv
+import shutil
+from pathlib import Path
+from statistics import fmean
+
+import pytest
+from mlflow import MlflowClient
+from rouge_score.rouge_scorer import RougeScorer
+
+from checkout import ROOT, read_cells, set_params, shell
+from promptrig.plan.writing import draw_up
+from promptrig.report.published import published
+from promptrig.runs.folder import RunFolder
+from promptrig.steps.launch import run
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory, tiny_overrides):
+    root = tmp_path_factory.mktemp("study")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DVC_ROOT", str(root))
+        patch.chdir(root)
+        shutil.copy(ROOT / "tests/default_params.yaml", "params.yaml")
+        extra = {"tasks": ["qrecc"], "methods": ["spc_prompt_vocab"], "seeds": [1]}
+        set_params(root, overrides=tiny_overrides, extra_seeds=extra, shots=4)
+        assert run(["plan"]) == 0
+        draft = draw_up(Path("params.yaml"))
+        for name, stage in draft.stages.items():
+            assert run([stage.step, f"results/demo/plan/{name}.json"]) == 0, name
+    return root, draft
+
+
+def cells(study, target):
+    return read_cells(study[0] / f"results/demo/tables/{target}.csv")
+
+
+def targets(study):
+    return [name for name, stage in study[1].stages.items() if stage.step == "table"]
+
+
+def test_every_published_cell_has_a_measured_value(study):
+    for target in targets(study):
+        ours = cells(study, target)
+        for key, value in published(target).items():
+            if target == "spc_figure2" and key not in ours:
+                continue
+            assert ours[key]["paper"] == value
+            twin = (key[0].removeprefix("spc_"), key[1].removeprefix("gain_"))
+            is_gain_over_nothing = key[1].startswith("gain_") and not float(ours[twin]["value"])
+            assert (ours[key]["value"] == "") == is_gain_over_nothing, (target, key)
+
+
+def test_our_copy_of_the_published_numbers_is_right(real_data):
+    with (real_data.parent / "papers/published.csv").open() as stream:
+        lines = list(csv.DictReader(stream))
+    assert len(lines) == 359
+    for line in lines:
+        assert published(line["table"])[line["row"], line["column"]] == line["value"]
+
+
+def test_table_7_equals_the_paper(study):
+    assert len(ours := cells(study, "spc_table7")) == 15
+    for line in ours.values():
+        digits = len(line["paper"].partition(".")[2])
+        assert round(float(line["value"]), digits) == float(line["paper"])
+
+
+def test_each_score_follows_from_the_predictions_of_its_own_runs(study):
+    scorer = RougeScorer(["rougeL"], use_stemmer=True)
+    origins = {
+        ("spc_table2", "spc_prompt_vocab", "rougeL"): "runs/qrecc-spc_prompt_vocab-[01]",
+        ("spc_table3", "untuned", "rougeL"): "runs/xsum-untuned-0",
+        ("spc_table4", "sport/finetune", "sport/rougeL"): "runs/sport-finetune-0",
+        ("spc_table4", "sport/finetune", "politics/rougeL"): "*/sport-finetune-0/*politics*",
+        ("spc_table6", "xsum/qrecc/finetune", "zero_shot/rougeL"): "*/xsum-finetune-0/*-0_shot*",
+        ("spc_table6", "xsum/qrecc/finetune", "few_shot/rougeL"): "*/xsum-finetune-0/*-4_shot*",
+    }
+    for (target, *key), pattern in origins.items():
+        expected = fmean(
+            100 * scorer.score(row["reference"], row["prediction"])["rougeL"].fmeasure
+            for folder in (study[0] / "results/demo").glob(pattern)
+            for row in RunFolder.open(folder).predictions()
+        )
+        assert float(cells(study, target)[tuple(key)]["value"]) == pytest.approx(expected, abs=1e-5)
+
+
+def test_every_table_says_that_the_demo_is_no_evidence(study):
+    for target in targets(study):
+        for kind in ("md", "tex"):
+            assert "no evidence" in (study[0] / f"results/demo/tables/{target}.{kind}").read_text()
+
+
+def test_mlflow_has_exactly_one_run_for_each(study):
+    root, draft = study
+    client = MlflowClient(f"sqlite:///{root}/mlflow.db")
+    runs = client.search_runs([client.get_experiment_by_name("promptrig").experiment_id])
+    assert sorted(run.info.run_name for run in runs) == sorted(job.spec.name for job in draft.jobs)
+    assert {run.info.status for run in runs} == {"FINISHED"}
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_the_tables_compile(study):
+    folder = study[0] / "results/demo/tables"
+    # A random model writes random bytes, which only a Unicode engine could set.
+    names = set(targets(study)) - {"spc_table1", "analogy_examples"}
+    body = "".join(rf"\input{{{name}}}\clearpage" for name in sorted(names))
+    preamble = r"\documentclass{article}\usepackage{booktabs,graphicx}"
+    (folder / "all.tex").write_text(rf"{preamble}\begin{{document}}{body}\end{{document}}")
+    assert "Overfull \\hbox" not in shell(folder, "pdflatex -halt-on-error all.tex </dev/null")

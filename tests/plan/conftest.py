@@ -1,0 +1,18 @@
+import shutil
+
+import pytest
+
+from checkout import ROOT, set_params
+from promptrig.plan.writing import draw_up
+
+
+@pytest.fixture
+def plan(project):
+    """The plan for the default params, with these keys changed."""
+
+    def make(**changes):
+        shutil.copy(ROOT / "tests/default_params.yaml", project / "params.yaml")
+        set_params(project, **changes)
+        return draw_up(project / "params.yaml")
+
+    return make

@@ -1,0 +1,51 @@
+"""dvc.yaml and the plan describe the same stages, each in its own terms."""
+
+from pathlib import Path
+
+import pytest
+from dvc.repo import Repo
+
+from checkout import ROOT, copy_checkout
+from promptrig.config.stages import Job
+from promptrig.plan.writing import draw_up
+
+OWN = {"hub": "some/where", "source": "a", "target": "b"}
+WIDE = {
+    "seeds": [0, 3],
+    "extra_seeds": {"tasks": ["xsum"], "methods": ["finetune"], "seeds": [7]},
+    "own_tasks": {"plain": dict(OWN), "split_up": OWN | {"domain": "c"}},
+}
+
+
+def within(path, folders):
+    return any(Path(path).is_relative_to(folder) for folder in folders)
+
+
+@pytest.mark.parametrize("params", [{}, WIDE])
+def test_dvc_knows_all_that_each_stage_reads_and_writes(project, params):
+    copy_checkout(project, **params)
+    draft = draw_up(project / "params.yaml")
+    with Repo(str(project)) as repo:
+        declared = {stage.name: stage for stage in repo.index.stages if stage.name != "plan"}
+    assert declared.keys() == draft.stages.keys()
+    receipts = {}
+    for name, stage in draft.stages.items():
+        args, deps = stage.args, [dep.def_path for dep in declared[name].deps]
+        outs = [out.def_path for out in declared[name].outs]
+        assert declared[name].cmd == f"python3 -m stages.{stage.step} {deps[0]}"
+        assert deps[0] == f"results/demo/plan/{name}.json"
+        jobs = [Job.model_validate(job) for job in args.get("jobs", ())]
+        written = [*(job.out for job in jobs), args.get("out"), args.get("receipt")]
+        read = [path for job in jobs for path in (job.data, job.init_from)]
+        read += [args.get(key) for key in ("data", "phrases", "clusters")]
+        receipts |= {str(path): args.get("receipt") for path in written}
+        read += [receipts[run] for run in (*args.get("runs", ()), *args.get("run_groups", ()))]
+        assert all(within(path, outs) for path in written if path), name
+        assert all(within(path, deps) for path in read if path), name
+
+
+def test_a_workspace_has_the_checkout_s_stages_for_own_tasks():
+    template = (ROOT / "pipeline/promptrig/workspace/dvc.yaml").read_text()
+    own_stages = template[template.index("  own_table:") :]
+    same_commands = own_stages.replace("promptrig stage ", "python3 -m stages.")
+    assert same_commands in (ROOT / "dvc.yaml").read_text()

@@ -1,0 +1,70 @@
+import pytest
+
+from checkout import ROOT
+from promptrig.config.validation import read_params
+from promptrig.errors import UserError
+from promptrig.plan.writing import draw_up
+
+
+def test_the_shipped_params_files_have_no_mistake():
+    for path in (ROOT / "params.yaml", ROOT / "pipeline/promptrig/workspace/params.yaml"):
+        assert read_params(path)[1] == []
+
+
+def test_every_mistake_is_reported_at_once_by_key(plan):
+    with pytest.raises(UserError) as raised:
+        plan(
+            promt_length=1,
+            learning_rate=-1,
+            scheduler="cosine",
+            data_dir="nowhere",
+            overrides={"qreccc": {}, "xsum": {"prompt_vocab": {"epoch": 2}}},
+        )
+    first, *lines = str(raised.value).splitlines()
+    assert "6 mistakes" in first
+    by_key = dict(line.strip().split(": ", 1) for line in lines)
+    assert "Did you mean prompt_length?" in by_key["promt_length"]
+    assert "Did you mean qrecc?" in by_key["overrides.qreccc"]
+    assert "Did you mean epochs?" in by_key["overrides.xsum.prompt_vocab.epoch"]
+    assert {"learning_rate", "scheduler", "data_dir"} < by_key.keys()
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"profile": "smal"}, "profile: "),
+        ({"profile": "own"}, "profile: "),
+        ({"epochs": True}, "epochs: "),
+        ({"epochs": 1.5}, "epochs: "),
+        ({"learning_rate": float("nan")}, "learning_rate: "),
+        ({"seeds": [1, 1]}, "seeds: a seed stands twice"),
+        ({"seeds": []}, "seeds: "),
+        ({"methods": ["finetune", "promt_vocab"]}, "Did you mean prompt_vocab?"),
+        ({"methods": ["finetune"]}, "transfer_methods: prefix_dec_vocab must be in methods"),
+        ({"overrides": {"spc": {"all": {"precision": "fp16"}}}}, "overrides.spc.all.precision: "),
+        ({"overrides": {"spc": {"all": {"backbone": "./gone"}}}}, "folder ./gone does not exist"),
+        ({"profile": "small", "prompt_length": 1000}, "prompt_length: 1000 prompt positions"),
+        ({"domain_corpus": "bbc2004"}, "domain_corpus: "),
+        ({"own_tasks": {"a b": {"hub": "x", "source": "s", "target": "t"}}}, "own_tasks.a b: "),
+        ({"own_tasks": {"a": {"file": "a.csv", "source": "s", "target": "t"}}}, "a.csv is missing"),
+        ({"own_tasks": {"a": {"hub": "x", "source": "s"}}}, "own_tasks.a.target: "),
+    ],
+)
+def test_a_mistake_names_its_cause(plan, changes, message):
+    with pytest.raises(UserError) as raised:
+        plan(**changes)
+    assert message in str(raised.value)
+
+
+def test_paper_needs_a_gpu_or_leave_to_go_without(plan, monkeypatch):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    with pytest.raises(UserError, match="paper needs a GPU"):
+        plan(profile="paper")
+    assert plan(profile="paper", allow_cpu=True).jobs
+
+
+@pytest.mark.parametrize("text", ["", "- a", "a: [", "a: 1\na: 2"])
+def test_a_file_that_is_no_mapping_is_refused(project, text):
+    (project / "params.yaml").write_text(text)
+    with pytest.raises(UserError, match=r"params\.yaml"):
+        draw_up(project / "params.yaml")
