@@ -4,8 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from promptrig.analogy.mining import mine_analogies
     from promptrig.analogy.solver import solve as solve_analogy
+    from promptrig.api.analogies import mine_analogies
     from promptrig.api.steering import SteeredModel, add_prefix, add_prompt
     from promptrig.api.trained import TrainedRun, load_run
     from promptrig.errors import UserError
@@ -36,7 +36,7 @@ _HOMES = {
     "add_prompt": "api.steering:add_prompt",
     "export_run": "export.folder:export_run",
     "load_run": "api.trained:load_run",
-    "mine_analogies": "analogy.mining:mine_analogies",
+    "mine_analogies": "api.analogies:mine_analogies",
     "solve_analogy": "analogy.solver:solve",
 }
 

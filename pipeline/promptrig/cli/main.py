@@ -7,7 +7,9 @@ from typing import Annotated
 import typer
 
 import promptrig
+from promptrig.cli import analogy, pipeline
 from promptrig.cli.export import export
+from promptrig.cli.init import init
 from promptrig.cli.inspect import inspect
 from promptrig.cli.predict import predict
 from promptrig.cli.train import train
@@ -27,8 +29,12 @@ def build_app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback()(_options)
-    for command in (inspect, train, predict, export):
+    for command in (init, inspect, train, predict, export):
         app.command()(command)
+    for in_project in (pipeline.ui, pipeline.mirror, pipeline.pick):
+        app.command()(in_project)
+    app.command(hidden=True)(pipeline.stage)
+    app.add_typer(analogy.app, name="analogy")
     return app
 
 

@@ -90,11 +90,11 @@ def resolve(
         if values.setdefault("backbone", used["model"]) == used["model"]:
             values["backbone_revision"] = used["model_revision"]
         values = start.spec.model_dump(include=SHAPE, exclude_none=True) | values
-    params = Params(overrides={TASK: {"all": RunSettings(**values)}})
+    params = Params(profile="own", overrides={TASK: {"all": RunSettings(**values)}})
     spec = Resolver(params).run(TASK, method, settings["seed"])
     if unused := [flag(key) for key, value in settings.items() if getattr(spec, key) != value]:
         say(f"{method} does not use {' or '.join(unused)}.")
-    return spec.model_copy(update={"profile": "own"})
+    return spec
 
 
 def _model_location(name: str) -> str:
