@@ -104,4 +104,5 @@ def test_a_method_and_its_twin_differ_in_the_loss_alone(plan, profile):
     pairs = [pair for pair in pairs if pair[1]]
     assert len(pairs) >= 14
     for ours, twin in pairs:
-        assert ours.model_copy(update={"spc": False, "method": twin.method}) == twin
+        without = {"spc": False, "spc_learning_rate": None, "method": twin.method}
+        assert ours.model_copy(update=without) == twin

@@ -120,7 +120,7 @@ class Resolver:
         if family == "untuned":
             values = {key: values[key] for key in values.keys() & (OF_THE_TASK | OF_THE_BACKBONE)}
             return values | {"epochs": 0} | fixed
-        unused = UNUSED.get(family, ())
+        unused = UNUSED.get(family, ()) + (() if fixed.get("spc") else ("spc_learning_rate",))
         return {key: value for key, value in values.items() if key not in unused} | fixed
 
 

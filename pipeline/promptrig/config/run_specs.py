@@ -41,6 +41,8 @@ class TrainingSpec(Spec):
     batch_size: int = 16
     micro_batch_size: int | None = None
     learning_rate: float = 1e-4
+    # Of the SPC heads, which blow up at the rates that T5's prompts need. None is the rate above.
+    spc_learning_rate: float | None = None
     scheduler: Scheduler = "linear"
     warmup: float = 0.0
     weight_decay: float = 0.0

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from accelerate import Accelerator
@@ -114,9 +115,15 @@ class _Update:
 
     def __init__(self, model: Trainable, spec: TrainingSpec, steps: int) -> None:
         self._spec = spec
-        self._weights = list(model.trained_weights().values())
+        named = model.trained_weights()
+        self._weights = list(named.values())
+        heads = [named.pop(name) for name in list(named) if name.startswith("spc.")]
+        groups: list[dict[str, Any]] = [
+            {"params": list(named.values())},
+            {"params": heads, "lr": spec.spc_learning_rate or spec.learning_rate},
+        ]
         optimizer = torch.optim.AdamW(
-            self._weights, spec.learning_rate, weight_decay=spec.weight_decay, fused=True
+            groups, spec.learning_rate, weight_decay=spec.weight_decay, fused=True
         )
         warmup = round(spec.warmup * steps)
         self._scheduler = get_scheduler(SCHEDULERS[spec.scheduler], optimizer, warmup, steps)

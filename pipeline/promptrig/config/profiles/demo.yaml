@@ -21,10 +21,10 @@ runs:
       learning_rate: 1.0e-3
       scheduler: none
       num_beams: 2
-      transfer_steps: 1
+      transfer_steps: 2
     any_finetune: {learning_rate: 5.0e-4}
     any_prefix: {learning_rate: 1.0e-3}
-    any_prompt: {learning_rate: 1.0}
+    any_prompt: {learning_rate: 5.0, spc_learning_rate: 5.0e-3}
   paraphrase:
     all: {metric: f1, prompt_position: encoder, max_target_length: 3, max_new_tokens: 1, num_beams: 1}
   qqp_large:

@@ -40,6 +40,7 @@ runs:
       prompt_length: 10
       prompt_position: encoder
       learning_rate: 1.0
+      spc_learning_rate: 1.0e-2
   qqp_large:
     all: {backbone: google/flan-t5-base}
   mrpc_large:
