@@ -14,6 +14,7 @@ from promptrig.analogy.splits import in_random_forms, without
 from promptrig.analogy.store import Analogies
 from promptrig.analogy.words import normalise
 from promptrig.config.data_specs import AnalogySplitSpec
+from promptrig.console import say
 from promptrig.data import downloads
 from promptrig.data.drawing import draw
 from promptrig.data.sources import data_folder, require_file
@@ -23,8 +24,8 @@ from promptrig.errors import UserError
 HUB_NAME = "sentence-transformers/parallel-sentences-tatoeba"
 HUB_CONFIG = "en-fr"
 HUB_COLUMN = "english"
-# So many sentences hold far more patterns than a test set has rows.
-SENTENCES_MINED = 20_000
+# Analogies fall with the fourth power of the share of sentences, so this cannot be much lower.
+SENTENCES_MINED = 100_000
 NOT_THE_PAPERS = "It is not the paper's set, which is not public."
 
 
@@ -35,6 +36,8 @@ def sentence_analogies(spec: AnalogySplitSpec) -> tuple[Analogies, list[str]]:
     sentences = sorted({line.lower() for line in _tatoeba(spec)})
     sentences.sort(key=lambda sentence: draw(spec.data_seed, sentence))
     mined = mine_analogies(map(normalise, sentences[:SENTENCES_MINED]))
+    for note in mined.notes:
+        say(f"Sentence analogies: {note}")
     source = "the bundled sample's sentences" if spec.origin == "sample" else "Tatoeba"
     found = without(mined.analogies, slide_examples())
     if not found:

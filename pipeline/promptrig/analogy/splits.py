@@ -64,7 +64,7 @@ def _hold_out_patterns(analogies: Analogies, rows: int) -> tuple[Analogies, Anal
     chosen = rare[varied(analogies[rare])[:rows]]
     held = np.zeros(len(counts), bool)
     held[codes[chosen]] = True
-    rest = analogies[~held[codes].any(1)]
+    rest = analogies[~(held[codes[:, 0]] | held[codes[:, 1]])]
     if len(rest) <= 2 * LARGEST_SHARE * len(analogies):
         raise UserError(
             f"The {len(analogies):,} analogies have too few patterns to keep some out of training. "

@@ -26,7 +26,8 @@ def mine(
     """Write each analogy among the phrases of FILE once: A, B, C and D, between tabs."""
     from promptrig.analogy.mine_file import mine_file, write_tsv
 
-    model = parser and str(parser.resolve() if parser.exists() else parser)
+    # A setting's path starts at the project's root, and a command's at the working directory.
+    model = str(parser.resolve() if parser.exists() else parser) if parser else None
     write_tsv(mine_file(file, model, shortest, longest), sys.stdout)
 
 
