@@ -1,0 +1,82 @@
+"""Estimate the paper profile's training steps and GPU hours from its plan. Nothing is trained.
+
+Run it in the checkout: python benchmarks/paper_cost.py
+"""
+
+import math
+import shutil
+import tempfile
+from collections import Counter, defaultdict
+from pathlib import Path
+
+from promptrig.config.editing import edit_params
+from promptrig.config.run_specs import RunSpec
+from promptrig.plan.writing import draw_up
+
+# A third of an A100's bf16 peak, and the time that launching a step's kernels takes at least.
+FLOPS = 100e12
+SHORTEST_STEP_SECONDS = 0.04
+# The encoder's weights, the decoder's without the output head, and the head's, in millions.
+WEIGHTS = {
+    "facebook/bart-large": (151, 201, 51),
+    "facebook/bart-base": (42, 57, 39),
+    "google/t5-small-lm-adapt": (19, 25, 16),
+    "google/t5-xl-lm-adapt": (1158, 1560, 66),
+    "distilbert/distilgpt2": (0, 42, 39),
+}
+XSUM_ROWS = 204_045
+# Of 356 test articles whose URLs were looked up.
+DOMAIN_ARTICLES = {"sport": 100, "business": 12, "politics": 7, "entertainment": 7, "technology": 6}
+# Training rows, and mean source and target tokens in a sample of each set.
+TASKS = {
+    "qrecc": (0.9 * 63_501, 109, 15),
+    "xsum": (XSUM_ROWS, 465, 28),
+    "qqp": (0.9 * 363_846, 37, 2),
+    "mrpc": (3_668, 65, 2),
+    "analogy": (1_500_000, 25, 8),
+    **{name: (XSUM_ROWS * count / 356, 465, 28) for name, count in DOMAIN_ARTICLES.items()},
+}
+
+
+def steps(spec: RunSpec) -> int:
+    rows = spec.shots if spec.shots is not None else TASKS[spec.task][0] * spec.train_share
+    return spec.epochs * math.ceil(rows / spec.batch_size)
+
+
+def step_seconds(spec: RunSpec) -> float:
+    """2 FLOP for each weight and token forward, 2 more to pass gradients back, 2 to train it."""
+    encoder, decoder, head = WEIGHTS[spec.backbone]
+    _, source, target = TASKS[spec.task]
+    prompt = (spec.prompt_length or 0) * (spec.family == "prompt")
+    steers_encoder = spec.prompt_position in ("encoder", "both")
+    passes = 6 if spec.family in ("finetune", "causal") else 4
+    encoder_passes = 2 if spec.prompt_position == "decoder" else passes
+    decoded = target + prompt * (spec.prompt_position != "encoder") + source * (not encoder)
+    work = encoder_passes * encoder * (source + prompt * steers_encoder)
+    # A sixth of the decoder's weights make cross-attention's keys and values from the source.
+    work += passes * (decoder * decoded + head * target) + encoder_passes * decoder / 6 * source
+    return max(1e6 * work * spec.batch_size / FLOPS, SHORTEST_STEP_SECONDS)
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        params_file = Path(shutil.copy("params.yaml", folder))
+        with edit_params(params_file) as params:
+            params.update(profile="paper", allow_cpu=True)
+        specs = [job.spec for job in draw_up(params_file).jobs if job.spec.paper != "own"]
+    totals: dict[str, Counter[str]] = defaultdict(Counter)
+    for spec in (spec for spec in specs if spec.epochs):
+        task = "domains" if spec.task in DOMAIN_ARTICLES else spec.task
+        for group in (task if spec.kind == "main" else spec.kind, "total"):
+            seconds = round(steps(spec) * step_seconds(spec))
+            totals[group].update(runs=1, steps=steps(spec), seconds=seconds)
+    print("| Runs of | Runs | Steps | GPU hours |\n| --- | ---: | ---: | ---: |")
+    for group in sorted(totals, key=lambda name: name == "total"):
+        total = totals[group]
+        print(
+            f"| {group} | {total['runs']} | {total['steps']:,} | {total['seconds'] / 3600:,.1f} |"
+        )
+
+
+if __name__ == "__main__":
+    main()
