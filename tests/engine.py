@@ -1,7 +1,11 @@
 """Specs, batches and runs on tiny backbones, for the tests of methods, training and export."""
 
 import atexit
+import json
+import re
 import shutil
+import subprocess
+import sys
 import tempfile
 from functools import cache
 from pathlib import Path
@@ -40,6 +44,17 @@ METHODS = {
 TUNED = [name for name in METHODS if name not in ("untuned", "causal")]
 SOURCES = ["the cat", "a long way to the north", "x", "Who wrote it?", "seven of nine", "no, 2"]
 TARGETS = ["purrs a lot", "cold", "why not", "I", "borg", "yes, 3"]
+WITHOUT_PROMPTRIG = """
+import json, sys
+sys.modules["promptrig"] = None
+texts, jobs = json.load(sys.stdin)
+found = []
+for folder, code in jobs:
+    names = {"folder": folder, "texts": texts}
+    exec(code, names)
+    found.append(names["outputs"])
+print(json.dumps(found))
+"""
 
 
 @cache
@@ -112,3 +127,13 @@ def run(spec, data, out, init_from=None, **options):
 
 def assert_close(actual, expected, tolerance=2e-5):
     torch.testing.assert_close(actual, expected, rtol=tolerance, atol=tolerance)
+
+
+def outputs_without_promptrig(texts, folders):
+    """What the code in each export's README gives, in one process that cannot import us."""
+    cards = [(folder / "README.md").read_text() for folder in folders]
+    codes = [re.search("```python(.*?)```", card, re.DOTALL)[1] for card in cards]
+    jobs = json.dumps([texts, list(zip(map(str, folders), codes, strict=True))])
+    command = [sys.executable, "-c", WITHOUT_PROMPTRIG]
+    done = subprocess.run(command, input=jobs, stdout=subprocess.PIPE, text=True, check=True)
+    return json.loads(done.stdout)

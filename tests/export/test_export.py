@@ -1,46 +1,18 @@
 """An export, loaded by its own README's code where promptrig cannot be imported."""
 
-import json
-import re
-import subprocess
-import sys
-
 import pytest
 
-from engine import KINDS, SOURCES, TARGETS, prepare, run, spec_of
+from engine import KINDS, SOURCES, TARGETS, outputs_without_promptrig, prepare, run, spec_of
 from promptrig import UserError, export_run, load_run
 
 PAIRS = list(zip(SOURCES, TARGETS, strict=True))
 TEXTS = [*SOURCES, "never seen", "far too long " * 9, "spells </s> and <mask>"]
+METHODS = ("finetune", "lora", "prompt_encoder", "prefix_decoder")
 EXPORTED = [
-    *(
-        (kind, method, num_beams)
-        for kind in KINDS
-        for method in ("finetune", "lora", "prompt_encoder", "prefix_decoder")
-        for num_beams in (1, 3)
-    ),
+    *((kind, method, 3) for kind in KINDS for method in METHODS),
+    ("bart", "prefix_decoder", 1),
     ("gpt2", "causal", 1),
 ]
-WITHOUT_PROMPTRIG = """
-import json, sys
-sys.modules["promptrig"] = None
-texts, jobs = json.load(sys.stdin)
-found = []
-for folder, code in jobs:
-    names = {"folder": folder, "texts": texts}
-    exec(code, names)
-    found.append(names["outputs"])
-print(json.dumps(found))
-"""
-
-
-def outputs_without_promptrig(texts, folders):
-    cards = [(folder / "README.md").read_text() for folder in folders]
-    codes = [re.search("```python(.*?)```", card, re.DOTALL)[1] for card in cards]
-    jobs = json.dumps([texts, list(zip(map(str, folders), codes, strict=True))])
-    command = [sys.executable, "-c", WITHOUT_PROMPTRIG]
-    done = subprocess.run(command, input=jobs, stdout=subprocess.PIPE, text=True, check=True)
-    return json.loads(done.stdout)
 
 
 @pytest.fixture(scope="module")

@@ -32,8 +32,9 @@ def steps():
     seen = []
 
     def note(optimizer, *_):
-        (group,) = optimizer.param_groups
-        seen.append((group["lr"], torch.cat([w.grad.flatten() for w in group["params"]])))
+        groups = optimizer.param_groups
+        gradient = torch.cat([w.grad.flatten() for group in groups for w in group["params"]])
+        seen.append((groups[0]["lr"], gradient))
 
     with register_optimizer_step_pre_hook(note):
         yield seen
@@ -50,6 +51,19 @@ def test_micro_batches_give_the_whole_batchs_gradient(micro_batch_size, steps):
     _, (logged,) = fit(assembly)
     assert_close(steps[0][1], torch.cat([gradient.flatten() for gradient in expected]))
     assert [logged["cross_entropy"], logged["spc_loss"]] == pytest.approx([t.item() for t in terms])
+
+
+@pytest.mark.parametrize(("own_rate", "heads_rate"), [(None, 0.1), (0.003, 0.003)])
+def test_the_spc_heads_may_have_a_rate_of_their_own(own_rate, heads_rate):
+    assembly = build(
+        "t5", "prompt_encoder", spc=True, learning_rate=0.1, spc_learning_rate=own_rate
+    )
+    before = copy_of(assembly.model.trained_weights())
+    fit(assembly)
+    # Adam's first step moves each weight by the rate.
+    for name, weight in assembly.model.trained_weights().items():
+        rate = heads_rate if name.startswith("spc.") else 0.1
+        assert (weight - before[name]).abs().max().item() == pytest.approx(rate, rel=0.01), name
 
 
 def test_gradients_are_clipped(steps):

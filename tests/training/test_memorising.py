@@ -67,7 +67,7 @@ def pretrain(kind, folder):
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_method_memorises_eight_examples(kind, tmp_path):
     data, folders = prepare(tmp_path / "data", PAIRS), []
-    settings = {"backbone": pretrain(kind, tmp_path / "pretraining"), "epochs": 100}
+    settings = {"backbone": pretrain(kind, tmp_path / "pretraining"), "epochs": 40}
     for method in TUNED:
         spec = spec_of(kind, method, learning_rate=RATES[method.split("_")[0]], **settings)
         folders.append(str(run(spec, data, tmp_path / method).path))
@@ -83,8 +83,15 @@ def test_a_long_target_with_a_repeated_trigram_comes_back_exactly(num_beams, tmp
     target = "ab : cd :: ab : ef, 0123456789 ghijklmno"
     assert len(target) == 40
     settings = {"max_target_length": 48, "max_new_tokens": 48, "backbone": learner("bart")}
-    spec = spec_of("bart", "finetune", epochs=60, learning_rate=0.01, num_beams=num_beams, **settings)
+    spec = spec_of(
+        "bart", "finetune", epochs=60, learning_rate=0.01, num_beams=num_beams, **settings
+    )
     done = run(spec, prepare(tmp_path / "data", [("x", target)]), tmp_path / "run")
     assert done.predictions()[0]["prediction"] == target
-    logged = {"num_beams": num_beams, "max_new_tokens": 48, "min_new_tokens": 0, "length_penalty": 1}
+    logged = {
+        "num_beams": num_beams,
+        "max_new_tokens": 48,
+        "min_new_tokens": 0,
+        "length_penalty": 1,
+    }
     assert logged.items() <= done.record["config"].items()

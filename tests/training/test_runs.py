@@ -6,9 +6,22 @@ import weakref
 
 import numpy as np
 import pytest
+import torch
 from safetensors.torch import load_file
 
-from engine import KINDS, SOURCES, TARGETS, assert_close, backbone, prepare, run, spec_of
+from engine import (
+    KINDS,
+    NEEDS_GPU,
+    SOURCES,
+    TARGETS,
+    TUNED,
+    assert_close,
+    backbone,
+    prepare,
+    run,
+    spec_of,
+)
+from promptrig import load_run
 from promptrig.errors import UserError
 from promptrig.runs import assembly
 from promptrig.runs.execution import Execution
@@ -93,3 +106,22 @@ def test_an_output_length_that_cannot_fit_is_refused_before_training(data, tmp_p
     with pytest.raises(UserError, match="1024 positions"):
         execution.run(tmp_path / "run")
     assert not execution.history
+
+
+def test_a_users_run_in_bf16_saves_the_predictions_that_fp32_gives(tmp_path):
+    pairs = [(f"text {i * 7919}", "a b") for i in range(40)]
+    spec = spec_of("t5", "prompt_decoder", precision="bf16")
+    done = run(spec, prepare(tmp_path / "data", pairs), tmp_path / "run")
+    assert done.record["provenance"]["precision"] == "bf16"
+    outputs = load_run(done.path).generate([source for source, _ in pairs])
+    assert [row["prediction"] for row in done.predictions()] == outputs
+
+
+@NEEDS_GPU
+@pytest.mark.parametrize("method", TUNED)
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_run_trained_on_a_gpu_gives_the_same_text_on_a_cpu(kind, method, data, tmp_path):
+    done = run(spec_of(kind, method, spc=True, precision="auto", num_beams=2), data, tmp_path / "r")
+    assert done.record["provenance"]["device"] == torch.cuda.get_device_name()
+    outputs = load_run(done.path, "cpu").generate(SOURCES)
+    assert [row["prediction"] for row in done.predictions()] == outputs

@@ -1,12 +1,12 @@
 """Metrics against rouge-score and a count by hand, and text through the codec."""
 
-from statistics import mean
+from statistics import harmonic_mean, mean
 
 import pytest
 from rouge_score.rouge_scorer import RougeScorer
 
 from engine import KINDS, build
-from promptrig.evaluation.metrics import score
+from promptrig.evaluation.metrics import caveats, score
 from tiny import END
 
 REFERENCES = ["the cats were running home", "who wrote the book", "it rains", "a b c d", "so on"]
@@ -47,3 +47,17 @@ def test_a_mask_is_one_token_where_the_task_has_masks(kind):
     codec = build(kind, "untuned", masking="any_term").codec
     masked, empty = codec.sources([codec.mask, ""])
     assert len(masked) == len(empty) + 1
+
+
+def test_f1_on_other_labels_is_the_mean_of_each_labels():
+    references = ["yes", "yes", "yes ", "no", "maybe"]
+    outputs = ["yes", "no", "yes", "no", "perhaps"]
+    yes, no, maybe = harmonic_mean([2 / 2, 2 / 3]), harmonic_mean([1 / 2, 1 / 1]), 0
+    expected = {"f1": 100 * mean([yes, no, maybe]), "accuracy": 60}
+    assert score("f1", references, outputs) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("metric", ["rouge2", "rougeL"])
+@pytest.mark.parametrize("text", ["yes", "two words", "\u4e24\u4e2a \u8bcd", "..."])
+def test_a_note_says_when_even_the_right_output_scores_zero(metric, text):
+    assert bool(caveats(metric, [text])) == (score(metric, [text], [text])[metric] == 0)

@@ -22,9 +22,9 @@ class BartStack(Stack):
         self.layers = [_layer(layer) for layer in module.layers]
 
     def place(self, vectors: Tensor, positions: Tensor) -> Tensor:
-        table = self.module.embed_positions
+        table, norm = self.module.embed_positions, self.module.layernorm_embedding
         placed = vectors + table.weight.index_select(0, positions + table.offset)
-        return self.drop(self.module.layernorm_embedding(placed))
+        return self.drop(norm(placed.to(norm.weight.dtype)))
 
 
 def _layer(layer: Any) -> Layer:
