@@ -39,7 +39,7 @@ def models(inputs: Inputs) -> Table:
     ]
     table.lay_out(["Data", "Model"], rows, columns)
     table.notes.append("Distance is Levenshtein's, in characters, with its 95% margin.")
-    headline(table, "accuracy", ["pa/any_term", "sa/any_term"])
+    headline(table, "analogy", "accuracy", ["pa/any_term", "sa/any_term"])
     return table
 
 

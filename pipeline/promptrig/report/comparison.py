@@ -43,8 +43,8 @@ def gain(runs: Sequence[RunFolder], twins: Sequence[RunFolder], metric: str) -> 
     return Cell(100 * (ours - theirs) / theirs if theirs else None)
 
 
-def headline(table: Table, metric: str, rows: Sequence[str]) -> None:
+def headline(table: Table, task: str, metric: str, rows: Sequence[str]) -> None:
     """Give DVC these rows' scores, as far as the table has them."""
     values = table.values()
     shown = {row: round(values[row, metric], 2) for row in rows if (row, metric) in values}
-    table.metrics = {metric: shown}
+    table.metrics = {f"{task}_{metric}": shown}

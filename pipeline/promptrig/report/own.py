@@ -18,7 +18,7 @@ def build(inputs: Inputs) -> Table:
     if metric not in ROUGE:
         baseline = ("commonest_label", "The commonest label")
     compare(table, inputs, metrics, baseline)
-    headline(table, metric, inputs.distinct("method"))
+    headline(table, task, metric, inputs.distinct("method"))
     if shots := inputs.distinct("shots", kind="transfer"):
         assert inputs.data is not None
         names = read_json(inputs.data / "domains.json")

@@ -20,7 +20,7 @@ def build(inputs: Inputs) -> Table:
     table = Table(inputs.target, TITLES[task])
     compare(table, inputs, ROUGE, BASELINES[task])
     table.notes.append("A vocab start is the paper's bart start.")
-    headline(table, "rouge2", ["finetune", *CURVES])
+    headline(table, task, "rouge2", ["finetune", *CURVES])
     table.plot = _validation_curves(inputs)
     return table
 
