@@ -70,18 +70,18 @@ def set_up() -> None:
         return
     check_machine()
     # A .venv that the user made is installed into, and never deleted.
-    ours = state.get("ours", not PYTHON.exists())
+    ours = state.get("ours", not (VENV / "pyvenv.cfg").exists())
     if state and ours and not sound:
         say("The last set-up was interrupted, or the project has moved. Making .venv again.")
         remove_venv()
     VENV.mkdir(exist_ok=True)
     write_state(ours, installed="")
+    if ours and not PYTHON.exists():
+        venv.create(VENV, symlinks=True, prompt="promptrig")
     if not PYTHON.exists():
-        venv.create(VENV, symlinks=True, with_pip=True, prompt="promptrig")
+        sys.exit("The Python that .venv was made with is gone. Delete .venv, and run make again.")
     say("Installing the locked packages into .venv. The first time, this takes some minutes.")
-    # Not --no-deps: torch names the CUDA libraries that its build for this machine needs.
-    pip_install("--requirement", str(LOCK))
-    pip_install("--no-deps", "--no-build-isolation", "--editable", str(ROOT))
+    install()
     write_exports()
     write_state(ours, installed=wanted())
 
@@ -95,12 +95,16 @@ def remove_venv() -> None:
             path.unlink()
 
 
-def pip_install(*arguments: str) -> None:
-    command = [str(PYTHON), "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
-    if subprocess.call([*command, *arguments], stdout=sys.stderr):
-        sys.exit(
-            "The install failed, for the reason that pip gives above. Run make again to retry."
-        )
+def install() -> None:
+    pip = ["pip", "install", "--quiet", "--disable-pip-version-check"]
+    for command in (
+        ["ensurepip"],
+        # Not --no-deps: torch names the CUDA libraries that its build for this machine needs.
+        [*pip, "--requirement", str(LOCK)],
+        [*pip, "--no-deps", "--no-build-isolation", "--editable", str(ROOT)],
+    ):
+        if subprocess.call([str(PYTHON), "-m", *command], stdout=subprocess.DEVNULL):
+            sys.exit("The install failed, for the reason above. Run make again to retry.")
 
 
 def write_exports() -> None:

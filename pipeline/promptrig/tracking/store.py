@@ -19,7 +19,7 @@ from promptrig.tracking.location import LocalStore, RemoteStore, locate
 KEY_TAG = "key"
 LOCK_SECONDS = 300
 METRICS_PER_BATCH = 1000
-# Without it, the UI opens an experiment on its view for generative AI traces.
+# Servers of some versions choose an experiment's view by this. For the others, see ui_app.
 TRAINING_VIEW = {"mlflow.experimentKind": "custom_model_development"}
 MLFLOW_SETTINGS = {
     "MLFLOW_LOGGING_LEVEL": "ERROR",

@@ -28,10 +28,12 @@ def serve(port: int = 5000) -> None:
         "MLFLOW_DISABLE_TELEMETRY": "true",
         # The job runner is a dozen processes that only generative AI features use.
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+        "PYTHONWARNINGS": os.environ.get("PYTHONWARNINGS", "ignore"),
     }
     options = {
         "--backend-store-uri": location.uri,
         "--artifacts-destination": location.artifacts.as_uri(),
+        "--app-name": "promptrig",
         "--host": HOST,
         "--port": str(port),
         "--workers": "1",
