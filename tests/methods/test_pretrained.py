@@ -33,6 +33,12 @@ def test_a_copy_keeps_its_first_word_behind_a_decoder_prompt(tmp_path):
     assert [row["prediction"] for row in done.predictions()] == TEXTS
 
 
+def test_a_run_says_how_many_texts_t5_cannot_read(tmp_path, capsys):
+    trained = load_run(train(T5, "untuned", tmp_path).path)
+    trained.generate(["plain", "{braces}", "the end </s>", "\u4e24"])
+    assert "cannot read or write: 3 given sources" in capsys.readouterr().err
+
+
 def test_exports_give_the_same_text(tmp_path):
     cases = [(BART, "finetune"), (BART, "prefix_decoder"), (T5, "lora"), (FLAN, "finetune")]
     runs = [train(*case, tmp_path / str(i), num_beams=2) for i, case in enumerate(cases)]

@@ -36,8 +36,9 @@ class Codec:
         # How many texts were cut, or hold characters that the tokenizer lacks, by their label.
         self.truncated: Counter[str] = Counter()
         self.unreadable: Counter[str] = Counter()
-        # GPT-2 has no unknown token, and names its end token in that place.
-        self._unknown = None if self.causal else tokenizer.unk_token_id
+        # Besides its unknown token, T5 finds the others in text that spells them.
+        special = set(tokenizer.all_special_tokens) - ({self.mask} if masks else set())
+        self._lost = set(tokenizer.convert_tokens_to_ids(list(special)))
         for side in self._limits:
             if self._room(side) < 1:
                 raise UserError(f"max_{side}_length {self._limits[side]} leaves no room for text.")
@@ -70,7 +71,7 @@ class Codec:
             for tokens in pieces["input_ids"]:
                 if label and len(tokens) > room:
                     self.truncated[f"{label} {side}s"] += 1
-                if label and self._unknown in tokens:
+                if label and not self._lost.isdisjoint(tokens):
                     self.unreadable[f"{label} {side}s"] += 1
                 encoded.append(np.array(before + tokens[:room] + after, np.int32))
         return encoded
