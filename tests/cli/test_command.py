@@ -3,9 +3,12 @@
 import csv
 import io
 import json
+import re
+import shlex
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -203,3 +206,16 @@ def test_a_damaged_run_is_refused(name, content, cause, train, command, project)
     (project / "run" / name).write_text(content)
     assert_refused(command("predict", "run", stdin=b"text"), cause)
     assert_refused(command("export", "run", "export"), cause)
+
+
+def test_the_docs_commands_run_and_name_every_flag_of_train(command, project):
+    page = (Path(__file__).parents[2] / "docs" / "command.md").read_text()
+    rows = "".join(f"who {i}?,topic,Who is {i}?\n" for i in range(10))
+    (project / "questions.csv").write_text("question,history,rewrite\n" + rows)
+    for block in re.findall("```sh(.*?)```", page, re.DOTALL):
+        words = shlex.split(block.replace("\\\n", ""))
+        words = [backbone("bart") if word == "facebook/bart-base" else word for word in words]
+        assert command(*words[words.index("promptrig") + 1 :], stdin=b"text").code == 0
+    assert (project / "my-export" / "adapter_config.json").exists()
+    flags = set(re.findall(r"--(?!no-|help)[a-z-]+", command("train", "--help").out))
+    assert flags <= set(re.findall("--[a-z-]+", page))

@@ -31,7 +31,7 @@ class Codec:
             "bart": {"source": (start, end), "target": (start, end)},
             "t5": {"source": ([], end), "target": ([], end)},
             "gpt2": {"source": (end, []), "target": ([], end)},
-        }[architecture]  # type: ignore[assignment]
+        }[architecture]
         self.mask = "<extra_id_0>" if architecture == "t5" else str(tokenizer.mask_token)
         # How many texts were cut, or hold characters that the tokenizer lacks, by their label.
         self.truncated: Counter[str] = Counter()
