@@ -15,7 +15,6 @@ from tracking.support import View, finished_run, free_port, python, table_listin
 
 WRITER = """
 from pathlib import Path
-import os; os.environ["MLFLOW_LOGGING_LEVEL"] = "WARNING"
 import mlflow.store.tracking.sqlalchemy_store  # Beforehand, so that all start together.
 from promptrig.tracking.mirror import mirror_runs
 from tracking.support import finished_run, wait_for

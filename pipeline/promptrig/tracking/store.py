@@ -1,5 +1,6 @@
 """The one way into MLflow: under a lock, with every fault turned into one message."""
 
+import logging
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,6 +27,8 @@ MLFLOW_SETTINGS = {
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
+    # A pooled connection would go on writing to a database that the user has since deleted.
+    "MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool",
 }
 
 
@@ -146,10 +149,10 @@ def opened() -> Iterator[Store]:
     turn_telemetry_off()
     for name, value in MLFLOW_SETTINGS.items():
         os.environ.setdefault(name, value)
-    # A pooled connection would go on writing to a database that the user has since deleted.
-    os.environ.setdefault("MLFLOW_SQLALCHEMYSTORE_POOLCLASS", "NullPool")
     where = "the address in MLFLOW_TRACKING_URI"
     try:
+        # MLflow reads the variable only on import, which may be past.
+        logging.getLogger("mlflow").setLevel(os.environ["MLFLOW_LOGGING_LEVEL"].upper())
         location = locate()
         where = str(location)
         state_folder().mkdir(exist_ok=True)
