@@ -49,7 +49,7 @@ def cost(inputs: Inputs) -> Table:
         table.cells |= {(method, key): Cell(fmean(c[key] for c in costs)) for key in costs[0]}
     table.lay_out(["Method"], {method: [method_name(method)] for method in methods}, COST_COLUMNS)
     machines = {
-        "{device}, {threads} threads, {precision}".format_map(run.record["provenance"])
+        "{device} in {precision}, threads: {threads}".format_map(run.record["provenance"])
         for run in inputs.runs
     }
     table.notes += [

@@ -23,24 +23,28 @@ SPACE = {
     "warmup": "none, 10%",
     "epochs": "up to 200; few-shot up to 1000",
 }
+OF_A_TRANSFER = ("batch_size", "learning_rate", "epochs")
 GROUPS = dict.fromkeys(DOMAINS, "domains") | dict.fromkeys(PARAPHRASE_TASKS, "paraphrase")
 
 
 def build(inputs: Inputs) -> Table:
     table = Table(inputs.target, "Table 8: the search space, and the values used")
     groups = defaultdict(list)
-    for spec in inputs.options["specs"]:
+    for spec in sorted(inputs.options["specs"], key=lambda spec: spec["kind"] == "transfer"):
         is_transfer = spec["kind"] == "transfer"
         groups["few_shot" if is_transfer else GROUPS.get(spec["task"], spec["task"])].append(spec)
     rows = []
     for key, space in SPACE.items():
         used = {group: _used(specs, key) for group, specs in groups.items()}
+        if key not in OF_A_TRANSFER:
+            used["few_shot"] = ""
         table.cells |= {(key, group): Cell(text) for group, text in used.items()}
         rows.append([key, space, *used.values()])
     names = [task_name(group).replace("_", "-") for group in groups]
     table.add_prose(["Setting", "paper", *names], rows)
     table.notes.append(
-        "A few-shot epoch is one step on one batch. Warm-up is a share of the steps."
+        "Warm-up is a share of the steps. A few-shot epoch is one step on one batch; its other "
+        "settings are the source's, with the target's decoding."
     )
     return table
 
