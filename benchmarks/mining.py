@@ -6,7 +6,7 @@ import resource
 import string
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -32,19 +32,19 @@ def phrases_of(trees: Path) -> list[str]:
     return sorted(found.phrases, key=lambda phrase: draw(0, phrase))
 
 
-def scaled(phrases: list[str], scale: float) -> list[str]:
-    """A random share of the phrases, or copies of them, each with a vocabulary of its own."""
+def scaled(phrases: list[str], scale: float, shared: Sequence[str]) -> list[str]:
+    """A random share of the phrases, or copies of them that have only `shared` words in common."""
     if scale <= 1:
         return phrases[: round(scale * len(phrases))]
     return [
-        " ".join(word + letter for word in phrase.split())
+        " ".join(word if word in shared else word + letter for word in phrase.split())
         for letter in string.ascii_lowercase[: int(scale)]
         for phrase in phrases
     ]
 
 
-def mine(trees: Path, scale: float) -> str:
-    phrases = scaled(phrases_of(trees), scale)
+def mine(trees: Path, scale: float, shared: Sequence[str] = ()) -> str:
+    phrases = scaled(phrases_of(trees), scale, shared)
     started = time.process_time()
     mined = mine_analogies(phrases)
     seconds = time.process_time() - started
@@ -131,6 +131,8 @@ def main() -> None:
     else:
         for scale in (1 / COPIES, 1, COPIES):
             report(mine, arguments.trees, scale)
+        # With a word in common, copies make analogies with each other, and pass the limit.
+        report(mine, arguments.trees, COPIES, ["of"])
 
 
 if __name__ == "__main__":
