@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from promptrig.files import write_json, write_text
-from promptrig.tracking.rebuild import mirror_everything
+from promptrig.tracking.rebuild import every_run, mirror_everything
 from tracking.support import View, environment, finished_run, table_listing
 
 PIPELINE = """
@@ -113,6 +113,7 @@ def test_three_lengths_come_back_here_and_in_a_second_clone(pipeline, monkeypatc
     view = View(pipeline)
     # Only the workspace holds 20, and only the run cache holds 40.
     assert_whole(view, [20, 40, 60, 100, 120])
+    assert sorted(run.spec.prompt_length for run in every_run()) == [20, 40, 60, 100, 120]
 
     for run in view.runs():
         view.client.delete_run(run.info.run_id)

@@ -49,15 +49,19 @@ def mirror_table(listing: Path, runs: Sequence[RunFolder]) -> None:
         add_tables(store.tables(), [table])
 
 
+def latest(runs: Sequence[RunFolder]) -> list[RunFolder]:
+    """Of each key, the run that started last. The oldest comes first."""
+    return sorted({run.key: run for run in sorted(runs, key=_started)}.values(), key=_started)
+
+
 def add_runs(experiment: Experiment, runs: Sequence[RunFolder]) -> int:
     """How many were written."""
-    latest = {run.key: run for run in sorted(runs, key=_started)}
-    if not latest:
+    runs = latest(runs)
+    if not runs:
         return 0
-    entries = experiment.entries(next(iter(latest)) if len(latest) == 1 else None)
-    written = 0
-    for key, run in latest.items():
-        if not _keep_one(experiment, entries[key], milliseconds(_started(run))):
+    entries, written = experiment.entries(runs[0].key if len(runs) == 1 else None), 0
+    for run in runs:
+        if not _keep_one(experiment, entries[run.key], milliseconds(_started(run))):
             complete(experiment, begin(experiment, run.record), run)
             written += 1
     return written

@@ -11,7 +11,7 @@ from promptrig.errors import UserError
 from promptrig.runs.folder import RECORD, RunFolder
 from promptrig.tracking import content
 from promptrig.tracking.location import locate
-from promptrig.tracking.mirror import Table, add_runs, add_tables
+from promptrig.tracking.mirror import Table, add_runs, add_tables, latest
 from promptrig.tracking.saved import RUN_FOLDERS, SavedResults
 from promptrig.tracking.store import Experiment, opened
 
@@ -33,6 +33,14 @@ def mirror_everything() -> None:
     say(f"Added {new_runs} runs and {new_tables} tables to MLflow at {locate()}.")
 
 
+def every_run() -> list[RunFolder]:
+    """The latest run of each key, oldest first. Of a saved one, only the record can be read."""
+    root = project_root()
+    with tempfile.TemporaryDirectory() as links:
+        runs = _runs([*_saved_roots(root, Path(links)), root])
+    return latest(runs)
+
+
 def _saved_roots(root: Path, links: Path) -> list[Path]:
     if not (root / ".dvc").is_dir():
         return []
@@ -42,7 +50,7 @@ def _saved_roots(root: Path, links: Path) -> list[Path]:
     try:
         saved = SavedResults(root)
     except DvcException as error:
-        say(f"Only the workspace is mirrored, since DVC cannot open the project: {error}")
+        say(f"Only the workspace is read, since DVC cannot open the project: {error}")
         return []
     roots = saved.link_into(links)
     if saved.missing:
