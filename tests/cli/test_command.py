@@ -187,6 +187,7 @@ def test_export_writes_an_adapter_or_says_why_not(train, command, project):
     assert_refused(command("export", "run", "export"), "no prompt on the decoder")
     train("--prompt-position", "encoder")
     assert command("export", "run", "export").code == 0
+    assert len({path.stat().st_mode for path in (project / "export").iterdir()}) == 1
     stored = load_file(project / "export" / "adapter_model.safetensors")
     assert {name: each.shape for name, each in stored.items()} == {"prompt_embeddings": (20, 32)}
 

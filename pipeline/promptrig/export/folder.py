@@ -1,5 +1,6 @@
 """Writing an export: a whole model for transformers, or an adapter for PEFT."""
 
+import shutil
 from os import PathLike
 from pathlib import Path
 
@@ -33,6 +34,9 @@ def export_run(run: str | PathLike[str], out: str | PathLike[str]) -> Path:
             backbone.generation_config.save_pretrained(draft)
         text_settings.tokenizer(assembly).save_pretrained(draft)
         write_text(draft / "README.md", card(assembly))
+        # safetensors writes for the owner alone, and an export is often served by another user.
+        for weights in draft.glob("*.safetensors"):
+            shutil.copymode(draft / "README.md", weights)
     return folder
 
 
