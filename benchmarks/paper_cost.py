@@ -52,7 +52,7 @@ def step_seconds(spec: RunSpec) -> float:
     passes = 6 if spec.family in ("finetune", "causal") else 4
     encoder_passes = 2 if spec.prompt_position == "decoder" else passes
     decoded = target + prompt * (spec.prompt_position != "encoder") + source * (not encoder)
-    work = encoder_passes * encoder * (source + prompt * steers_encoder)
+    work: float = encoder_passes * encoder * (source + prompt * steers_encoder)
     # A sixth of the decoder's weights make cross-attention's keys and values from the source.
     work += passes * (decoder * decoded + head * target) + encoder_passes * decoder / 6 * source
     return max(1e6 * work * spec.batch_size / FLOPS, SHORTEST_STEP_SECONDS)

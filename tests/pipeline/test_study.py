@@ -61,7 +61,8 @@ def test_our_copy_of_the_published_numbers_is_right(real_data):
 
 
 def test_table_7_equals_the_paper(study):
-    assert len(ours := cells(study, "spc_table7")) == 15
+    ours = cells(study, "spc_table7")
+    assert len(ours) == 15
     for line in ours.values():
         digits = len(line["paper"].partition(".")[2])
         assert round(float(line["value"]), digits) == float(line["paper"])

@@ -73,5 +73,5 @@ def test_a_method_is_one_file(tiny_bart, tmp_path):
         tmp_path / "results/demo/tables/spc_table2.csv"
     )
     record = RunFolder.open(tmp_path / "results/demo/runs/qrecc-norms-0").record
-    # Two norms in each of 2 encoder layers, three in each of 3 decoder layers, and one on each side.
+    # Two norms in each of 2 encoder layers, three in each of 3 decoder layers, and one a side.
     assert record["parameters"]["trainable"] == (2 * 2 + 3 * 3 + 2) * 2 * 32

@@ -72,7 +72,7 @@ class Resolver:
             values.pop(key, None)
         paper = "own" if task not in PAPER_SCOPES else "analogy" if task == "analogy" else "spc"
         identity = {"paper": paper, "profile": self.params.profile, "task": task, "method": method}
-        return RunSpec(**values, **identity, seed=seed, variant=variant)
+        return RunSpec.model_validate(values | identity | {"seed": seed, "variant": variant})
 
     def transfer(self, source: RunSpec, task: str, shots: int) -> RunSpec:
         """The source's model and optimiser, on one batch of `task`, for a fixed number of steps."""

@@ -10,12 +10,13 @@ from pydantic import ValidationError
 from ruamel.yaml import YAML, YAMLError
 
 from promptrig.config import catalogue
+from promptrig.config.data_specs import Spec
 from promptrig.config.params import AnalogySources, ExtraSeeds, OwnTask, Params
 from promptrig.config.resolution import PAPER_SCOPES
 from promptrig.config.settings import PaperDataSettings, RunSettings, given
 from promptrig.errors import UserError, suggestion
 
-SECTIONS = {
+SECTIONS: dict[str, type[Spec]] = {
     "overrides": RunSettings,
     "data_overrides": PaperDataSettings,
     "own_tasks": OwnTask,
