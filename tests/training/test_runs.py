@@ -88,7 +88,9 @@ def test_peak_memory_is_the_runs_own(data, tmp_path):
         return done.record["provenance"]["peak_memory_mb"]
 
     before = peak()
-    np.ones(300 * 2**20, np.uint8)
+    # Small blocks, a few of which stay in use, as after training: malloc keeps all their memory.
+    blocks = [np.ones(2**16, np.uint8) for _ in range(5000)]
+    blocks = blocks[::100]
     assert peak() < before + 150
 
 

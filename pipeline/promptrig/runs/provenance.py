@@ -1,5 +1,6 @@
 """The machine and the software that a run had."""
 
+import ctypes
 import platform
 import re
 import resource
@@ -34,6 +35,9 @@ def reset_peak_memory(device: torch.device) -> None:
     """Forget the process's earlier runs. On a CPU, only Linux can."""
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
+    # glibc keeps freed memory resident until it is asked to give it back.
+    with suppress(OSError, AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
     with suppress(OSError):
         (PROCESS / "clear_refs").write_text(RESET_PEAK)
 
