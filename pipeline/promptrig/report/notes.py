@@ -57,7 +57,7 @@ def _seeds(runs: list[RunFolder]) -> str:
 
 def _data(runs: list[RunFolder]) -> Iterator[str]:
     sizes: dict[str, dict[str, set[int]]] = defaultdict(lambda: defaultdict(set))
-    for run in runs:
+    for run in sorted(runs, key=lambda run: run.spec.kind == "transfer"):
         rows = sizes[run.record["data"]["description"]]
         for split, count in run.record["data"]["rows"].items():
             if count and (run.spec.kind != "transfer" or split == "test"):
