@@ -61,7 +61,7 @@ def write_training_set(trees: Path, folder: Path) -> str:
 
 def stream(folder: Path) -> str:
     """Start an epoch of `any_term` with the paper profile's model and batch size."""
-    from promptrig.config.catalogue import ANALOGY_METHODS, REVISIONS
+    from promptrig.config.catalogue import ANALOGY_METHODS, PINNED
     from promptrig.config.run_specs import RunSpec
     from promptrig.network.hardware import choose_hardware
     from promptrig.runs.assembly import assemble
@@ -72,7 +72,7 @@ def stream(folder: Path) -> str:
     backbone = "facebook/bart-base"
     spec = RunSpec.model_validate(
         {"paper": "analogy", "profile": "paper", "task": "analogy", "method": "any_term"}
-        | {"backbone": backbone, "backbone_revision": REVISIONS[backbone]}
+        | {"backbone": backbone, "backbone_revision": PINNED[backbone][1]}
         | {"batch_size": 64, "backbone_dropout": True, "precision": "fp32"}
         | ANALOGY_METHODS["any_term"]
     )

@@ -51,6 +51,12 @@ def write_jsonl(path: Path, rows: Iterable[Any]) -> None:
         stream.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
 
 
+def share_like(ordinary: Path, weights: Iterable[Path]) -> None:
+    """safetensors writes for the owner alone, which would lock a team out of a shared folder."""
+    for path in weights:
+        shutil.copymode(ordinary, path)
+
+
 def check_format(stored: dict[str, Any], supported: int, path: Path) -> None:
     """Refuse what a later release wrote, since this one would misread it."""
     if stored.get("format") != supported:

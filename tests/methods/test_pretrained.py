@@ -5,7 +5,7 @@ from huggingface_hub import try_to_load_from_cache
 
 from engine import outputs_without_promptrig, prepare, run, spec_of
 from promptrig import export_run, load_run
-from promptrig.config.catalogue import REVISIONS
+from promptrig.config.catalogue import PINNED
 
 pytestmark = pytest.mark.slow
 
@@ -19,9 +19,9 @@ TEXTS = [
 
 
 def train(name, method, folder, **settings):
-    if not try_to_load_from_cache(name, "config.json", revision=REVISIONS[name]):
+    if not try_to_load_from_cache(name, "config.json", revision=PINNED[name][1]):
         pytest.skip(f"{name} has not been downloaded")
-    model = {"backbone": name, "backbone_revision": REVISIONS[name], "max_new_tokens": 16}
+    model = {"backbone": name, "backbone_revision": PINNED[name][1], "max_new_tokens": 16}
     data = prepare(folder / "data", list(zip(TEXTS, TEXTS, strict=True)))
     return run(
         spec_of("bart", method, prompt_start="vocab", **model, **settings), data, folder / "r"

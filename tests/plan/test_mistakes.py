@@ -68,3 +68,10 @@ def test_a_file_that_is_no_mapping_is_refused(project, text):
     (project / "params.yaml").write_text(text)
     with pytest.raises(UserError, match=r"params\.yaml"):
         draw_up(project / "params.yaml")
+
+
+def test_another_architecture_is_refused_by_name(plan, project):
+    (project / "config.json").write_text('{"model_type": "llama"}')
+    task = {"hub": "x", "source": "s", "target": "t", "backbone": str(project)}
+    with pytest.raises(UserError, match=r"own_tasks.mine.backbone: .* is a llama model"):
+        plan(own_tasks={"mine": task})

@@ -106,3 +106,16 @@ def test_a_method_and_its_twin_differ_in_the_loss_alone(plan, profile):
     for ours, twin in pairs:
         without = {"spc": False, "spc_learning_rate": None, "method": twin.method}
         assert ours.model_copy(update=without) == twin
+
+
+@pytest.mark.parametrize(
+    ("kind", "side", "rate"), [("bart", "decoder", 0.01), ("t5", "encoder", 1)]
+)
+def test_an_own_task_s_defaults_follow_its_backbone(plan, project, kind, side, rate):
+    (project / "model").mkdir()
+    (project / "model/config.json").write_text(f'{{"model_type": "{kind}"}}')
+    task = {"hub": "x", "source": "s", "target": "t", "backbone": str(project / "model")}
+    run = specs(plan(own_tasks={"mine": task}))["mine-prompt_vocab-0"]
+    assert (run.prompt_position, run.learning_rate) == (side, rate)
+    run = specs(plan(own_tasks={"mine": task}, learning_rate=0.5))["mine-prompt_vocab-0"]
+    assert run.learning_rate == 0.5

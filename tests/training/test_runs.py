@@ -25,7 +25,6 @@ from promptrig import load_run
 from promptrig.errors import UserError
 from promptrig.runs import assembly
 from promptrig.runs.execution import Execution
-from promptrig.runs.folder import RunFolder
 from promptrig.tasks.text import TextTask
 
 PAIRS = list(zip(SOURCES, TARGETS, strict=True))
@@ -36,11 +35,9 @@ def data(tmp_path):
     return prepare(tmp_path / "data", PAIRS, PAIRS[:2])
 
 
-@pytest.mark.parametrize(("kind", "side"), [("bart", "decoder"), ("t5", "encoder")])
-def test_a_prompt_without_a_position_takes_the_papers(kind, side, data, tmp_path):
-    run(spec_of(kind, "prompt_both", prompt_position=None), data, tmp_path / "run")
-    assert RunFolder.open(tmp_path / "run").record["config"]["prompt_position"] == side
-    assert set(load_file(tmp_path / "run" / "weights.safetensors")) == {f"method.prompts.{side}"}
+def test_the_weights_are_as_readable_as_the_rest(data, tmp_path):
+    run(spec_of("bart", "prompt_both"), data, tmp_path / "run")
+    assert len({path.stat().st_mode for path in (tmp_path / "run").iterdir()}) == 1
 
 
 @pytest.mark.parametrize("kind", KINDS)

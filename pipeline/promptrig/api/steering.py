@@ -10,9 +10,9 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from promptrig.api.checks import checked
+from promptrig.config.catalogue import DEFAULT_POSITIONS
 from promptrig.config.run_specs import Decoding, ModelSpec, Position, Start
 from promptrig.errors import UserError
-from promptrig.methods.base import DEFAULT_POSITIONS
 from promptrig.methods.seq2seq import Seq2Seq
 from promptrig.network.forward import view
 from promptrig.network.packing import Tokens

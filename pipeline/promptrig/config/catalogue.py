@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from promptrig.config.run_specs import Position
 from promptrig.errors import UserError, suggestion
 
 SPC = "spc_"
@@ -54,13 +55,16 @@ ANALOGY_METHODS: dict[str, dict[str, Any]] = {
     "any_term_bare": _masked("any_term", "bare"),
 }
 
-REVISIONS = {
-    "facebook/bart-base": "aadd2ab0ae0c8268c7c9693540e9904811f36177",
-    "google-t5/t5-small": "df1b051c49625cf57a3d0d8d3863ed4d13564fe4",
-    "google/flan-t5-small": "0fc9ddf78a1e988dac52e2dac162b0ede4fd74ab",
-    "google/flan-t5-base": "7bcac572ce56db69c1ea7c8af255c5d7c9672fc2",
-    "distilbert/distilgpt2": "2290a62682d06624634c1f46a6ad5be0f47f38aa",
+# Each backbone's architecture, and its commit on the hub.
+PINNED = {
+    "facebook/bart-base": ("bart", "aadd2ab0ae0c8268c7c9693540e9904811f36177"),
+    "google-t5/t5-small": ("t5", "df1b051c49625cf57a3d0d8d3863ed4d13564fe4"),
+    "google/flan-t5-small": ("t5", "0fc9ddf78a1e988dac52e2dac162b0ede4fd74ab"),
+    "google/flan-t5-base": ("t5", "7bcac572ce56db69c1ea7c8af255c5d7c9672fc2"),
+    "distilbert/distilgpt2": ("gpt2", "2290a62682d06624634c1f46a6ad5be0f47f38aa"),
 }
+# Where the SPC paper puts the prompt.
+DEFAULT_POSITIONS: dict[str, Position] = {"bart": "decoder", "t5": "encoder"}
 MAX_POSITIONS = {"facebook/bart-base": 1024, "facebook/bart-large": 1024}
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from promptrig.config import catalogue
+from promptrig.config.checkpoints import SEQ2SEQ, find_checkpoint
 from promptrig.config.data_specs import Spec
 from promptrig.config.params import Params
 from promptrig.config.run_specs import Decoding, RunSpec
@@ -105,16 +106,10 @@ class Resolver:
         if task in PAPER_SCOPES:
             narrowest = f"{task}_{variant}" if variant else task
             scopes = (*PAPER_SCOPES[narrowest], narrowest)
-            layers = _layers(self.profile.runs, scopes, selectors)
+            values = _merged(self.profile.runs, scopes, selectors)
+            values |= self._chosen(scopes, selectors)
         else:
-            scopes = ("own", task)
-            layers = _layers(load_profile("own").runs, scopes, selectors)
-            if own := self.params.own_tasks.get(task):
-                layers.append(own.model_dump(include={"metric", "backbone"}, exclude_none=True))
-        if task != "analogy":
-            layers.append(given(self.params, SearchSpace))
-        layers += _layers(self.params.overrides, scopes, selectors)
-        values = {key: value for layer in layers for key, value in layer.items()}
+            values = self._own_settings(task, selectors)
         values.setdefault("max_new_tokens", values["max_target_length"])
         values.setdefault("backbone_revision", _revision(values["backbone"]))
         if family == "untuned":
@@ -123,21 +118,34 @@ class Resolver:
         unused = UNUSED.get(family, ()) + (() if fixed.get("spc") else ("spc_learning_rate",))
         return {key: value for key, value in values.items() if key not in unused} | fixed
 
+    def _chosen(self, scopes: Sequence[str], selectors: Sequence[str]) -> dict[str, Any]:
+        top_level = {} if "analogy" in scopes else given(self.params, SearchSpace)
+        return top_level | _merged(self.params.overrides, scopes, selectors)
 
-def _layers(
-    scoped: Scoped, scopes: Sequence[str], selectors: Sequence[str]
-) -> list[dict[str, Any]]:
-    return [
-        given(scoped[scope][selector])
-        for scope in scopes
-        for selector in selectors
-        if selector in scoped.get(scope, {})
-    ]
+    def _own_settings(self, task: str, selectors: Sequence[str]) -> dict[str, Any]:
+        """The defaults follow the architecture of the backbone that the user chose."""
+        defaults, chosen = load_profile("own").runs, self._chosen(("own", task), selectors)
+        if own := self.params.own_tasks.get(task):
+            chosen = own.model_dump(include={"metric", "backbone"}, exclude_none=True) | chosen
+        backbone = (_merged(defaults, ["own"], selectors) | chosen)["backbone"]
+        if backbone in catalogue.PINNED and catalogue.PINNED[backbone][0] in SEQ2SEQ:
+            architecture = catalogue.PINNED[backbone][0]
+        else:
+            architecture = find_checkpoint(backbone, chosen.get("backbone_revision")).architecture
+        position = {"prompt_position": catalogue.DEFAULT_POSITIONS[architecture]}
+        return position | _merged(defaults, ("own", architecture), selectors) | chosen
+
+
+def _merged(scoped: Scoped, scopes: Sequence[str], selectors: Sequence[str]) -> dict[str, Any]:
+    layers = (scoped.get(scope, {}).get(selector) for scope in scopes for selector in selectors)
+    return {key: value for layer in layers if layer for key, value in given(layer).items()}
 
 
 def _revision(backbone: str) -> str | None:
     folder = project_root() / Path(backbone).expanduser()
-    return _hash_once(folder) if folder.is_dir() else catalogue.REVISIONS.get(backbone)
+    if folder.is_dir():
+        return _hash_once(folder)
+    return catalogue.PINNED[backbone][1] if backbone in catalogue.PINNED else None
 
 
 _hash_once = cache(folder_hash)

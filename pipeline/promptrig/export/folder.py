@@ -1,6 +1,5 @@
 """Writing an export: a whole model for transformers, or an adapter for PEFT."""
 
-import shutil
 from os import PathLike
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from promptrig.export import text_settings
 from promptrig.export.adapters import ADAPTERS
 from promptrig.export.card import card
 from promptrig.export.refusals import WHOLE_MODELS, check_exportable
-from promptrig.files import staged_folder, write_text
+from promptrig.files import share_like, staged_folder, write_text
 from promptrig.methods.seq2seq import Seq2Seq
 from promptrig.runs.assembly import Assembly, reassemble
 from promptrig.runs.destination import destination
@@ -34,9 +33,7 @@ def export_run(run: str | PathLike[str], out: str | PathLike[str]) -> Path:
             backbone.generation_config.save_pretrained(draft)
         text_settings.tokenizer(assembly).save_pretrained(draft)
         write_text(draft / "README.md", card(assembly))
-        # safetensors writes for the owner alone, and an export is often served by another user.
-        for weights in draft.glob("*.safetensors"):
-            shutil.copymode(draft / "README.md", weights)
+        share_like(draft / "README.md", draft.glob("*.safetensors"))
     return folder
 
 

@@ -7,13 +7,10 @@ that has weights of its own.
 import torch
 from torch import Tensor, nn
 
-from promptrig.config.run_specs import ModelSpec, Position
+from promptrig.config.run_specs import ModelSpec
 from promptrig.errors import UserError
 from promptrig.network.forward import Steering
 from promptrig.network.stacks import Network, Stack
-
-# Where the SPC paper puts the prompt.
-DEFAULT_POSITIONS: dict[str, Position] = {"bart": "decoder", "t5": "encoder"}
 
 
 class Method(nn.Module):

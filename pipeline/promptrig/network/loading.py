@@ -1,65 +1,19 @@
 """Backbones and their tokenizers, from the hub or a folder."""
 
-from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from huggingface_hub import hf_hub_download
 
-from promptrig.environment import project_root
+from promptrig.config.checkpoints import Checkpoint, unavailable
 from promptrig.errors import UserError
-from promptrig.files import folder_hash, read_json
 
-SEQ2SEQ = ("bart", "t5")
 CLASSES = {
     "bart": "BartForConditionalGeneration",
     "t5": "T5ForConditionalGeneration",
     "gpt2": "GPT2LMHeadModel",
 }
-
-
-@dataclass(frozen=True)
-class Checkpoint:
-    """A hub id with its commit, or an absolute folder with the hash of its files."""
-
-    name: str
-    revision: str
-    architecture: str
-
-    @property
-    def is_folder(self) -> bool:
-        return Path(self.name).is_absolute()
-
-
-@cache
-def find_checkpoint(
-    name: str, revision: str | None = None, architectures: tuple[str, ...] = SEQ2SEQ
-) -> Checkpoint:
-    """Pin a name down and check its architecture, before any weights are fetched."""
-    folder = (project_root() / Path(name).expanduser()).resolve()
-    try:
-        if folder.is_dir():
-            config, location, found = folder / "config.json", str(folder), folder_hash(folder)
-        elif name.startswith((".", "/", "~")):
-            raise UserError(f"The model folder {name} does not exist.")
-        else:
-            config = Path(hf_hub_download(name, "config.json", revision=revision))
-            location, found = name, config.parent.name
-        architecture = read_json(config).get("model_type")
-    except UserError:
-        raise
-    except Exception as error:  # The hub client's errors share no narrower base.
-        raise _unavailable(name, error) from error
-    if folder.is_dir() and revision not in (None, found):
-        raise UserError(f"The files in the model folder {name} are not those that this run used.")
-    if architecture not in architectures:
-        raise UserError(
-            f"{name} is a {architecture} model. This needs {' or '.join(architectures)}."
-        )
-    return Checkpoint(location, found, architecture)
 
 
 def load_backbone(checkpoint: Checkpoint) -> Any:
@@ -85,9 +39,4 @@ def _load(loader: Any, checkpoint: Checkpoint, **options: Any) -> Any:
     try:
         return loader.from_pretrained(checkpoint.name, revision=revision, **options)
     except Exception as error:
-        raise _unavailable(checkpoint.name, error) from error
-
-
-def _unavailable(name: str, error: Exception) -> UserError:
-    cause = next(iter(str(error).splitlines()), type(error).__name__)
-    return UserError(f"Cannot load the model {name} from a folder or the hub: {cause}")
+        raise unavailable(checkpoint.name, error) from error

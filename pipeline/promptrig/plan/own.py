@@ -10,22 +10,21 @@ from promptrig.data.own_sources import local_files
 from promptrig.plan.draft import TEXT_TASK, Draft, method_module
 
 
-def plan_own(draft: Draft) -> None:
-    params = draft.params
-    for name, task in params.own_tasks.items():
-        data, data_spec = f"own/{name}", own_data_spec(task, params)
-        args = {"reader": "own", "spec": data_spec, "out": draft.results / "data" / data}
-        files = local_files(data_spec)
-        draft.add(f"prepare_own@{name}", "prepare", ["promptrig.data.own"], files, **args)
-        untuned = draft.job(draft.resolver.run(name, "untuned", 0), data)
-        jobs, groups = list(draft.train(f"untuned_own@{name}", data, [untuned])), []
-        for method, seed in product(params.own_methods, params.seeds):
-            spec = draft.resolver.run(name, method, seed)
-            # These are the models that `promptrig predict` and `export` are for.
-            job = draft.job(spec, data, wanted_later=True)
-            jobs += draft.train(f"train_own@{spec.name}", data, [job])
-            groups += _domains(draft, spec, data, task.domain is not None)
-        draft.table(name, "own.build", jobs, name=f"own_table@{name}", job_groups=groups, data=data)
+def plan_own(draft: Draft, name: str) -> None:
+    params, task = draft.params, draft.params.own_tasks[name]
+    data, data_spec = f"own/{name}", own_data_spec(task, params)
+    args = {"reader": "own", "spec": data_spec, "out": draft.results / "data" / data}
+    files = local_files(data_spec)
+    draft.add(f"prepare_own@{name}", "prepare", ["promptrig.data.own"], files, **args)
+    untuned = draft.job(draft.resolver.run(name, "untuned", 0), data)
+    jobs, groups = list(draft.train(f"untuned_own@{name}", data, [untuned])), []
+    for method, seed in product(params.own_methods, params.seeds):
+        spec = draft.resolver.run(name, method, seed)
+        # These are the models that `promptrig predict` and `export` are for.
+        job = draft.job(spec, data, wanted_later=True)
+        jobs += draft.train(f"train_own@{spec.name}", data, [job])
+        groups += _domains(draft, spec, data, task.domain is not None)
+    draft.table(name, "own.build", jobs, name=f"own_table@{name}", job_groups=groups, data=data)
 
 
 def own_data_spec(task: OwnTask, params: Params) -> OwnDataSpec:

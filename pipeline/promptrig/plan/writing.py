@@ -24,7 +24,11 @@ def draw_up(params_file: Path, papers: bool = True) -> Draft:
         if papers:
             plan_spc(draft)
             plan_analogy(draft)
-        plan_own(draft)
+        for name in params.own_tasks:
+            try:
+                plan_own(draft, name)
+            except UserError as error:  # Its backbone is missing, or of another architecture.
+                mistakes.append(f"own_tasks.{name}.backbone: {error}")
         mistakes += checks.impossible_runs(draft)
     if mistakes:
         count = f"{len(mistakes)} mistakes" if len(mistakes) > 1 else "a mistake"

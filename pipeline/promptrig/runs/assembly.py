@@ -7,19 +7,13 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
+from promptrig.config.checkpoints import SEQ2SEQ, Checkpoint, find_checkpoint
 from promptrig.config.run_specs import Decoding, RunSpec
 from promptrig.errors import UserError
-from promptrig.methods.base import DEFAULT_POSITIONS
 from promptrig.methods.causal import Causal
 from promptrig.methods.seq2seq import Seq2Seq
 from promptrig.methods.trainable import Trainable
-from promptrig.network.loading import (
-    SEQ2SEQ,
-    Checkpoint,
-    find_checkpoint,
-    load_backbone,
-    load_tokenizer,
-)
+from promptrig.network.loading import load_backbone, load_tokenizer
 from promptrig.runs.folder import WEIGHTS, RunFolder
 from promptrig.training.codec import Codec
 from promptrig.training.generation import generate
@@ -62,17 +56,9 @@ def spec_checkpoint(spec: RunSpec) -> Checkpoint:
     return find_checkpoint(spec.backbone, spec.backbone_revision, architectures)
 
 
-def with_position(spec: RunSpec) -> RunSpec:
-    """The spec with its prompt's position, which the architecture decides if the user did not."""
-    if spec.prompt_length is None or spec.prompt_position:
-        return spec
-    position = DEFAULT_POSITIONS[spec_checkpoint(spec).architecture]
-    return spec.model_copy(update={"prompt_position": position})
-
-
 def assemble(spec: RunSpec) -> Assembly:
     """On the CPU, in fp32, with the seed's initial weights."""
-    spec, checkpoint = with_position(spec), spec_checkpoint(spec)
+    checkpoint = spec_checkpoint(spec)
     tokenizer, backbone = load_tokenizer(checkpoint), load_backbone(checkpoint)
     torch.manual_seed(spec.seed)
     model = Causal(backbone, spec) if spec.family == "causal" else Seq2Seq(backbone, spec)

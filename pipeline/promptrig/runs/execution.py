@@ -11,11 +11,18 @@ from safetensors.torch import save_file
 
 from promptrig.console import say
 from promptrig.errors import UserError
-from promptrig.files import read_json, staged_folder, value_hash, write_json, write_jsonl
+from promptrig.files import (
+    read_json,
+    share_like,
+    staged_folder,
+    value_hash,
+    write_json,
+    write_jsonl,
+)
 from promptrig.methods.trainable import Trainable
 from promptrig.network.hardware import Hardware, choose_hardware
 from promptrig.runs import folder
-from promptrig.runs.assembly import Assembly, assemble, load_weights, spec_checkpoint, with_position
+from promptrig.runs.assembly import Assembly, assemble, load_weights, spec_checkpoint
 from promptrig.runs.folder import RunFolder
 from promptrig.runs.provenance import machine, peak_memory_mb, reset_peak_memory
 from promptrig.tasks.base import Evaluation, Task
@@ -29,7 +36,7 @@ class Execution:
     """`record` and `history` grow while it runs, for whoever watches. It holds on to no model."""
 
     def __init__(self, task: Task, code: str, init_from: RunFolder | None = None) -> None:
-        self._task, self._init_from, self.spec = task, init_from, with_position(task.spec)
+        self._task, self._init_from, self.spec = task, init_from, task.spec
         checkpoint = spec_checkpoint(self.spec)
         if init_from and init_from.record["provenance"]["model_revision"] != checkpoint.revision:
             raise UserError(
@@ -132,6 +139,7 @@ class Execution:
                 write_jsonl(draft / folder.predictions_name(name), predictions)
             write_jsonl(draft / folder.HISTORY, self.history)
             write_json(draft / folder.RECORD, self.record)
+            share_like(draft / folder.RECORD, draft.glob("*.safetensors"))
 
 
 def _copy_on(hardware: Hardware, trained: Assembly) -> Assembly:

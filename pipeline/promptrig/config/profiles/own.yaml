@@ -18,3 +18,7 @@ runs:
     any_finetune: {learning_rate: 5.0e-5}
     any_prefix: {learning_rate: 1.0e-3}
     any_prompt: {learning_rate: 1.0e-2}
+  # T5's embeddings are far larger than BART's, and a prompt must move as far.
+  t5:
+    any_finetune: {learning_rate: 3.0e-4}
+    any_prompt: {learning_rate: 1.0, spc_learning_rate: 1.0e-2}
