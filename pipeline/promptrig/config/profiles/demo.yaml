@@ -27,6 +27,7 @@ runs:
     any_prompt: {learning_rate: 5.0, spc_learning_rate: 5.0e-3}
   paraphrase:
     all: {metric: f1, prompt_position: encoder, max_target_length: 3, max_new_tokens: 1, num_beams: 1}
+    any_prompt: {learning_rate: 2.0, epochs: 3}
   qqp_large:
     all: {backbone: google/flan-t5-small}
   mrpc_large:

@@ -39,7 +39,7 @@ runs:
       max_new_tokens: 1
       prompt_length: 10
       prompt_position: encoder
-      learning_rate: 1.0
+      learning_rate: 3.0
       spc_learning_rate: 1.0e-2
   qqp_large:
     all: {backbone: google/flan-t5-base}
