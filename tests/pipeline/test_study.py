@@ -93,6 +93,11 @@ def test_every_table_says_that_the_demo_is_no_evidence(study):
             assert "no evidence" in (study[0] / f"results/demo/tables/{target}.{kind}").read_text()
 
 
+def test_tables_count_analogies_and_not_the_questions_about_them(study):
+    page = (study[0] / "results/demo/tables/analogy_positions.md").read_text()
+    assert "64 train, 8 validation, 12 pa, 12 unseen, 12 sa." in page
+
+
 def test_mlflow_has_exactly_one_run_for_each(study):
     root, draft = study
     client = MlflowClient(f"sqlite:///{root}/mlflow.db")

@@ -57,13 +57,14 @@ def _seeds(runs: list[RunFolder]) -> str:
 
 def _data(runs: list[RunFolder]) -> Iterator[str]:
     sizes: dict[str, dict[str, set[int]]] = defaultdict(lambda: defaultdict(set))
-    for run in sorted(runs, key=lambda run: run.spec.kind == "transfer"):
+    for run in runs:
         rows = sizes[run.record["data"]["description"]]
         for split, count in run.record["data"]["rows"].items():
             if count and (run.spec.kind != "transfer" or split == "test"):
                 rows[split].add(count)
     for description, rows in sizes.items():
-        counts = ", ".join(f"{_span(counts)} {split}" for split, counts in rows.items())
+        splits = sorted(rows, key=lambda split: (split != "train", split != "validation"))
+        counts = ", ".join(f"{_span(rows[split])} {split}" for split in splits)
         yield f"Data: {description}; {counts}."
     for kind, name in ((False, "Training"), (True, "Transfer")):
         chosen = [run for run in runs if (run.spec.kind == "transfer") == kind and run.spec.epochs]

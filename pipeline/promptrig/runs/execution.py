@@ -122,8 +122,7 @@ class Execution:
         record["metrics"] = evaluation.metrics
         record["baseline"] = evaluation.baseline
         record["validation"] = evaluation.validation
-        for name, predictions in evaluation.predictions.items():
-            record["data"]["rows"][name or "test"] = len(predictions)
+        record["data"]["rows"] |= evaluation.sizes
         record["data"]["truncated"] = dict(codec.truncated)
         record["notes"] = [*assembly.notes(), *evaluation.notes]
         for note in record["notes"]:

@@ -81,7 +81,7 @@ class AnalogyTask(Task):
                 position: [solve_position(analogy, position) or "" for analogy in analogies]
                 for position in positions
             }
-            evaluation.predictions[name] = rows
+            evaluation.predictions[name], evaluation.sizes[name] = rows, len(analogies)
             evaluation.metrics |= _named(name, score_answers(analogies, _by_position(rows)))
             evaluation.baseline |= _named(name, score_answers(analogies, solved))
         for scores in (evaluation.metrics, evaluation.baseline):

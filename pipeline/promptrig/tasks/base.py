@@ -19,6 +19,8 @@ class Evaluation:
     metrics: dict[str, float] = field(default_factory=dict)
     # By test set. A task's only test set has the name "".
     predictions: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    # The examples in each test set, each of which may be asked in several ways.
+    sizes: dict[str, int] = field(default_factory=dict)
     # What a method that learns nothing scores on the same examples.
     baseline: dict[str, float] = field(default_factory=dict)
     validation: dict[str, float] = field(default_factory=dict)

@@ -36,6 +36,7 @@ class TextTask(Task):
         outputs = answer([row["source"] for row in rows], "test")
         evaluation = Evaluation(
             metrics=self._score(rows, outputs),
+            sizes={"test": len(rows)},
             predictions={"": [_prediction(*pair) for pair in zip(rows, outputs, strict=True)]},
             baseline=self._score(rows, [row["baseline"] for row in rows]),
             notes=caveats(self.spec.metric, [row["target"] for row in rows]),
