@@ -49,6 +49,12 @@ def logged(checkout, key):
     return sorted(run.data.params[key] for run in runs)
 
 
+def test_the_cache_does_not_double_the_weights(built):
+    assert (
+        built / "results/demo/runs/qrecc-prompt_vocab-0/weights.safetensors"
+    ).stat().st_nlink > 1
+
+
 def test_nothing_but_the_plan_runs_again_after_a_move_or_a_comment(checkout):
     edit(checkout, "training/loop.py", "import math\n", "# A remark.\nimport math\n")
     edit(checkout, "methods/prompt.py", "Prompt tuning", "Soft prompts")

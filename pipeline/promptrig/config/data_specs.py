@@ -32,7 +32,7 @@ class DataSpec(Sizes):
     domain_corpus: Literal["xsum", "bbc2004"] = "xsum"
 
 
-class OwnDataSpec(Sizes):
+class OwnSource(Spec):
     """A user's own data: `file`, with optional files for the other splits, or a hub data set."""
 
     file: str | None = None
@@ -45,6 +45,9 @@ class OwnDataSpec(Sizes):
     target: str
     domain: str | None = None
     group: str | None = None
+
+
+class OwnDataSpec(OwnSource, Sizes):
     # It decides the trivial baseline: the commonest training target, or a copy of the source.
     labels: bool = False
     # A domain with fewer training rows is left out; few-shot transfer needs its shots.

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from promptrig.config.data_specs import Spec
+from promptrig.config.data_specs import OwnSource, Spec
 from promptrig.config.run_specs import Metric
 from promptrig.config.settings import (
     Count,
@@ -22,18 +22,9 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
-class OwnTask(DataSettings):
-    file: str | None = None
-    validation_file: str | None = None
-    test_file: str | None = None
-    hub: str | None = None
-    hub_config: str | None = None
-    hub_revision: str | None = None
+class OwnTask(OwnSource, DataSettings):
     source: Annotated[tuple[str, ...], BeforeValidator(_listed), Field(min_length=1)]
-    target: str
     metric: Metric = "rouge2"
-    domain: str | None = None
-    group: str | None = None
     backbone: str | None = None
 
 

@@ -23,7 +23,7 @@ from promptrig.plan.own import own_data_spec
 TEMPLATES = Path(__file__).parent
 DVC_CONFIG = """\
 [cache]
-    type = "reflink,hardlink,copy"
+    type = "hardlink,copy"
 [core]
     analytics = false
     check_update = false
