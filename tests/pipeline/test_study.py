@@ -1,6 +1,7 @@
 """Every stage of the study, in one process and on tiny models."""
 
 import csv
+import gc
 import shutil
 from pathlib import Path
 from statistics import fmean
@@ -29,6 +30,9 @@ def study(tmp_path_factory, tiny_overrides):
         draft = draw_up(Path("params.yaml"))
         for name, stage in draft.stages.items():
             assert run([stage.step, f"results/demo/plan/{name}.json"]) == 0, name
+            # Each run ends with a collection, which need not walk the libraries' objects again.
+            gc.freeze()
+        gc.unfreeze()
     return root, draft
 
 
