@@ -30,8 +30,10 @@ def built(tmp_path_factory, tiny_overrides):
 
 
 @pytest.fixture
-def checkout(built, tmp_path):
+def checkout(built, tmp_path, monkeypatch):
     """The built project, in another place."""
+    # A pooled connection would go on reading a store that a test has deleted.
+    monkeypatch.setenv("MLFLOW_SQLALCHEMYSTORE_POOLCLASS", "NullPool")
     return shutil.copytree(built, tmp_path / "moved")
 
 
@@ -132,7 +134,7 @@ def test_experiments_spare_fine_tuning_and_outlive_their_store(checkout):
 def test_a_search_keeps_the_best_on_validation(checkout):
     shell(checkout, f"dvc exp run --queue -S learning_rate=0.00001,0.03 {PROMPT}")
     shell(checkout, "dvc exp run --run-all")
-    assert logged(checkout, "learning_rate") == ["0.03", "1.0", "1e-05"]
+    assert logged(checkout, "learning_rate") == ["0.03", "1e-05", "5.0"]
     output = shell(checkout, "promptrig pick qrecc prompt_vocab --write 2>/dev/null")
     header, best, *others = (line.split("\t") for line in output.splitlines())
     assert (header[-1], len(others)) == ("learning_rate", 2)
