@@ -56,7 +56,7 @@ def test_domains_get_a_grid_of_transfers(project, questions, tiny_bart):
     )
     quick = {"own": {"all": {"max_new_tokens": 4, "transfer_steps": 2}}}
     set_params(project, own_methods=["spc_lora"], shots=3, epochs=1, overrides=quick)
-    assert run(["plan", "--own"]) == 0
+    assert run(["plan_own"]) == 0
     for name, stage in draw_up(Path("params.yaml"), papers=False).stages.items():
         assert run([stage.step, f"results/own/plan/{name}.json"]) == 0
     results = project / "results/own"

@@ -23,10 +23,10 @@ def launch(step: str, arguments: list[str]) -> None:
 def run(command: list[str]) -> int:
     step, *arguments = command
     try:
-        if step == "plan":
+        if step in ("plan", "plan_own"):
             from promptrig.plan.writing import write_plan
 
-            write_plan(Path("params.yaml"), papers="--own" not in arguments)
+            write_plan(Path("params.yaml"), papers=step == "plan")
         else:
             _run_planned(step, arguments)
     except (UserError, OSError) as error:

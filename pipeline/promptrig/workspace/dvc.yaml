@@ -3,7 +3,7 @@
 # table can depend on a folder of them, whatever the lists of methods and seeds.
 stages:
   plan:
-    cmd: promptrig stage plan --own
+    cmd: promptrig stage plan_own
     always_changed: true
     params:
     - params.yaml:
