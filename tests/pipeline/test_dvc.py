@@ -21,10 +21,7 @@ def built(tmp_path_factory, tiny_overrides):
     folder = tmp_path_factory.mktemp("built")
     shutil.copytree(SAMPLE / "qrecc", folder / "my data/qrecc")
     methods = {"methods": ["finetune", "prompt_vocab"], "transfer_methods": ["prompt_vocab"]}
-    seeds = {"tasks": [], "methods": [], "seeds": []}
-    copy_checkout(
-        folder, overrides=tiny_overrides, data_dir="my data", extra_seeds=seeds, **methods
-    )
+    copy_checkout(folder, overrides=tiny_overrides, data_dir="my data", **methods)
     assert {PROMPT, FINETUNE, "spc_table2"} < stages_run(shell(folder, REPRO))
     return folder
 

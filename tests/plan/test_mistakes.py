@@ -38,6 +38,7 @@ def test_every_mistake_is_reported_at_once_by_key(plan):
         ({"epochs": 1.5}, "epochs: "),
         ({"learning_rate": float("nan")}, "learning_rate: "),
         ({"seeds": [1, 1]}, "seeds: a seed stands twice"),
+        ({"own_methods": ["lora", "lora"]}, "own_methods: a method stands twice"),
         ({"seeds": []}, "seeds: "),
         ({"methods": ["finetune", "promt_vocab"]}, "Did you mean prompt_vocab?"),
         ({"methods": ["finetune"]}, "transfer_methods: prefix_dec_vocab must be in methods"),

@@ -80,9 +80,11 @@ def _unknown_names(params: Params, own_tasks: list[str]) -> Iterator[str]:
         "methods": params.methods,
         "transfer_methods": params.transfer_methods,
         "own_methods": params.own_methods,
-        "extra_seeds.methods": params.extra_seeds.methods,
+        "extra_seeds.methods": params.extra_seeds.methods if params.extra_seeds.seeds else [],
     }
     for key, listed in lists.items():
+        if len(set(listed)) < len(listed):
+            yield f"{key}: a method stands twice."
         for method in listed:
             if method not in trained:
                 yield f"{key}: no method {method}. {suggestion(method, trained)}"

@@ -39,7 +39,7 @@ def missing_things(params: Params, papers: bool) -> Iterator[str]:
 def can_be_drafted(params: Params, papers: bool) -> bool:
     """Whether the names are sound enough to resolve every run, and so to check each."""
     named = {*params.methods, *params.transfer_methods, *params.own_methods}
-    named |= {*params.extra_seeds.methods}
+    named |= {*params.extra_seeds.methods} if params.extra_seeds.seeds else set()
     return named <= known_methods().keys() and not (papers and params.profile == "own")
 
 
