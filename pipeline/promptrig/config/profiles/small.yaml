@@ -26,7 +26,7 @@ runs:
       transfer_steps: 5
     any_finetune: {learning_rate: 5.0e-5}
     any_prefix: {learning_rate: 1.0e-3}
-    any_prompt: {learning_rate: 1.0e-2}
+    any_prompt: {learning_rate: 1.0e-2, transfer_learning_rate: 1.0e-3}
   qrecc:
     all: {max_source_length: 64, max_target_length: 40}
   domains:
@@ -40,6 +40,7 @@ runs:
       prompt_length: 10
       prompt_position: encoder
       learning_rate: 3.0
+      transfer_learning_rate: 0.3
       spc_learning_rate: 1.0e-2
   qqp_large:
     all: {backbone: google/flan-t5-base}
