@@ -4,6 +4,7 @@ from importlib import import_module
 from pathlib import Path
 
 from promptrig.config.stages import Stage
+from promptrig.files import read_json
 from promptrig.report.inputs import Inputs
 from promptrig.report.markdown import markdown
 from promptrig.report.writing import write_table
@@ -14,8 +15,8 @@ from promptrig.tracking.mirror import mirror_table
 def run(stage: Stage) -> None:
     args = stage.args
     folders = [Path(folder) for folder in args["runs"]]
-    # Each of these is the whole output of one planned stage, so it holds nothing stale.
-    folders += [folder for group in args["run_groups"] for folder in sorted(Path(group).iterdir())]
+    for group in map(Path, args["run_groups"]):
+        folders += [group / name for name in read_json(group / "runs.json")]
     inputs = Inputs(
         target=args["target"],
         profile=args["profile"],

@@ -4,7 +4,7 @@ from itertools import permutations
 from pathlib import Path
 
 from promptrig.config.stages import Job, Stage
-from promptrig.files import read_json
+from promptrig.files import read_json, write_json
 from promptrig.steps.train import run_jobs
 
 
@@ -18,7 +18,8 @@ def run(stage: Stage) -> None:
             jobs = [_between(source, transfer, *pair) for pair in permutations(domains, 2)]
         else:
             jobs = [_in_domain(source, domain) for domain in domains]
-    Path(stage.args["out"]).mkdir(parents=True, exist_ok=True)
+    # DVC warns of an empty output, which is what a task without domains would leave.
+    write_json(Path(stage.args["out"], "runs.json"), [job.spec.name for job in jobs])
     run_jobs(jobs, stage)
 
 
