@@ -79,10 +79,15 @@ def clusters(inputs: Inputs) -> Table:
     table.lay_out([""], rows, [Column("Count", ["count"], ",")])
     shown = []
     for number, ratios in enumerate(manifest["examples"], 1):
-        for place, (left, right) in enumerate(ratios, 1):
-            table.cells[f"cluster_{number}", f"ratio_{place}"] = Cell(f"{left} : {right}")
-            shown.append([str(number) * (place == 1), left, right])
-    table.add_prose(["Cluster", "A", "B"], shown, "Examples: any two ratios make an analogy")
+        texts = [f"{left} : {right}" for left, right in ratios]
+        for place, text in enumerate(texts, 1):
+            table.cells[f"cluster_{number}", f"ratio_{place}"] = Cell(text)
+        shown += [
+            [str(number) * (not i), *[*texts, ""][i : i + 2]] for i in range(0, len(texts), 2)
+        ]
+    table.add_prose(
+        ["Cluster", "A : B", "C : D"], shown, "Examples: any two ratios make an analogy"
+    )
     _add_patterns(table, manifest, "The commonest patterns")
     return table
 

@@ -1,5 +1,7 @@
 """A table as a LaTeX float. It needs the packages booktabs and graphicx."""
 
+import re
+
 from promptrig.report.markdown import one_line
 from promptrig.report.table import Entry, Grid, Table, plain
 
@@ -22,8 +24,9 @@ ESCAPES = str.maketrans(
         "\N{REPLACEMENT CHARACTER}": "?",
     }
 )
+PAPER_NUMBER = re.compile(r"^((?:Table|Figure) \d+): (.)(.*)")
 # A column of prose gets room for its longest text, within these bounds.
-NARROWEST, WIDEST = 8, 40
+NARROWEST, WIDEST = 8, 28
 
 
 def latex(table: Table) -> str:
@@ -33,7 +36,11 @@ def latex(table: Table) -> str:
     for grid in table.grids:
         lines += [rf"\par\medskip {escape(grid.title)}\par\smallskip"] * bool(grid.title)
         lines += _grid(grid)
-    caption = " ".join(map(escape, [f"{table.title}.", *table.notes]))
+    # LaTeX numbers its floats itself.
+    title = PAPER_NUMBER.sub(
+        lambda found: f"{found[2].upper()}{found[3]} (the paper's {found[1]})", table.title
+    )
+    caption = " ".join(map(escape, [f"{title}.", *table.notes]))
     lines += [rf"\caption{{{caption}}}", rf"\label{{tab:{table.target}}}", r"\end{table*}"]
     return "\n".join(lines) + "\n"
 
