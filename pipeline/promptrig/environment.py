@@ -30,6 +30,11 @@ def project_root() -> Path:
     return next((folder for folder in (here, *here.parents) if (folder / ".dvc").is_dir()), here)
 
 
+def in_project(name: str) -> Path:
+    """A path as params.yaml gives it: a relative one starts at the project's root."""
+    return project_root() / Path(name).expanduser()
+
+
 def state_folder() -> Path:
     """What DVC does not track: the MLflow store, downloads and caches."""
     return project_root() / ".promptrig"

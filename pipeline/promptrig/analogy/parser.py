@@ -9,10 +9,11 @@ from typing import Any
 from filelock import FileLock
 from nltk import Tree
 
-from promptrig.analogy.sources import PUBLISHED_PARSER, user_path
+from promptrig.analogy.sources import PUBLISHED_PARSER
 from promptrig.analogy.words import normalise
 from promptrig.console import progress, say
 from promptrig.data import downloads
+from promptrig.environment import in_project
 from promptrig.errors import UserError
 from promptrig.files import staged_folder
 
@@ -34,7 +35,7 @@ def load_parser(name: str) -> Any:
         raise UserError(
             f"Parsing text needs benepar ({error}). Install `promptrig[parser]`, or supply trees."
         ) from error
-    folder = _published_model() if name == PUBLISHED_PARSER else user_path(name)
+    folder = _published_model() if name == PUBLISHED_PARSER else in_project(name)
     if not (folder / WEIGHTS).is_file():
         raise UserError(
             f"{folder} is not a benepar model: it has no {WEIGHTS}. "

@@ -9,7 +9,7 @@ from promptrig.analogy.definition import POSITIONS, Analogy, canonical, is_analo
 from promptrig.analogy.mining import mine_analogies
 from promptrig.analogy.patterns import varied
 from promptrig.analogy.slides import slide_examples
-from promptrig.analogy.sources import TATOEBA_FILE, user_path
+from promptrig.analogy.sources import TATOEBA_FILE
 from promptrig.analogy.splits import in_random_forms, without
 from promptrig.analogy.store import Analogies
 from promptrig.analogy.words import normalise
@@ -19,6 +19,7 @@ from promptrig.data import downloads
 from promptrig.data.drawing import draw
 from promptrig.data.sources import data_folder, require_file
 from promptrig.data.tabular import read_columns, read_lines
+from promptrig.environment import in_project
 from promptrig.errors import UserError
 
 HUB_NAME = "sentence-transformers/parallel-sentences-tatoeba"
@@ -32,7 +33,7 @@ NOT_THE_PAPERS = "It is not the paper's set, which is not public."
 def sentence_analogies(spec: AnalogySplitSpec) -> tuple[Analogies, list[str]]:
     """The set, and the notes that tables print about it."""
     if spec.sentences_file is not None:
-        return _from_file(user_path(spec.sentences_file), spec)
+        return _from_file(in_project(spec.sentences_file), spec)
     sentences = sorted({line.lower() for line in _tatoeba(spec)})
     sentences.sort(key=lambda sentence: draw(spec.data_seed, sentence))
     mined = mine_analogies(map(normalise, sentences[:SENTENCES_MINED]))

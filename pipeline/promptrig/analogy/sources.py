@@ -4,7 +4,7 @@ from pathlib import Path
 
 from promptrig.config.data_specs import AnalogySplitSpec, PhraseSpec
 from promptrig.data.sources import data_folder, find_file
-from promptrig.environment import project_root
+from promptrig.environment import in_project
 
 CORPUS_FOLDER = "wmt"
 TATOEBA_FILE = "tatoeba/sentences.txt"
@@ -16,7 +16,7 @@ def local_files(spec: PhraseSpec | AnalogySplitSpec) -> list[Path]:
     if isinstance(spec, PhraseSpec):
         return corpus_files(spec, "trees") or corpus_files(spec, "en") + _parser_files(spec.parser)
     if spec.sentences_file is not None:
-        return [path for path in [user_path(spec.sentences_file)] if path.is_file()]
+        return [path for path in [in_project(spec.sentences_file)] if path.is_file()]
     folder = _folder(spec)
     return [path] if folder and (path := find_file(folder, TATOEBA_FILE)) else []
 
@@ -31,10 +31,6 @@ def corpus_files(spec: PhraseSpec, suffix: str) -> list[Path]:
     return [path for path in found if path]
 
 
-def user_path(name: str) -> Path:
-    return project_root() / Path(name).expanduser()
-
-
 def _folder(spec: PhraseSpec | AnalogySplitSpec) -> Path | None:
     if spec.origin == "download" or (spec.origin == "folder" and spec.data_dir is None):
         return None
@@ -44,4 +40,4 @@ def _folder(spec: PhraseSpec | AnalogySplitSpec) -> Path | None:
 def _parser_files(parser: str) -> list[Path]:
     if parser == PUBLISHED_PARSER:
         return []
-    return sorted(path for path in user_path(parser).glob("[!.]*") if path.is_file())
+    return sorted(path for path in in_project(parser).glob("[!.]*") if path.is_file())

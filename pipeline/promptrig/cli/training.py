@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from promptrig.api.checks import flag
-from promptrig.config.catalogue import method_settings
+from promptrig.config.catalogue import LABEL_METRICS, method_settings
 from promptrig.config.data_specs import OwnDataSpec
 from promptrig.config.params import Params
 from promptrig.config.resolution import Resolver
@@ -21,7 +21,6 @@ from promptrig.runs.destination import destination
 from promptrig.runs.folder import RunFolder, holds_only_a_run
 
 TASK = "own_data"
-LABEL_METRICS = ("accuracy", "f1")
 # Weights fit only a method of the same shape.
 SHAPE = {"prompt_length", "prompt_position", "lora_rank"}
 

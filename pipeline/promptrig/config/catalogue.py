@@ -11,6 +11,8 @@ DOMAINS = ("sport", "business", "politics", "entertainment", "technology")
 GENERATION_TASKS = ("qrecc", "xsum")
 PARAPHRASE_TASKS = ("qqp", "mrpc")
 PARAPHRASE_METHODS = ("prompt_vocab", "spc_prompt_vocab")
+# With these, targets are labels, and the trivial baseline is the commonest one.
+LABEL_METRICS = ("accuracy", "f1")
 SIZES = ("small", "large")
 POSITIONS = ("encoder", "decoder", "both")
 # Figure 3 and the comparison of positions vary this method.

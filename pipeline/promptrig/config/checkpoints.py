@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from promptrig.environment import project_root
+from promptrig.environment import in_project
 from promptrig.errors import UserError
 from promptrig.files import folder_hash, read_json
 
@@ -29,7 +29,7 @@ def find_checkpoint(
     name: str, revision: str | None = None, architectures: tuple[str, ...] = SEQ2SEQ
 ) -> Checkpoint:
     """Pin a name down and check its architecture, before any weights are fetched."""
-    folder = (project_root() / Path(name).expanduser()).resolve()
+    folder = in_project(name).resolve()
     try:
         if folder.is_dir():
             config, location, found = folder / "config.json", str(folder), folder_hash(folder)

@@ -13,7 +13,7 @@ from promptrig.config.data_specs import Spec
 from promptrig.config.params import Params
 from promptrig.config.run_specs import Decoding, RunSpec
 from promptrig.config.settings import DataName, PaperDataSettings, Scoped, SearchSpace, given
-from promptrig.environment import project_root
+from promptrig.environment import in_project
 from promptrig.files import folder_hash
 
 PROFILES = Path(__file__).parent / "profiles"
@@ -142,7 +142,7 @@ def _merged(scoped: Scoped, scopes: Sequence[str], selectors: Sequence[str]) -> 
 
 
 def _revision(backbone: str) -> str | None:
-    folder = project_root() / Path(backbone).expanduser()
+    folder = in_project(backbone)
     if folder.is_dir():
         return _hash_once(folder)
     return catalogue.PINNED[backbone][1] if backbone in catalogue.PINNED else None

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from promptrig.config.data_specs import OwnDataSpec
-from promptrig.data.own_sources import given_files, locate
+from promptrig.data.own_sources import given_files
 from promptrig.data.tabular import read_columns
 from promptrig.data.tabular.header import Fields
+from promptrig.environment import in_project
 from promptrig.errors import UserError
 from promptrig.files import file_hash
 
@@ -96,7 +97,7 @@ def _tables(spec: OwnDataSpec) -> tuple[dict[str, list[Fields]], Account]:
     columns = [column for column in named if column is not None]
     tables: dict[str, list[Fields]] = {}
     if spec.hub is None:
-        account = Account(locate(str(spec.file)).name)
+        account = Account(in_project(str(spec.file)).name)
     else:
         from promptrig.data.own_hub import read_hub  # Arrow is slow to import.
 
@@ -105,9 +106,9 @@ def _tables(spec: OwnDataSpec) -> tuple[dict[str, list[Fields]], Account]:
         tables = read_hub(spec, name, columns, account.inputs, account.notes)
         account.names = {split: f"{name} {split}" for split in tables}
     for split, file in given_files(spec).items():
-        tables[split] = read_columns(locate(file), columns)
+        tables[split] = read_columns(in_project(file), columns)
         account.names[split] = file
-        account.inputs[file] = f"sha256:{file_hash(locate(file))}"
+        account.inputs[file] = f"sha256:{file_hash(in_project(file))}"
     return tables, account
 
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from promptrig.config.data_specs import OwnDataSpec
-from promptrig.environment import project_root
+from promptrig.environment import in_project
 from promptrig.errors import UserError, suggestion
 
 MOST_NEIGHBOURS_NAMED = 20
@@ -15,13 +15,9 @@ def given_files(spec: OwnDataSpec) -> dict[str, str]:
     return {split: name for split, name in names.items() if name is not None}
 
 
-def locate(name: str) -> Path:
-    return project_root() / Path(name).expanduser()
-
-
 def local_files(spec: OwnDataSpec) -> list[Path]:
     """The existing local files that preparing `spec` reads."""
-    return [path for path in map(locate, given_files(spec).values()) if path.is_file()]
+    return [path for path in map(in_project, given_files(spec).values()) if path.is_file()]
 
 
 def check_columns(spec: OwnDataSpec) -> None:
@@ -30,7 +26,7 @@ def check_columns(spec: OwnDataSpec) -> None:
         raise UserError("A task of your own needs either `file` or `hub`, and not both.")
     if not spec.source:
         raise UserError("A task of your own needs at least one `source` column.")
-    for path in map(locate, given_files(spec).values()):
+    for path in map(in_project, given_files(spec).values()):
         if path.is_dir():
             raise UserError(f"{path} is a folder. Name a file in it.")
         if not path.is_file():

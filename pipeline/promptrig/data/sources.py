@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from promptrig.config.data_specs import DataSpec, Origin
-from promptrig.environment import project_root
+from promptrig.environment import in_project
 from promptrig.errors import UserError
 
 SAMPLE = Path(__file__).parent / "sample"
@@ -27,7 +27,7 @@ def data_folder(origin: Origin, data_dir: str | None) -> Path:
         return SAMPLE
     if data_dir is None:
         raise UserError("This data is read from a folder, and none is set. Set `data_dir`.")
-    return project_root() / Path(data_dir).expanduser()
+    return in_project(data_dir)
 
 
 def find_file(folder: Path, name: str) -> Path | None:

@@ -1,23 +1,23 @@
 """Mistakes that the schema cannot see: in files, in hardware, and between settings."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 from promptrig.config.catalogue import MAX_POSITIONS, known_methods
 from promptrig.config.params import Params
 from promptrig.config.run_specs import RunSpec
-from promptrig.data.own_sources import check_columns, locate
+from promptrig.data.own_sources import check_columns
+from promptrig.environment import in_project
 from promptrig.errors import UserError
 from promptrig.plan.draft import Draft
 from promptrig.plan.own import own_data_spec
 
 
 def missing_things(params: Params, papers: bool) -> Iterator[str]:
-    if params.data_dir is not None and not locate(params.data_dir).is_dir():
-        yield f"data_dir: {locate(params.data_dir)} is not a folder."
+    if params.data_dir is not None and not in_project(params.data_dir).is_dir():
+        yield f"data_dir: {in_project(params.data_dir)} is not a folder."
     sentences = params.analogy.sentences_file
-    if sentences is not None and not locate(sentences).is_file():
-        yield f"analogy.sentences_file: {locate(sentences)} is missing."
+    if sentences is not None and not in_project(sentences).is_file():
+        yield f"analogy.sentences_file: {in_project(sentences)} is missing."
     if params.domain_corpus == "bbc2004" and params.data_dir is None:
         yield "domain_corpus: bbc2004 is read from a data_dir, and none is set."
     for name, task in params.own_tasks.items():
@@ -48,8 +48,8 @@ def impossible_runs(draft: Draft) -> list[str]:
 
 
 def _problems(spec: RunSpec) -> Iterator[str]:
-    is_path = spec.backbone.startswith((".", "/", "~")) or Path(spec.backbone).is_absolute()
-    if is_path and not locate(spec.backbone).is_dir():
+    is_path = spec.backbone.startswith((".", "/", "~"))
+    if is_path and not in_project(spec.backbone).is_dir():
         yield f"backbone: the model folder {spec.backbone} does not exist."
     if spec.min_new_tokens > spec.max_new_tokens:
         yield f"min_new_tokens: {spec.min_new_tokens} exceeds max_new_tokens."

@@ -2,6 +2,7 @@
 
 from itertools import product
 
+from promptrig.config.catalogue import LABEL_METRICS
 from promptrig.config.data_specs import OwnDataSpec
 from promptrig.config.params import OwnTask, Params
 from promptrig.config.run_specs import RunSpec
@@ -31,7 +32,7 @@ def own_data_spec(task: OwnTask, params: Params) -> OwnDataSpec:
     return OwnDataSpec(
         **task.model_dump(include=set(OwnDataSpec.model_fields)),
         data_seed=params.data_seed,
-        labels=task.metric in ("accuracy", "f1"),
+        labels=task.metric in LABEL_METRICS,
         domain_train_rows=max(params.shots, 1) if task.domain else 1,
     )
 

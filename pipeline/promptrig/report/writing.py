@@ -13,8 +13,8 @@ from promptrig.report.markdown import markdown
 from promptrig.report.notes import common_notes
 from promptrig.report.published import published
 from promptrig.report.table import Table
+from promptrig.tracking.mirror import LISTING_FORMAT
 
-LISTING_FORMAT = 1
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 

@@ -10,7 +10,7 @@ from promptrig.runs.folder import RunFolder
 from promptrig.tracking import content, mirror
 from promptrig.tracking.store import Experiment, harmless, opened
 
-# Importing MLflow takes seconds, which a short run leaves to the table stage to pay once.
+# A shorter run is over before anyone could watch it, and is mirrored when it ends.
 QUIET_SECONDS = 20.0
 SECONDS_BETWEEN_UPDATES = 10.0
 

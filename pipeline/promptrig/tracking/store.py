@@ -23,7 +23,6 @@ METRICS_PER_BATCH = 1000
 # Servers of some versions choose an experiment's view by this. For the others, see ui_app.
 TRAINING_VIEW = {"mlflow.experimentKind": "custom_model_development"}
 MLFLOW_SETTINGS = {
-    "MLFLOW_LOGGING_LEVEL": "ERROR",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
