@@ -9,12 +9,20 @@ from scipy.special import stdtrit
 
 from promptrig.analogy.definition import POSITIONS, Analogy
 from promptrig.analogy.words import normalise
-from promptrig.evaluation.metrics import percent
+from promptrig.evaluation.metrics import Score, percentage
 
 
 def score_answers(
     analogies: Sequence[Analogy], answers: Mapping[str, Sequence[str]]
 ) -> dict[str, float]:
+    scores = score_each_answer(analogies, answers)
+    values = {name: each.value for name, each in scores.items()}
+    return values | {"distance_margin": margin(scores["distance"].by_example)}
+
+
+def score_each_answer(
+    analogies: Sequence[Analogy], answers: Mapping[str, Sequence[str]]
+) -> dict[str, Score]:
     """`answers` are by position. D gives the plain scores, and all four give those by position."""
     distances = {
         position: [
@@ -25,8 +33,7 @@ def score_answers(
     }
     scores = {
         "accuracy": _accuracy(distances["D"]),
-        "distance": statistics.fmean(distances["D"]),
-        "distance_margin": margin(distances["D"]),
+        "distance": Score(statistics.fmean(distances["D"]), list(map(float, distances["D"]))),
     }
     if set(answers) == set(POSITIONS):
         scores |= {f"accuracy_{position}": _accuracy(distances[position]) for position in POSITIONS}
@@ -34,7 +41,7 @@ def score_answers(
     return scores
 
 
-def margin(values: Sequence[int]) -> float:
+def margin(values: Sequence[float]) -> float:
     """Half the width of the mean's 95% interval, by Student's t. One value has no spread: 0."""
     if len(values) < 2:
         return 0.0
@@ -43,5 +50,5 @@ def margin(values: Sequence[int]) -> float:
     )
 
 
-def _accuracy(distances: Sequence[int]) -> float:
-    return percent(distance == 0 for distance in distances)
+def _accuracy(distances: Sequence[int]) -> Score:
+    return percentage(distance == 0 for distance in distances)

@@ -3,7 +3,10 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from functools import lru_cache
+from types import SimpleNamespace
+from typing import NamedTuple
 
 from promptrig.config.run_specs import Metric
 
@@ -11,16 +14,38 @@ POSITIVE, NEGATIVE = "same", "different"
 ROUGE_WORDS = {"rouge2": 2, "rougeL": 1}
 NOTABLE_SHARE = 0.05
 
+Pairs = list[tuple[str, str]]
+
+
+class Score(NamedTuple):
+    value: float
+    # Each example's part in the value, which is their mean. Intervals are made from these.
+    by_example: list[float]
+
 
 def score(metric: Metric, references: Sequence[str], outputs: Sequence[str]) -> dict[str, float]:
     """The task's metric, with those that are reported beside it."""
+    return {name: each.value for name, each in score_examples(metric, references, outputs).items()}
+
+
+def score_examples(
+    metric: Metric, references: Sequence[str], outputs: Sequence[str]
+) -> dict[str, Score]:
     pairs = list(zip(references, outputs, strict=True))
-    if metric == "f1":
-        stripped = [(reference.strip(), output.strip()) for reference, output in pairs]
-        return _paraphrase(stripped) if _is_paraphrase(references) else _macro_f1(stripped)
+    if metric in ROUGE_WORDS:
+        return _rouge(pairs)
+    pairs = [(reference.strip(), output.strip()) for reference, output in pairs]
+    accuracy = percentage(reference == output for reference, output in pairs)
     if metric == "accuracy":
-        return {"accuracy": _accuracy(pairs)}
-    return _rouge(pairs)
+        return {"accuracy": accuracy}
+    if not _is_paraphrase(references):
+        return {"f1": _mean_f1(pairs, {reference for reference, _ in pairs}), "accuracy": accuracy}
+    return {
+        "f1": _mean_f1(pairs, {POSITIVE}),
+        "accuracy": accuracy,
+        "share_same": percentage(output == POSITIVE for _, output in pairs),
+        "share_other": percentage(output not in (POSITIVE, NEGATIVE) for _, output in pairs),
+    }
 
 
 def caveats(metric: Metric, references: Sequence[str]) -> list[str]:
@@ -40,41 +65,38 @@ def caveats(metric: Metric, references: Sequence[str]) -> list[str]:
     ]
 
 
-def percent(values: Iterable[float]) -> float:
-    listed = list(values)
-    return 100 * math.fsum(listed) / len(listed)
+def percentage(fractions: Iterable[float]) -> Score:
+    listed = list(fractions)
+    return Score(100 * math.fsum(listed) / len(listed), [100.0 * each for each in listed])
 
 
-def _accuracy(pairs: list[tuple[str, str]]) -> float:
-    return percent(reference.strip() == output.strip() for reference, output in pairs)
+def _rouge(pairs: Pairs) -> dict[str, Score]:
+    # These import NLTK, which takes a second.
+    from rouge_score.rouge_scorer import RougeScorer
+    from rouge_score.tokenizers import DefaultTokenizer
 
-
-def _rouge(pairs: list[tuple[str, str]]) -> dict[str, float]:
-    from rouge_score.rouge_scorer import RougeScorer  # It imports NLTK, which takes a second.
-
-    scorer = RougeScorer(["rouge2", "rougeL"], use_stemmer=True)
+    # Stemming takes most of the time, and words repeat.
+    stems = lru_cache(maxsize=None)(DefaultTokenizer(use_stemmer=True).tokenize)
+    by_word = SimpleNamespace(tokenize=lambda text: [s for w in text.split() for s in stems(w)])
+    scorer = RougeScorer(list(ROUGE_WORDS), tokenizer=by_word)
     scores = [scorer.score(reference, output) for reference, output in pairs]
-    return {name: percent(each[name].fmeasure for each in scores) for name in scorer.rouge_types}
+    return {name: percentage(each[name].fmeasure for each in scores) for name in ROUGE_WORDS}
 
 
-def _f1_by_label(pairs: list[tuple[str, str]]) -> dict[str, float]:
+def _mean_f1(pairs: Pairs, labels: Collection[str]) -> Score:
+    """F1 is a ratio of counts, so an example's part is its first-order effect (delta method)."""
     found = Counter(reference for reference, output in pairs if reference == output)
     named = Counter(label for pair in pairs for label in pair)
-    return {label: 2 * found[label] / named[label] for label, _ in pairs}
+    f1 = {label: 2 * found[label] / named[label] for label in labels if named[label]}
+    value = 100 * math.fsum(f1.values()) / len(labels)
 
+    def effect(pair: tuple[str, str]) -> float:
+        right = pair[0] == pair[1]
+        return sum((right - f1[label]) / named[label] for label in pair if label in f1)
 
-def _macro_f1(pairs: list[tuple[str, str]]) -> dict[str, float]:
-    return {"f1": percent(_f1_by_label(pairs).values()), "accuracy": _accuracy(pairs)}
+    scale = 100 * len(pairs) / len(labels)
+    return Score(value, [value + scale * effect(pair) for pair in pairs])
 
 
 def _is_paraphrase(references: Sequence[str]) -> bool:
     return all(reference.strip() in (POSITIVE, NEGATIVE) for reference in references)
-
-
-def _paraphrase(pairs: list[tuple[str, str]]) -> dict[str, float]:
-    return {
-        "f1": 100 * _f1_by_label(pairs).get(POSITIVE, 0.0),
-        "accuracy": _accuracy(pairs),
-        "share_same": percent(output == POSITIVE for _, output in pairs),
-        "share_other": percent(output not in (POSITIVE, NEGATIVE) for _, output in pairs),
-    }
