@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.nn import functional
 from transformers import GenerationConfig
 
 from promptrig.config.run_specs import Decoding, ModelSpec
 from promptrig.errors import UserError
 from promptrig.methods.trainable import Losses, Trainable
+from promptrig.network.cross_entropy import summed_cross_entropy
 from promptrig.network.packing import Packing, Tokens, to_device
 
 
@@ -34,7 +34,7 @@ class Causal(Trainable):
             rows = to_device(np.concatenate(labelled), self.device)
             logits = self.backbone.lm_head(hidden.flatten(0, 1).index_select(0, rows))
         labels = to_device(np.concatenate(targets).astype(np.int64), self.device)
-        return Losses(functional.cross_entropy(logits.float(), labels, reduction="sum"))
+        return Losses(summed_cross_entropy(logits, None, labels))
 
     @torch.no_grad()
     def search(self, sources: Sequence[Tokens], decoding: Decoding) -> list[list[int]]:

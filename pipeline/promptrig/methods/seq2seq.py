@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from promptrig.config.run_specs import Decoding, ModelSpec
 from promptrig.errors import UserError
 from promptrig.methods.spc import SPCLoss
 from promptrig.methods.trainable import Losses, Trainable
 from promptrig.network.beam_search import beam_search
+from promptrig.network.cross_entropy import summed_cross_entropy
 from promptrig.network.forward import States, Steering, embed, run_stack, view
 from promptrig.network.packing import Tokens, to_device
 
@@ -28,8 +28,10 @@ class Seq2Seq(Trainable):
         self.method = import_module(f"promptrig.methods.{spec.family}").build(view(backbone), spec)
         # Viewed anew, since a method may have replaced some of the backbone's modules.
         self.network = view(backbone)
-        # Sources' last hidden states, by their tokens' bytes. See `training.encoder_cache`.
+        # Sources' last hidden states and `States.projected`, by their tokens' bytes. See
+        # `training.encoder_cache`.
         self.known_sources: dict[bytes, Tensor] = {}
+        self.known_projections: dict[bytes, Tensor] = {}
         with torch.no_grad():
             encoder, decoder = self.method()
         self._encoder_prompt_length = encoder.prompt_length
@@ -50,33 +52,42 @@ class Seq2Seq(Trainable):
         return not trained and not self._encoder_lead
 
     def forward(self, sources: Sequence[Tokens], targets: Sequence[Tokens]) -> Losses:
-        logits, source, target = self.teacher_force(sources, targets)
         labels = to_device(np.concatenate(targets).astype(np.int64), self.device)
-        cross_entropy = functional.cross_entropy(logits, labels, reduction="sum")
+        with self.autocast():
+            labelled, source, target = self._run(sources, targets)
+            logits = self.network.head(labelled)
+        cross_entropy = summed_cross_entropy(logits, self.network.head_bias(), labels)
         return Losses(cross_entropy, self.spc.of_states(source, target).sum() if self.spc else None)
 
     def teacher_force(
         self, sources: Sequence[Tokens], targets: Sequence[Tokens]
     ) -> tuple[Tensor, States, States]:
         """Logits [target tokens, V], with the encoder's and the decoder's states."""
+        with self.autocast():
+            labelled, source, target = self._run(sources, targets)
+            return self.network.logits(labelled), source, target
+
+    def _run(
+        self, sources: Sequence[Tokens], targets: Sequence[Tokens]
+    ) -> tuple[Tensor, States, States]:
         start = np.array(self.network.start_tokens[:1], np.int32)
         inputs = [np.concatenate([start, target[:-1]]) for target in targets]
-        with self.autocast():
-            encoder, decoder = self.method()
-            source = self.encode(sources, encoder)
-            target = run_stack(
-                self.network.decoder, inputs, decoder, source, checkpointing=self._checkpointing
-            )
-            # The output head is a model's largest matrix: it sees only positions with a label.
-            logits = self.network.logits(target.hidden.index_select(0, target.packing.text))
-        return logits, source, target
+        encoder, decoder = self.method()
+        source = self.encode(sources, encoder)
+        target = run_stack(
+            self.network.decoder, inputs, decoder, source, checkpointing=self._checkpointing
+        )
+        # The output head is a model's largest matrix: it sees only positions with a label.
+        return target.hidden.index_select(0, target.packing.text), source, target
 
     def encode(self, sources: Sequence[Tokens], steering: Steering) -> States:
         stack, keys = self.network.encoder, [source.tobytes() for source in sources]
         if self.backbone.training or not all(key in self.known_sources for key in keys):
             return run_stack(stack, sources, steering, checkpointing=self._checkpointing)
-        hidden = torch.cat([self.known_sources[key] for key in keys])
-        return States(*embed(stack, sources, steering), hidden.to(self.device, non_blocking=True))
+        hidden = to_device(torch.cat([self.known_sources[key] for key in keys]), self.device)
+        projected = [self.known_projections[key] for key in keys if key in self.known_projections]
+        whole = len(projected) == len(keys)
+        return States(*embed(stack, sources, steering), hidden, projected if whole else None)
 
     @torch.no_grad()
     def search(self, sources: Sequence[Tokens], decoding: Decoding) -> list[list[int]]:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from promptrig.config.run_specs import Decoding
 from promptrig.errors import UserError
 from promptrig.network.hardware import Hardware, hold_frozen_in_bf16
+from promptrig.network.linear import has_onednn, use_onednn
 from promptrig.network.packing import Tokens
 
 
@@ -55,6 +56,8 @@ class Trainable(nn.Module, ABC):
         self.bf16 = hardware.bf16
         if hardware.bf16:
             hold_frozen_in_bf16(self.backbone)
+        if hardware.device.type == "cpu" and has_onednn(hardware.bf16):
+            use_onednn(self.backbone)
         return self.to(hardware.device)
 
     def autocast(self) -> torch.autocast:

@@ -4,8 +4,8 @@ from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
-from torch.nn.functional import dropout
 
+from promptrig.network.dropout import dropout
 from promptrig.network.stacks import Attention, Layer, Network, Stack
 
 
@@ -52,7 +52,8 @@ def view_bart(model: Any) -> Network:
         model,
         BartStack(model.model.encoder, config.encoder_attention_heads),
         BartStack(model.model.decoder, config.decoder_attention_heads),
-        logits=lambda hidden: model.lm_head(hidden).float().add_(model.final_logits_bias),
+        head=model.lm_head,
+        head_bias=lambda: model.final_logits_bias,
         # Left to choose its own first token, BART garbles its first word.
         start_tokens=(config.decoder_start_token_id, config.bos_token_id),
         max_positions=config.max_position_embeddings,

@@ -4,6 +4,7 @@ One beam is greedy search.
 """
 
 import torch
+from torch import Tensor
 
 from promptrig.config.run_specs import Decoding
 from promptrig.errors import UserError
@@ -13,6 +14,7 @@ from promptrig.network.stacks import Network
 
 # Dropping examples copies the others' caches, which pays only for several at a time.
 DROP_AT_SHARE = 0.2
+BLOCK = 256
 
 
 def beam_search(
@@ -37,7 +39,7 @@ def beam_search(
         if length <= decoding.min_new_tokens:
             totals[:, :, end] = -torch.inf
         # At most one candidate of each beam ends, so twice the beams leave enough to go on.
-        scores, candidates = totals.flatten(1).topk(2 * beams)
+        scores, candidates = top(totals.flatten(1), 2 * beams)
         parents, tokens = candidates // vocabulary, candidates % vocabulary
         rows = torch.arange(len(examples), device=device)[:, None]
         paths = torch.cat([paths[rows, parents], tokens[:, :, None]], 2)
@@ -62,3 +64,16 @@ def beam_search(
             examples = [examples[row] for row in open_rows]
         logits = decoder.step(paths[:, :, -1], parents)
     return [max(outputs, key=lambda output: output[0])[1] for outputs in finished]
+
+
+def top(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """`scores.topk(count)`. Maxima are far quicker to find, so it searches only the best blocks."""
+    blocks, device = scores.shape[1] // BLOCK, scores.device
+    if blocks <= count:
+        return scores.topk(count)
+    best = scores[:, : blocks * BLOCK].unflatten(1, (blocks, BLOCK)).amax(2).topk(count).indices
+    within = (best[:, :, None] * BLOCK + torch.arange(BLOCK, device=device)).flatten(1)
+    rest = torch.arange(blocks * BLOCK, scores.shape[1], device=device).expand(len(scores), -1)
+    candidates = torch.cat([within, rest], 1)
+    values, chosen = scores.gather(1, candidates).topk(count)
+    return values, candidates.gather(1, chosen)

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from promptrig.network.forward import KeysValues, Recording, States, Steering, attend, run_stack
+from promptrig.network.attention import KeysValues, attend
+from promptrig.network.forward import Recording, States, Steering, run_stack
 from promptrig.network.stacks import Attention, Network
 
 

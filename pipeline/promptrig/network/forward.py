@@ -1,7 +1,6 @@
 """One pass of an encoder or decoder over whole sequences, with a prompt or a prefix."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,16 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
 from promptrig.errors import UserError
+from promptrig.network.attention import KeysValues, attend_packed, in_groups, is_long
 from promptrig.network.bart import view_bart
 from promptrig.network.packing import Packing, Tokens
-from promptrig.network.stacks import Attention, Network, Stack
+from promptrig.network.stacks import Attention, Network, Stack, for_products
 from promptrig.network.t5 import view_t5
-
-KeysValues = tuple[Tensor, Tensor]
 
 
 def view(model: Any) -> Network:
@@ -54,6 +51,8 @@ class States:
     # [N, D] each: the embedding output, and the last hidden state.
     embedded: Tensor
     hidden: Tensor
+    # Of sources, if known: for each example, the decoder's keys and values [layers, 2, H, L, E].
+    projected: Sequence[Tensor] | None = None
 
 
 @dataclass
@@ -88,60 +87,84 @@ def run_stack(
     """Run an encoder or, given the encoded `source`, a decoder."""
     # A decoder's tokens follow its prefix, as in PEFT. An encoder's keep all of BART's positions.
     packing, embedded = embed(stack, sequences, steering, steering.prefix_length if source else 0)
-    own_mask = _own_mask(stack, packing, steering.prefix_length, causal=source is not None)
-    cross_mask = source.packing.key_mask() if source else None
-
-    def project(attention: Attention, inputs: Tensor, layout: Packing) -> KeysValues:
-        keys, values = attention.key(inputs), attention.value(inputs)
-        return layout.split_heads(keys, stack.heads), layout.split_heads(values, stack.heads)
-
-    def own(index: int, attention: Attention, inputs: Tensor) -> Tensor:
-        keys, values = project(attention, inputs, packing)
-        if steering.prefix is not None:
-            lead = steering.prefix[index, :, None].to(keys.dtype).expand(-1, len(keys), -1, -1, -1)
-            keys, values = torch.cat([lead[0], keys], 2), torch.cat([lead[1], values], 2)
-        if recording:
-            recording.own.append((keys, values))
-        queries = packing.split_heads(attention.query(inputs), stack.heads)
-        return packing.join_heads(attend(stack, queries, (keys, values), own_mask))
-
-    def cross(attention: Attention, inputs: Tensor) -> Tensor:
-        assert source is not None
-        memory = project(attention, source.hidden, source.packing)
-        if recording:
-            recording.cross.append(memory)
-        queries = packing.split_heads(attention.query(inputs), stack.heads)
-        return packing.join_heads(attend(stack, queries, memory, cross_mask))
-
+    own = _SelfAttention(stack, packing, steering, source is not None, recording)
+    cross = _CrossAttention(stack, packing, source, recording) if source else None
     hidden = embedded
     for index, layer in enumerate(stack.layers):
-        run = partial(stack.run_layer, layer, own=partial(own, index), cross=cross)
+        attentions = {"own": partial(own, index), "cross": cross and partial(cross, index)}
+        run = partial(stack.run_layer, layer, **attentions)
         hidden = checkpoint(run, hidden, use_reentrant=False) if checkpointing else run(hidden)
     return States(packing, embedded, stack.finish(hidden))
 
 
-def attend(stack: Stack, queries: Tensor, memory: KeysValues, mask: Tensor | None) -> Tensor:
-    dropout = stack.attention_dropout if stack.module.training else 0.0
-    with _kernel(queries):
-        return functional.scaled_dot_product_attention(
-            queries, *memory, mask, dropout, scale=stack.attention_scale
-        )
+def project(
+    stack: Stack, attention: Attention, inputs: Tensor, packing: Packing, apart: bool
+) -> list[KeysValues]:
+    inputs = for_products(inputs)
+    keys = in_groups(attention.key(inputs), packing, stack.heads, apart)
+    values = in_groups(attention.value(inputs), packing, stack.heads, apart)
+    return list(zip(keys, values, strict=True))
 
 
-def _kernel(queries: Tensor) -> AbstractContextManager[Any]:
-    # On a CPU, the fused kernel's bf16 backward pass is slower than the plain one's.
-    plain = queries.is_cpu and queries.dtype == torch.bfloat16 and torch.is_grad_enabled()
-    return sdpa_kernel(SDPBackend.MATH) if plain else nullcontext()
+class _SelfAttention:
+    def __init__(
+        self,
+        stack: Stack,
+        packing: Packing,
+        steering: Steering,
+        causal: bool,
+        recording: Recording | None,
+    ) -> None:
+        self._stack, self._packing, self._recording = stack, packing, recording
+        self._prefix = steering.prefix
+        self._apart = not recording and is_long(packing, packing)
+        length, lead = packing.shape[1], steering.prefix_length
+        mask = None
+        if causal:
+            # Padding comes last, so the causal mask hides it too.
+            mask = torch.full((length, length), -torch.inf, device=packing.real.device).triu(1)
+        elif not self._apart:
+            mask = packing.key_mask()
+        mask = None if mask is None else functional.pad(mask, (lead, 0))
+        if (bias := stack.position_bias(lead + length)) is not None:
+            mask = bias[:, :, lead:] if mask is None else mask + bias[:, :, lead:]
+        # The fused kernels take only masks whose last dimension is dense.
+        self._mask = None if mask is None else for_products(mask).contiguous()
+
+    def __call__(self, index: int, attention: Attention, inputs: Tensor) -> Tensor:
+        memories = project(self._stack, attention, inputs, self._packing, self._apart)
+        if self._prefix is not None:
+            memories = [_after(self._prefix[index], *memory) for memory in memories]
+        if self._recording:
+            self._recording.own += memories
+        queries = attention.query(inputs)
+        return attend_packed(self._stack, queries, self._packing, memories, self._mask, self._apart)
 
 
-def _own_mask(stack: Stack, packing: Packing, prefix_length: int, causal: bool) -> Tensor:
-    length = packing.shape[1]
-    if causal:
-        # Padding comes last, so the causal mask hides it too.
-        mask = torch.full((length, length), -torch.inf, device=packing.real.device).triu(1)
-    else:
-        mask = packing.key_mask()
-    mask = functional.pad(mask, (prefix_length, 0))
-    bias = stack.position_bias(prefix_length + length)
-    # The fused kernels take only masks whose last dimension is dense.
-    return mask if bias is None else (mask + bias[:, :, prefix_length:]).contiguous()
+def _after(prefix: Tensor, keys: Tensor, values: Tensor) -> KeysValues:
+    lead = prefix[:, None].to(keys.dtype).expand(-1, len(keys), -1, -1, -1)
+    return torch.cat([lead[0], keys], 2), torch.cat([lead[1], values], 2)
+
+
+class _CrossAttention:
+    def __init__(
+        self, stack: Stack, packing: Packing, source: States, recording: Recording | None
+    ) -> None:
+        self._stack, self._packing, self._recording = stack, packing, recording
+        self._source = source
+        self._known = None if recording else source.projected
+        self._apart = not recording and (bool(self._known) or is_long(packing, source.packing))
+        self._mask = None if self._apart else source.packing.key_mask()
+
+    def __call__(self, index: int, attention: Attention, inputs: Tensor) -> Tensor:
+        source = self._source
+        if self._known:
+            memories = [(each[index, :1], each[index, 1:]) for each in self._known]
+        else:
+            memories = project(self._stack, attention, source.hidden, source.packing, self._apart)
+        if self._recording:
+            # Every step reads them, and a product would copy strided ones each time.
+            memories = [(keys.contiguous(), values.contiguous()) for keys, values in memories]
+            self._recording.cross += memories
+        queries = attention.query(inputs)
+        return attend_packed(self._stack, queries, self._packing, memories, self._mask, self._apart)

@@ -1,21 +1,28 @@
 """The device, and the precision that is fastest on it."""
 
+import ctypes
+from contextlib import suppress
 from dataclasses import dataclass
 
 import torch
 from torch import nn
 
 from promptrig.config.run_specs import Precision
+from promptrig.errors import UserError
+
+# See mallopt(3).
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 
 
 @dataclass(frozen=True)
 class Hardware:
     device: torch.device
     bf16: bool
+    tf32: bool = False
 
     @property
     def precision(self) -> str:
-        return "bf16" if self.bf16 else "fp32"
+        return "bf16" if self.bf16 else "tf32" if self.tf32 else "fp32"
 
 
 def choose_hardware(precision: Precision = "auto") -> Hardware:
@@ -25,8 +32,23 @@ def choose_hardware(precision: Precision = "auto") -> Hardware:
     else:
         # Emulated bf16 is several times slower than fp32, so being able to run it is not enough.
         native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+    # The cards that have TF32 are those that have bf16.
+    if precision == "tf32" and not (cuda and native):
+        raise UserError("The precision tf32 needs an Ampere or later GPU. Choose auto or fp32.")
     bf16 = precision == "bf16" or (precision == "auto" and native)
-    return Hardware(torch.device("cuda" if cuda else "cpu"), bf16)
+    return Hardware(torch.device("cuda" if cuda else "cpu"), bf16, precision == "tf32")
+
+
+def tune_process(hardware: Hardware) -> None:
+    """These hold for the whole process, so they are for a run, and not for a library call."""
+    if hardware.device.type == "cuda":
+        torch.set_float32_matmul_precision("high" if hardware.tf32 else "highest")
+        return
+    # glibc would return each large tensor to the system, and fault it in again a step later.
+    with suppress(OSError, AttributeError):
+        library = ctypes.CDLL(None)
+        library.mallopt(M_MMAP_MAX, 0)
+        library.mallopt(M_TRIM_THRESHOLD, -1)
 
 
 def hold_frozen_in_bf16(model: nn.Module) -> None:

@@ -14,8 +14,10 @@ from torch import Tensor
 Tokens = NDArray[np.int32]
 
 
-def to_device(array: NDArray[np.generic], device: torch.device) -> Tensor:
-    return torch.from_numpy(array).to(device, non_blocking=True)
+def to_device(values: NDArray[np.generic] | Tensor, device: torch.device) -> Tensor:
+    """From pinned memory a copy waits for nothing, so the host gets batches ahead of a GPU."""
+    tensor = torch.as_tensor(values)
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
 class Packing:
@@ -24,6 +26,7 @@ class Packing:
     def __init__(self, sequences: Sequence[Tokens], lead: int, device: torch.device) -> None:
         lengths = np.array([lead + len(sequence) for sequence in sequences])
         self.lead = lead
+        self.lengths: list[int] = lengths.tolist()
         self.shape = (len(sequences), int(lengths.max()))
         real = np.arange(self.shape[1]) < lengths[:, None]
         positions = np.nonzero(real)[1]
@@ -47,14 +50,6 @@ class Packing:
         """[B, L, ...] to [N, ...]."""
         flat = padded.flatten(0, 1)
         return flat if self._slots is None else flat.index_select(0, self._slots)
-
-    def split_heads(self, packed: Tensor, heads: int) -> Tensor:
-        """[N, H x E] to [B, H, L, E]."""
-        return self.pad(packed).unflatten(2, (heads, -1)).transpose(1, 2)
-
-    def join_heads(self, attended: Tensor) -> Tensor:
-        """[B, H, L, E] to [N, H x E]."""
-        return self.pack(attended.transpose(1, 2)).flatten(1)
 
     def key_mask(self) -> Tensor:
         """[B, 1, 1, L], to add to attention scores."""

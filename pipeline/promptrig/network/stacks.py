@@ -5,8 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor, nn
-from torch.nn import functional
+
+from promptrig.network.dropout import dropout
 
 
 @dataclass(frozen=True)
@@ -15,7 +17,7 @@ class Attention:
     key: nn.Module
     value: nn.Module
     output: nn.Module
-    norm: nn.Module
+    norm: Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,12 @@ class Layer:
 
 
 Attend = Callable[[Attention, Tensor], Tensor]
+
+
+def for_products(values: Tensor) -> Tensor:
+    """Autocast's own cast, made once for an input that several layers read."""
+    kind = values.device.type
+    return values.to(torch.get_autocast_dtype(kind)) if torch.is_autocast_enabled(kind) else values
 
 
 class Stack(ABC):
@@ -57,7 +65,7 @@ class Stack(ABC):
         return self.module.embed_tokens(tokens).float()
 
     def drop(self, hidden: Tensor) -> Tensor:
-        return functional.dropout(hidden, self.hidden_dropout, self.module.training)
+        return dropout(hidden, self.hidden_dropout, self.module.training)
 
     def run_layer(self, layer: Layer, hidden: Tensor, own: Attend, cross: Attend | None) -> Tensor:
         hidden = self._attend(layer.own, hidden, own)
@@ -67,7 +75,7 @@ class Stack(ABC):
 
     def _attend(self, attention: Attention, hidden: Tensor, attend: Attend) -> Tensor:
         inputs = attention.norm(hidden) if self.norm_first else hidden
-        hidden = hidden + self.drop(attention.output(attend(attention, inputs)))
+        hidden = hidden + self.drop(attention.output(attend(attention, for_products(inputs))))
         return hidden if self.norm_first else attention.norm(hidden)
 
 
@@ -76,11 +84,16 @@ class Network:
     model: Any
     encoder: Stack
     decoder: Stack
-    # The decoder's last hidden states [N, D] to logits [N, V].
-    logits: Callable[[Tensor], Tensor]
+    # The decoder's last hidden states [N, D] to logits [N, V], before any bias [1, V].
+    head: Callable[[Tensor], Tensor]
+    head_bias: Callable[[], Tensor | None]
     # Every output begins with these. The first is never part of a target.
     start_tokens: tuple[int, ...]
     max_positions: int | None
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        logits, bias = self.head(hidden).float(), self.head_bias()
+        return logits if bias is None else logits.add_(bias)
 
     @property
     def width(self) -> int:

@@ -1,10 +1,13 @@
 """T5: a relative position bias, and a norm before each block."""
 
+from functools import partial
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
+from torch.nn import functional
 
-from promptrig.network.stacks import Attention, Layer, Network, Stack
+from promptrig.network.dropout import dropout
+from promptrig.network.stacks import Attention, Layer, Network, Stack, for_products
 
 
 class T5Stack(Stack):
@@ -17,7 +20,7 @@ class T5Stack(Stack):
         # Not width / heads: flan-t5-small has 6 heads of 64 and width 512.
         self.head_size = module.config.d_kv
         self.attention_dropout = self.hidden_dropout = module.config.dropout_rate
-        self.layers = [_layer(block) for block in module.block]
+        self.layers = [_layer(block, module.config.dense_act_fn) for block in module.block]
 
     def place(self, vectors: Tensor, positions: Tensor) -> Tensor:
         return self.drop(vectors)
@@ -26,17 +29,36 @@ class T5Stack(Stack):
         return self.module.block[0].layer[0].SelfAttention.compute_bias(length, length)
 
     def finish(self, hidden: Tensor) -> Tensor:
-        return self.drop(self.module.final_layer_norm(hidden))
+        return self.drop(_norm(self.module.final_layer_norm, hidden))
 
 
-def _layer(block: Any) -> Layer:
-    own, *rest, feed_forward = block.layer
+def _layer(block: Any, activation: str) -> Layer:
+    own, *rest, last = block.layer
     cross = _attention(rest[0].EncDecAttention, rest[0].layer_norm) if rest else None
+    # transformers spells this one out in eight operations.
+    tanh_gelu = partial(functional.gelu, approximate="tanh")
+    activate = tanh_gelu if activation == "gelu_new" else last.DenseReluDense.act
+    feed_forward = partial(_feed_forward, last, activate)
     return Layer(block, _attention(own.SelfAttention, own.layer_norm), cross, feed_forward)
 
 
-def _attention(module: Any, norm: nn.Module) -> Attention:
-    return Attention(module.q, module.k, module.v, module.o, norm)
+def _feed_forward(layer: Any, activate: Any, hidden: Tensor) -> Tensor:
+    dense, inputs = layer.DenseReluDense, for_products(_norm(layer.layer_norm, hidden))
+    if hasattr(dense, "wi"):
+        inner = activate(dense.wi(inputs))
+    else:
+        inner = activate(dense.wi_0(inputs)) * dense.wi_1(inputs)
+    drop = partial(dropout, rate=layer.dropout.p, training=layer.training)
+    return hidden + drop(dense.wo(drop(inner)))
+
+
+def _attention(module: Any, norm: Any) -> Attention:
+    return Attention(module.q, module.k, module.v, module.o, partial(_norm, norm))
+
+
+def _norm(norm: Any, hidden: Tensor) -> Tensor:
+    weight = norm.weight.to(hidden.dtype)
+    return functional.rms_norm(hidden, weight.shape, weight, norm.variance_epsilon)
 
 
 def view_t5(model: Any) -> Network:
@@ -46,7 +68,8 @@ def view_t5(model: Any) -> Network:
         model,
         T5Stack(model.encoder),
         T5Stack(model.decoder),
-        logits=lambda hidden: model.lm_head(hidden * scale).float(),
+        head=lambda hidden: model.lm_head(hidden * scale),
+        head_bias=lambda: None,
         start_tokens=(config.decoder_start_token_id,),
         max_positions=None,
     )

@@ -1,24 +1,27 @@
 """A frozen encoder's outputs, computed once for a set of sources and shared between runs."""
 
 import hashlib
+import math
 import os
-from collections.abc import Sequence
+import zlib
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
 from torch import Tensor
 
+from promptrig.config.run_specs import TrainingSpec
 from promptrig.console import progress, say
 from promptrig.errors import UserError
 from promptrig.files import staged, value_hash
 from promptrig.fingerprint import fingerprint
 from promptrig.methods.seq2seq import Seq2Seq
 from promptrig.methods.trainable import Trainable
-from promptrig.network.forward import Steering, run_stack
-from promptrig.network.packing import Tokens
+from promptrig.network.forward import Steering, project, run_stack
+from promptrig.network.packing import Packing, Tokens
 from promptrig.training.examples import batches_by_length
 
 BUDGET_VARIABLE = "PROMPTRIG_ENCODER_CACHE_GB"
@@ -42,7 +45,8 @@ class EncoderCache:
         self._dtype = torch.bfloat16 if model.bf16 else torch.float32
         self._free = budget_bytes()
         code = fingerprint([__name__])
-        self._identity = [revision, str(self._dtype), model.device.type, torch.__version__, code]
+        precision = (str(self._dtype), torch.get_float32_matmul_precision())
+        self._identity = [revision, *precision, model.device.type, torch.__version__, code]
 
     def remember(self, sources: Sequence[Tokens]) -> None:
         """Have the model know these sources, if they all fit."""
@@ -59,9 +63,45 @@ class EncoderCache:
         keys = (source.tobytes() for source in sources)
         model.known_sources.update(zip(keys, states.split(lengths), strict=True))
 
+    def prepare_training(self, sources: Sequence[Tokens], spec: TrainingSpec) -> None:
+        if not spec.backbone_dropout:
+            self.remember(sources)
+            if spec.epochs > 1:
+                self._remember_projections(sources)
+
+    @torch.no_grad()
+    def _remember_projections(self, sources: Sequence[Tokens]) -> None:
+        """For known sources that come again, also keep a frozen decoder's keys and values of them.
+
+        They take 2 x layers times the room. A GPU computes them faster than it could fetch them.
+        """
+        model = self._model
+        if not isinstance(model, Seq2Seq) or model.device.type != "cpu":
+            return
+        stack = model.network.decoder
+        crosses = [layer.cross for layer in stack.layers if layer.cross]
+        weights = [w for each in crosses for m in (each.key, each.value) for w in m.parameters()]
+        shape = (len(crosses), 2, stack.heads, -1, stack.head_size)
+        size = sum(map(len, sources)) * -math.prod(shape) * self._dtype.itemsize
+        known = all(source.tobytes() in model.known_sources for source in sources)
+        if not known or size > self._free or any(weight.requires_grad for weight in weights):
+            return
+        self._free -= size
+        model.eval()
+        for rows in _batches(sources):
+            keys = [sources[row].tobytes() for row in rows]
+            hidden = torch.cat([model.known_sources[key] for key in keys])
+            packing = Packing([sources[row] for row in rows], 0, model.device)
+            with model.autocast():
+                layers = [project(stack, each, hidden, packing, apart=True) for each in crosses]
+            for key, *pairs in zip(keys, *layers, strict=True):
+                parts = [part for pair in pairs for part in pair]
+                model.known_projections[key] = torch.cat(parts).view(shape)
+
     def forget(self) -> None:
         if isinstance(self._model, Seq2Seq):
             self._model.known_sources.clear()
+            self._model.known_projections.clear()
         self._free = budget_bytes()
 
     def _stored(self, model: Seq2Seq, sources: Sequence[Tokens]) -> Tensor:
@@ -70,17 +110,15 @@ class EncoderCache:
         for source in sources:
             tokens.update(len(source).to_bytes(4) + source.tobytes())
         path = self._folder / f"{value_hash([*self._identity, tokens.hexdigest()])}.safetensors"
-        try:
-            os.utime(path)
-            return load_file(path)["states"]
-        except FileNotFoundError:
-            pass
-        except SafetensorError:
-            say(f"The encoder cache {path.name} is damaged, and is computed again.")
+        if (states := _read(path)) is not None:
+            return states
         states = self._compute(model, sources)
-        self._make_room(states.nbytes)
-        with staged(path) as draft:
-            save_file({"states": states}, draft)
+        try:
+            self._make_room(states.nbytes)
+            with staged(path) as draft:
+                save_file({"states": states}, draft, {"checksum": _checksum(states)})
+        except (OSError, SafetensorError, UserError) as error:
+            say(f"The encoder's outputs could not be saved for later runs: {error}")
         return states
 
     @torch.no_grad()
@@ -90,8 +128,7 @@ class EncoderCache:
         slots = states.split(lengths)
         model.eval()
         with model.autocast(), progress("encoding", len(sources)) as advance:
-            # The batches depend on the sources alone, so every run would compute the same bits.
-            for rows in batches_by_length(sources, lambda length: TOKENS_AT_ONCE // length):
+            for rows in _batches(sources):
                 hidden = run_stack(model.network.encoder, [sources[r] for r in rows], Steering())
                 parts = hidden.hidden.split([lengths[row] for row in rows])
                 for row, part in zip(rows, parts, strict=True):
@@ -110,3 +147,27 @@ class EncoderCache:
                     break
                 path.unlink()
                 excess -= status.st_size
+
+
+def _batches(sources: Sequence[Tokens]) -> Iterator[list[int]]:
+    """They depend on the sources alone, so every run, resumed or not, computes the same bits."""
+    return batches_by_length(sources, lambda length: TOKENS_AT_ONCE // length)
+
+
+def _read(path: Path) -> Tensor | None:
+    try:
+        os.utime(path)
+        with safe_open(path, "pt") as stored:
+            states = stored.get_tensor("states")
+            if stored.metadata() == {"checksum": _checksum(states)}:
+                return states
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (OSError, SafetensorError):
+        pass
+    say(f"The encoder cache {path.name} is damaged, and is computed again.")
+    return None
+
+
+def _checksum(states: Tensor) -> str:
+    return str(zlib.crc32(states.view(torch.uint8).numpy().data))
