@@ -1,0 +1,189 @@
+"""Starts each stale stage when what it needs is there, and records it in DVC when it ends."""
+
+import signal
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from promptrig.console import say
+from promptrig.errors import UserError
+from promptrig.scheduling import logs, planned
+from promptrig.scheduling.attempts import Attempt
+from promptrig.scheduling.board import (
+    DONE,
+    FAILED,
+    FRESH,
+    GOOD,
+    RESTORED,
+    SKIPPED,
+    STOPPED,
+    Board,
+    elapsed,
+)
+from promptrig.scheduling.ledger import Ledger
+from promptrig.scheduling.pool import Pool
+from promptrig.scheduling.project import Node
+
+SECONDS_BETWEEN_LOOKS = 0.1
+
+
+class Coordinator:
+    def __init__(self, pool: Pool, ledger: Ledger, board: Board) -> None:
+        self.signals: list[int] = []
+        self._pool, self._ledger, self._board = pool, ledger, board
+        self._waiting: list[Node] = []
+        # Each with the devices that it needs.
+        self._ready: dict[Node, int] = {}
+        self._running: dict[Node, str] = {}
+        self._outdated: set[Node] = set()
+        self._rank: dict[Node, tuple[bool, int]] = {}
+
+    def build(self, nodes: Sequence[Node]) -> None:
+        """`nodes` come after what they need, and the earlier are the more urgent."""
+        self._waiting = [node for node in nodes if node.name not in self._board.outcomes]
+        self._rank = {node: (not planned.is_table(node), n) for n, node in enumerate(nodes)}
+        passed_on = 0
+        with self._noting_signals(), self._board.shown():
+            while self._running or (not self.signals and (self._waiting or self._ready)):
+                if passed_on < len(self.signals):
+                    passed_on = len(self.signals)
+                    self._stop_all(signal.SIGTERM if passed_on == 1 else signal.SIGKILL)
+                self._collect()
+                self._decide()
+                self._start()
+                self._ledger.write_if_due()
+                attempts = self._pool.attempts
+                self._board.view([(attempts[n.name], state) for n, state in self._running.items()])
+                time.sleep(SECONDS_BETWEEN_LOOKS)
+
+    def _decide(self) -> None:
+        outcomes = self._board.outcomes
+        for node in list(self._waiting):
+            if self.signals or not all(name in outcomes for name in node.needs):
+                continue
+            self._waiting.remove(node)
+            if lacking := [name for name in node.needs if outcomes[name] not in GOOD]:
+                self._board.settle(node.name, SKIPPED, f"needs {lacking[0]}")
+                continue
+            with self._failing(node):
+                if not self._adopt(node):
+                    self._examine(node)
+
+    def _adopt(self, node: Node) -> bool:
+        """Take over what a coordinator that was killed left running, or finished unrecorded."""
+        if (attempt := self._pool.attempts.get(node.name)) is None:
+            return False
+        current = attempt.inputs == node.inputs()
+        if state := self._pool.state(attempt):
+            self._running[node] = state
+            if current:
+                self._board.note("adopted", node.name, state)
+            else:
+                self._board.note("stopping", node.name, "its inputs changed since it was started")
+                self._outdated.add(node)
+                self._pool.runner(attempt).stop(attempt, signal.SIGTERM)
+            return True
+        usable = current and attempt.status() == 0 and attempt.outputs_untouched()
+        if usable:
+            self._record(node, attempt, "it ended earlier")
+        else:
+            self._pool.forget(node.name)
+        return usable
+
+    def _examine(self, node: Node) -> None:
+        if not node.is_stale():
+            self._board.settle(node.name, FRESH)
+        elif not node.commands():
+            self._ledger.record(node)
+            self._board.settle(node.name, DONE, "recorded as it is")
+        elif node.find_cached():
+            node.restore()
+            self._ledger.record(node)
+            self._board.settle(node.name, RESTORED)
+            self._board.print_result(planned.table_text(node))
+        else:
+            self._ready[node] = planned.devices(planned.planned(node))
+
+    def _start(self) -> None:
+        lanes, taken, full = self._pool.lanes, self._pool.taken(), []
+        for node in sorted(self._ready, key=self._rank.__getitem__):
+            devices = self._ready[node]
+            lane = lanes.training if devices else lanes.light
+            # No overtaking, or a stage that needs several devices would never get them.
+            if self.signals or lane in full or not (place := lane.place(devices, taken)):
+                full += [] if lane in full else [lane]
+                continue
+            del self._ready[node]
+            with self._failing(node):
+                inputs = node.inputs()
+                node.remove_outputs()
+                place.variables.update(node.variables())
+                self._pool.start(
+                    node.name, node.commands(), node.folder, place, devices, inputs, node.outs
+                )
+                taken.update(place.slots)
+                self._running[node] = "queued" if place.on_slurm else "running"
+                remark = ", ".join(place.slots) if lane.kind == "gpu" else ""
+                self._board.note(self._running[node], node.name, remark)
+
+    def _collect(self) -> None:
+        for node, shown in list(self._running.items()):
+            attempt = self._pool.attempts[node.name]
+            if state := self._pool.state(attempt):
+                if state != shown:
+                    self._running[node] = state
+                    self._board.note(state, node.name)
+                continue
+            del self._running[node]
+            if node in self._outdated:
+                self._outdated.remove(node)
+                self._pool.forget(node.name)
+                self._waiting.insert(0, node)
+                continue
+            with self._failing(node):
+                self._conclude(node, attempt)
+
+    def _conclude(self, node: Node, attempt: Attempt) -> None:
+        status = attempt.status()
+        if status == 0 and attempt.inputs == node.inputs():
+            self._record(node, attempt, elapsed(attempt))
+            return
+        if self.signals and status != 0:
+            self._board.settle(node.name, STOPPED)
+        else:
+            message = (
+                self._pool.failure(attempt) if status != 0 else "Its inputs changed while it ran."
+            )
+            self._board.settle(node.name, FAILED, f"log: {attempt.log}", message)
+        self._pool.forget(node.name)
+
+    def _record(self, node: Node, attempt: Attempt, remark: str) -> None:
+        self._ledger.record(node, mirror=attempt.on_slurm)
+        self._board.settle(node.name, DONE, remark)
+        self._board.warn(logs.warnings(attempt.log))
+        self._board.print_result(attempt.printed.read_text(encoding="utf-8", errors="replace"))
+        self._pool.forget(node.name)
+
+    def _stop_all(self, number: int) -> None:
+        if number == signal.SIGTERM:
+            say("Stopping. The stages write their checkpoints. Ctrl-C again kills them.")
+        for node in self._rank:
+            if attempt := self._pool.attempts.get(node.name):
+                self._pool.runner(attempt).stop(attempt, number)
+
+    @contextmanager
+    def _failing(self, node: Node) -> Iterator[None]:
+        try:
+            yield
+        except (UserError, OSError) as error:
+            self._board.settle(node.name, FAILED, message=str(error))
+
+    @contextmanager
+    def _noting_signals(self) -> Iterator[None]:
+        numbers = (signal.SIGINT, signal.SIGTERM)
+        before = [signal.signal(n, lambda number, _: self.signals.append(number)) for n in numbers]
+        try:
+            yield
+        finally:
+            for number, handler in zip(numbers, before, strict=True):
+                signal.signal(number, handler)

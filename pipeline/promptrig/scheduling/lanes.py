@@ -1,0 +1,73 @@
+"""Where a stage runs, and how many run at once."""
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import psutil
+
+THREADS = "OMP_NUM_THREADS"
+VISIBLE = "CUDA_VISIBLE_DEVICES"
+# Beside the GPUs or the cluster, this host prepares data and builds tables.
+LIGHT_STAGES_AT_ONCE = 2
+
+
+class Place(NamedTuple):
+    slots: list[str]
+    variables: dict[str, str]
+    on_slurm: bool
+
+
+@dataclass(frozen=True)
+class Lane:
+    """`kind` is cpu, gpu or slurm. A GPU's slot has its name in CUDA_VISIBLE_DEVICES."""
+
+    kind: str
+    slots: Sequence[str]
+    variables: Mapping[str, str] = field(default_factory=dict)
+
+    def place(self, devices: int, taken: Collection[str]) -> Place | None:
+        """None while there is no room."""
+        count = 1 if self.kind == "slurm" else min(max(devices, 1), len(self.slots))
+        free = [slot for slot in self.slots if f"{self.kind} {slot}" not in taken][:count]
+        if len(free) < count:
+            return None
+        visible = {VISIBLE: ",".join(free)} if self.kind == "gpu" else {}
+        slots = [f"{self.kind} {slot}" for slot in free]
+        return Place(slots, {**self.variables, **visible}, self.kind == "slurm")
+
+
+class Lanes(NamedTuple):
+    training: Lane
+    light: Lane
+
+
+def on_cores(jobs: int, threads: int | None) -> Lanes:
+    lane = Lane("cpu", numbered(jobs), _threads(threads, jobs))
+    return Lanes(lane, lane)
+
+
+def on_gpus(gpus: Sequence[str], threads: int | None) -> Lanes:
+    return Lanes(Lane("gpu", gpus, _threads(threads, len(gpus))), light_lane(threads))
+
+
+def light_lane(threads: int | None) -> Lane:
+    lane = Lane("cpu", numbered(LIGHT_STAGES_AT_ONCE), _threads(threads or None, cores()))
+    return replace(lane, variables={**lane.variables, VISIBLE: ""})
+
+
+def numbered(count: int) -> list[str]:
+    return [str(number) for number in range(count)]
+
+
+def cores() -> int:
+    """Without hyper-threads, which slow matrix products down."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(filter(None, (allowed, psutil.cpu_count(logical=False))), default=1)
+
+
+def _threads(asked: int | None, stages: int) -> dict[str, str]:
+    if asked is None and os.environ.get(THREADS):
+        return {}
+    return {THREADS: str(asked or max(cores() // stages, 1))}
