@@ -3,21 +3,23 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 
 SECONDS_BETWEEN_LOG_LINES = 30
 
 
 def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    # A log on a full disk, or a closed terminal, must not cost a run.
+    with suppress(OSError):
+        print(message, file=sys.stderr, flush=True)
 
 
 @contextmanager
-def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
+def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
     """Yield `advance(count)`. A terminal gets a bar with the time left; a log gets rare lines."""
     if not sys.stderr.isatty():
-        yield _log_lines(label, total)
+        yield _log_lines(label, total, done)
         return
     from rich.console import Console
     from rich.markup import escape
@@ -25,21 +27,21 @@ def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
 
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task(escape(label), total=total)
+        task = bar.add_task(escape(label), total=total, completed=done)
         yield lambda count: bar.advance(task, count)
 
 
-def _log_lines(label: str, total: int) -> Callable[[int], None]:
+def _log_lines(label: str, total: int, done_before: int) -> Callable[[int], None]:
     started = shown = time.monotonic()
-    done = 0
+    done = done_before
 
     def advance(count: int) -> None:
         nonlocal done, shown
         done += count
         now = time.monotonic()
-        if done and now - shown >= SECONDS_BETWEEN_LOG_LINES:
+        if done > done_before and now - shown >= SECONDS_BETWEEN_LOG_LINES:
             shown = now
-            left = timedelta(seconds=round((now - started) * (total - done) / done))
+            left = timedelta(seconds=round((now - started) * (total - done) / (done - done_before)))
             say(f"{label}: {done}/{total}, {left} left")
 
     return advance

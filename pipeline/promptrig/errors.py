@@ -1,11 +1,43 @@
-"""The one kind of error that is shown without a traceback."""
+"""The errors that are shown without a traceback."""
 
 import difflib
+import signal
 from collections.abc import Iterable
+
+KILLED_ADVICE = "If memory ran out, lower micro_batch_size."
 
 
 class UserError(Exception):
     """A mistake or fault that the user can mend. The message names the cause."""
+
+
+class DiskFull(UserError, OSError):
+    """No room for a file, whichever library was writing it."""
+
+    @property
+    def cause(self) -> str:
+        return str(self.args[0])
+
+    def __str__(self) -> str:
+        return f"{self.cause} Make room (`promptrig clean` may), and run the command again."
+
+
+class Stopped(BaseException):
+    """A signal ended the work, with a checkpoint after `step` if that is given."""
+
+    def __init__(self, number: int, step: int | None = None) -> None:
+        super().__init__(number, step)
+        self.number, self.step = number, step
+
+    @property
+    def status(self) -> int:
+        return 128 + self.number
+
+    def __str__(self) -> str:
+        stopped = f"Stopped by {signal.Signals(self.number).name}"
+        if self.step is None:
+            return f"{stopped}. The same command goes on from the last checkpoint, if there is one."
+        return f"{stopped} after step {self.step}. The same command goes on from there."
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -1,15 +1,21 @@
 """Hashes, JSON, and writing that never leaves half an output."""
 
+import errno
 import hashlib
 import json
 import os
+import re
 import shutil
+import socket
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from promptrig.errors import UserError
+from promptrig.errors import DiskFull, UserError
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+DRAFT = re.compile(r"\.(?P<name>.+)\.(?:new|old)-(?P<process>\d+)@(?P<host>.*)\.partial")
 
 
 def file_hash(path: Path, algorithm: str = "sha256") -> str:
@@ -67,23 +73,80 @@ def check_format(stored: dict[str, Any], supported: int, path: Path) -> None:
 
 
 @contextmanager
-def staged(path: Path) -> Iterator[Path]:
-    """Yield a name beside `path` for a file or folder, which becomes `path` only on success."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        yield draft
-        if path.is_dir():
-            shutil.rmtree(path)
-        draft.replace(path)
-    finally:
-        if draft.is_dir():
-            shutil.rmtree(draft)
-        draft.unlink(missing_ok=True)
+def staged(path: Path, durable: bool = False) -> Iterator[Path]:
+    """Yield a name beside `path` for a file or folder, which becomes `path` only on success.
+
+    What is `durable` has reached the disk by then, and so outlasts a power cut.
+    """
+    draft, replaced = _draft(path, "new"), _draft(path, "old")
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            remove(draft)
+            yield draft
+            if durable:
+                for written in (*draft.rglob("*"), draft):
+                    sync(written)
+            # Removed in its place, a folder would for a while look finished and not be.
+            if path.is_dir():
+                remove(replaced)
+                path.replace(replaced)
+            draft.replace(path)
+            if durable:
+                sync(path.parent)
+        finally:
+            remove(draft)
+            remove(replaced)
 
 
 @contextmanager
-def staged_folder(path: Path) -> Iterator[Path]:
-    with staged(path) as draft:
+def staged_folder(path: Path, durable: bool = False) -> Iterator[Path]:
+    with staged(path, durable) as draft:
         draft.mkdir()
         yield draft
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Tell of a full disk in one way. Libraries in Rust and C++ only quote the system's words."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, UserError) and not isinstance(error, DiskFull):
+            raise
+        for number in NO_ROOM:
+            if getattr(error, "errno", None) == number or os.strerror(number) in str(error):
+                raise DiskFull(f"Cannot write {path}: {os.strerror(number)}.") from error
+        raise
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        # Some network file systems cannot do it for a folder.
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def remove(path: Path) -> None:
+    """A file or a folder, if it is there."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def remove_drafts(path: Path) -> None:
+    """What killed processes left of `path`. For a caller who knows that no other is writing it."""
+    for draft in path.parent.glob(".*.partial"):
+        if (found := DRAFT.fullmatch(draft.name)) and found["name"] == path.name:
+            remove(draft)
+
+
+def _draft(path: Path, age: str) -> Path:
+    # With the host, since the nodes of a cluster share folders and not process ids.
+    return path.with_name(f".{path.name}.{age}-{os.getpid()}@{socket.gethostname()}.partial")

@@ -10,14 +10,21 @@ from promptrig.files import value_hash
 
 PACKAGE = Path(__file__).parent
 
-# These show, word or track results and never change one, so editing them retrains nothing.
+# These show, track, store or guard results and never change one, so editing them retrains nothing.
 WITHOUT_EFFECT = (
     "promptrig.console",
     "promptrig.environment",
     "promptrig.errors",
     "promptrig.fingerprint",
+    "promptrig.runs.faults",
+    "promptrig.runs.locks",
+    "promptrig.runs.offline",
+    "promptrig.runs.processes",
     "promptrig.runs.provenance",
+    "promptrig.runs.unfinished",
     "promptrig.tracking",
+    "promptrig.training.checkpoints",
+    "promptrig.training.stopping",
 )
 
 

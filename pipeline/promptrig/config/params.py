@@ -11,11 +11,13 @@ from promptrig.config.settings import (
     DataName,
     DataSettings,
     PaperDataSettings,
+    Positive,
     Scoped,
     SearchSpace,
     Seed,
     Switch,
 )
+from promptrig.config.slurm import SlurmSettings
 
 
 def _listed(value: Any) -> Any:
@@ -51,8 +53,10 @@ class Params(SearchSpace):
     shots: Count = 16
     keep_weights: Switch = False
     allow_cpu: Switch = False
+    devices_per_run: Positive | None = None
     analogy: AnalogySources = AnalogySources()
     own_methods: list[str] = []
     own_tasks: dict[str, OwnTask] = {}
     overrides: Scoped = {}
     data_overrides: dict[DataName, PaperDataSettings] = {}
+    slurm: SlurmSettings = SlurmSettings()

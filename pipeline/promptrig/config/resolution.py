@@ -120,6 +120,9 @@ class Resolver:
 
     def _chosen(self, scopes: Sequence[str], selectors: Sequence[str]) -> dict[str, Any]:
         top_level = {} if "analogy" in scopes else given(self.params, SearchSpace)
+        # Only if it says something, so that 1 and null make the same tables.
+        if (self.params.devices_per_run or 1) > 1:
+            top_level["devices_per_run"] = self.params.devices_per_run
         return top_level | _merged(self.params.overrides, scopes, selectors)
 
     def _own_settings(self, task: str, selectors: Sequence[str]) -> dict[str, Any]:

@@ -65,6 +65,8 @@ class RunSpec(ModelSpec, TrainingSpec, Decoding):
     # A hub commit, or the hash of a folder's files.
     backbone_revision: str | None = None
     precision: Precision = "auto"
+    # They share each batch. Dropout's draws depend on their number.
+    devices_per_run: int = 1
     metric: Metric = "rouge2"
     train_share: float = 1.0
     validation_share: float = 1.0

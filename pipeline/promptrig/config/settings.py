@@ -59,6 +59,7 @@ class RunSettings(SearchSpace):
     min_new_tokens: Count | None = None
     length_penalty: Number | None = None
     micro_batch_size: Positive | None = None
+    devices_per_run: Positive | None = None
     spc_learning_rate: Rate | None = None
     weight_decay: Annotated[Number, Field(ge=0)] | None = None
     max_gradient_norm: Rate | None = None

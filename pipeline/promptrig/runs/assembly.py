@@ -15,6 +15,7 @@ from promptrig.methods.seq2seq import Seq2Seq
 from promptrig.methods.trainable import Trainable
 from promptrig.network.loading import load_backbone, load_tokenizer
 from promptrig.runs.folder import WEIGHTS, RunFolder
+from promptrig.runs.offline import cache_first
 from promptrig.training.codec import Codec
 from promptrig.training.generation import generate
 
@@ -59,7 +60,8 @@ def spec_checkpoint(spec: RunSpec) -> Checkpoint:
 def assemble(spec: RunSpec) -> Assembly:
     """On the CPU, in fp32, with the seed's initial weights."""
     checkpoint = spec_checkpoint(spec)
-    tokenizer, backbone = load_tokenizer(checkpoint), load_backbone(checkpoint)
+    tokenizer = cache_first(load_tokenizer, checkpoint)
+    backbone = cache_first(load_backbone, checkpoint)
     torch.manual_seed(spec.seed)
     model = Causal(backbone, spec) if spec.family == "causal" else Seq2Seq(backbone, spec)
     lengths = (model.max_source_length, spec.max_target_length)

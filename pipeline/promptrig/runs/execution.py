@@ -3,10 +3,10 @@
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
 from safetensors.torch import save_file
 
 from promptrig.console import say
@@ -23,13 +23,17 @@ from promptrig.methods.trainable import Trainable
 from promptrig.network.hardware import Hardware, choose_hardware
 from promptrig.runs import folder
 from promptrig.runs.assembly import Assembly, assemble, load_weights, spec_checkpoint
+from promptrig.runs.faults import memory_for
 from promptrig.runs.folder import RunFolder
-from promptrig.runs.provenance import machine, peak_memory_mb, reset_peak_memory
+from promptrig.runs.processes import Send, run_on_devices
+from promptrig.runs.provenance import machine, reset_peak_memory
+from promptrig.runs.resumption import Resumption
 from promptrig.tasks.base import Evaluation, Task
+from promptrig.training import devices, stopping
 from promptrig.training.encoder_cache import EncoderCache
 from promptrig.training.examples import FixedExamples
 from promptrig.training.generation import generate
-from promptrig.training.loop import Outcome, train
+from promptrig.training.loop import Log, Outcome, train
 
 
 class Execution:
@@ -60,39 +64,75 @@ class Execution:
             "provenance": {"model": checkpoint.name, **origins, "started": time.time()},
         }
 
-    def run(self, out: Path, keep_weights: bool = True, cache: Path | None = None) -> RunFolder:
-        try:
-            return self._run(out, keep_weights, cache)
-        except torch.OutOfMemoryError as error:
-            raise UserError(
-                "The device ran out of memory. Lower micro_batch_size or max_source_length, or "
-                "turn gradient_checkpointing on."
-            ) from error
+    def run(
+        self,
+        out: Path,
+        keep_weights: bool = True,
+        cache: Path | None = None,
+        checkpoints: Path | None = None,
+    ) -> RunFolder:
+        """It goes on from what `checkpoints` holds. The caller removes that folder afterwards."""
+        work = partial(self._work, out, keep_weights, cache, checkpoints)
+        if self.spec.devices_per_run == 1:
+            work(lambda _: None)
+        else:
+            self.record |= run_on_devices(self.spec.devices_per_run, work, self._hear)
+        return RunFolder(out, self.record)
 
-    def _run(self, out: Path, keep_weights: bool, cache: Path | None) -> RunFolder:
+    def _hear(self, news: tuple[dict[str, Any], dict[str, float]]) -> None:
+        provenance, row = news
+        self.record["provenance"] = provenance
+        self.history.append(row)
+
+    def _work(
+        self,
+        out: Path,
+        keep_weights: bool,
+        cache: Path | None,
+        checkpoints: Path | None,
+        tell: Send,
+    ) -> dict[str, Any]:
+        """What each of the run's processes does."""
+        provenance = self.record["provenance"]
+
+        def log(row: dict[str, float]) -> None:
+            self.history.append(row)
+            tell((provenance, row))
+
         hardware = choose_hardware(self.spec.precision)
         reset_peak_memory(hardware.device)
+        provenance |= {**machine(hardware.device), "precision": hardware.precision}
+        with memory_for("loading the model"):
+            assembly = self._assemble(hardware)
+        resumption = Resumption(checkpoints, assembly, self.record, self.history, log)
+        with memory_for("training"):
+            self._train(assembly, cache, log, resumption)
+        provenance["peak_memory_mb"] = resumption.peak_memory_mb()
+        notes, durable = resumption.notes, resumption.has_checkpoint
+        del resumption  # It holds the model, which the next lines may replace.
+        with memory_for("generating"):
+            if hardware.bf16 and self.spec.paper == "own":
+                # Users go on to `predict` and `export`, which work in fp32 and should give this.
+                hardware = Hardware(hardware.device, bf16=False)
+                assembly = _copy_on(hardware, assembly)
+            evaluation = self._test(assembly, cache)
+        self.record["notes"] += notes
+        provenance |= {"test_precision": hardware.precision, "finished": time.time()}
+        if devices.is_writer():
+            self._write(out, assembly.model if keep_weights else None, evaluation, durable)
+        return self.record
+
+    def _assemble(self, hardware: Hardware) -> Assembly:
         assembly = assemble(self.spec)
         assembly.model.check_target_fits(self.spec.max_new_tokens)
         if self._init_from:
             load_weights(assembly.model, self._init_from)
         assembly.model.put_on(hardware)
-        self._train(assembly, cache)
-        self.record["provenance"] |= {
-            **machine(hardware.device),
-            "precision": hardware.precision,
-            "peak_memory_mb": peak_memory_mb(hardware.device),
-        }
-        if hardware.bf16 and self.spec.paper == "own":
-            # Users go on to `predict` and `export`, which work in fp32 and should give this text.
-            hardware = Hardware(hardware.device, bf16=False)
-            assembly = _copy_on(hardware, assembly)
-        evaluation = self._test(assembly, cache)
-        self.record["provenance"] |= {"test_precision": hardware.precision, "finished": time.time()}
-        self._write(out, assembly.model if keep_weights else None, evaluation)
-        return RunFolder(out, self.record)
+        return assembly
 
-    def _train(self, assembly: Assembly, cache_folder: Path | None) -> None:
+    def _train(
+        self, assembly: Assembly, cache_folder: Path | None, log: Log, resumption: Resumption
+    ) -> None:
         spec, model = self.spec, assembly.model
         outcome, rows = Outcome(), {"train": 0}
         if spec.epochs and spec.shots != 0 and model.trained_weights():
@@ -101,8 +141,10 @@ class Execution:
             cache = EncoderCache(model, assembly.checkpoint.revision, cache_folder)
             for each in (validation, None if spec.backbone_dropout else examples):
                 if isinstance(each, FixedExamples):
-                    cache.remember(each.sources)
-            outcome = train(model, examples, validation, spec, self.history.append)
+                    with devices.writer_first():
+                        cache.remember(each.sources)
+            with stopping.deferred():
+                outcome = train(model, examples, validation, spec, log, resumption)
             rows = {"train": len(examples), "validation": len(validation or ())}
             cache.forget()
         self.record["training"] = asdict(outcome)
@@ -114,9 +156,9 @@ class Execution:
         cache = EncoderCache(model, assembly.checkpoint.revision, cache_folder)
 
         def answer(texts: Sequence[str], label: str) -> list[str]:
-            sources = codec.sources(texts, label)
+            sources = devices.own_share(codec.sources(texts, label))
             cache.remember(sources)
-            return codec.decode(generate(model, sources, self.spec))
+            return codec.decode(devices.joined(generate(model, sources, self.spec)))
 
         evaluation = self._task.evaluate(codec, answer)
         record["metrics"] = evaluation.metrics
@@ -129,8 +171,10 @@ class Execution:
             say(note)
         return evaluation
 
-    def _write(self, out: Path, model: Trainable | None, evaluation: Evaluation) -> None:
-        with staged_folder(out) as draft:
+    def _write(
+        self, out: Path, model: Trainable | None, evaluation: Evaluation, durable: bool
+    ) -> None:
+        with staged_folder(out, durable) as draft:
             if model and (weights := model.trained_weights()):
                 tensors = {name: weight.detach().contiguous() for name, weight in weights.items()}
                 save_file(tensors, draft / folder.WEIGHTS)

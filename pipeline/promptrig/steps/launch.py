@@ -6,11 +6,11 @@ from pathlib import Path
 
 from promptrig.console import say
 from promptrig.environment import turn_telemetry_off
-from promptrig.errors import UserError
+from promptrig.errors import Stopped, UserError
 from promptrig.steps import warm_client
 
 # These import torch or MLflow, and so gain from a warm process.
-HEAVY_STEPS = ("train", "train_domains", "table")
+HEAVY_STEPS = ("train", "train_domains", "table", "report")
 
 
 def launch(step: str, arguments: list[str]) -> None:
@@ -32,6 +32,9 @@ def run(command: list[str]) -> int:
     except (UserError, OSError) as error:
         say(f"Error: {error}")
         return 2
+    except Stopped as stop:
+        say(str(stop))
+        return stop.status
     except KeyboardInterrupt:
         return 130
     return 0

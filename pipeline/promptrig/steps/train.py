@@ -11,8 +11,10 @@ from promptrig.environment import state_folder
 from promptrig.files import file_hash, write_json
 from promptrig.runs.execution import Execution
 from promptrig.runs.folder import RECORD, RunFolder
+from promptrig.runs.unfinished import RunState, StageState, stage_state
 from promptrig.tracking.live import watched
 from promptrig.tracking.mirror import mirror_runs
+from promptrig.training import stopping
 
 
 def run(stage: Stage) -> None:
@@ -21,19 +23,19 @@ def run(stage: Stage) -> None:
 
 def run_jobs(jobs: Sequence[Job], stage: Stage) -> None:
     """The receipt stands for the runs: a table depends on a folder of receipts, however many."""
-    runs = [_run_job(job, stage) for job in jobs]
-    receipt = {run.spec.name: file_hash(run.path / RECORD) for run in runs}
-    write_json(Path(stage.args["receipt"]), receipt)
+    receipt = Path(stage.args["receipt"])
+    with stopping.on_signals(), stage_state(stage, receipt) as state:
+        runs = [_run_job(job, stage, state) for job in jobs]
+        write_json(receipt, {run.spec.name: file_hash(run.path / RECORD) for run in runs})
 
 
-def _run_job(job: Job, stage: Stage) -> RunFolder:
+def _run_job(job: Job, stage: Stage, state: StageState) -> RunFolder:
     module, _, name = stage.args["task"].rpartition(".")
     task = getattr(import_module(module), name)(job.data, job.spec)
     source = RunFolder.open(job.init_from) if job.init_from else None
     execution = Execution(task, stage.code, source)
-    with watched(execution.record, execution.history) as watcher:
-        finished = execution.run(job.out, job.keep_weights, state_folder() / "encoder_cache")
-        watcher.finish(finished)
+    with state.run(job, execution.record["key"]) as kept:
+        finished = kept.finished() or _execute(execution, job, kept)
     mirror_runs([finished])
     metric = job.spec.metric
     score, baseline = finished.metrics[metric], finished.record["baseline"][metric]
@@ -41,4 +43,13 @@ def _run_job(job: Job, stage: Stage) -> RunFolder:
     # A model's modules refer to each other, and the next job needs their memory.
     del execution
     gc.collect()
+    return finished
+
+
+def _execute(execution: Execution, job: Job, kept: RunState) -> RunFolder:
+    cache = state_folder() / "encoder_cache"
+    with watched(execution.record, execution.history) as watcher:
+        finished = execution.run(job.out, job.keep_weights, cache, kept.folder)
+        kept.keep(finished)
+        watcher.finish(finished)
     return finished

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import torch
 from torch import Tensor
@@ -12,8 +12,10 @@ from promptrig.config.run_specs import TrainingSpec
 from promptrig.console import progress
 from promptrig.errors import UserError
 from promptrig.methods.trainable import Trainable
+from promptrig.training import devices
 from promptrig.training.examples import Examples
-from promptrig.training.schedule import Schedule
+from promptrig.training.schedule import Schedule, Step
+from promptrig.training.snapshot import Keeper, Snapshot, grouped
 from promptrig.training.update import MEASURES, Update
 
 # Reading a loss waits for the device, so a long run reads the mean of several steps' at a time.
@@ -39,70 +41,162 @@ def train(
     validation: Examples | None,
     spec: TrainingSpec,
     log: Log,
+    keeper: Keeper | None = None,
 ) -> Outcome:
     """Leave the model with its best weights by validation cross-entropy, or else its last."""
-    schedule = Schedule(len(examples), spec)
+    keeper = keeper or Keeper()
     model.backbone_dropout = spec.backbone_dropout
     model.gradient_checkpointing = spec.gradient_checkpointing
-    update = Update(model, spec, schedule.total)
-    outcome, best_weights, waited = Outcome(), None, 0
-    patience = (spec.patience or math.inf) * schedule.validations_per_epoch
-    steps_a_point = min(math.ceil(schedule.total / CURVE_POINTS), MOST_STEPS_A_POINT)
-    unread: list[Tensor] = []
-
-    def record(**values: float) -> None:
-        if not all(map(math.isfinite, values.values())):
-            raise UserError(
-                f"The loss is not finite at step {outcome.steps}. "
-                f"Try a learning_rate below {spec.learning_rate:g}."
-            )
-        log({"step": outcome.steps, "epoch": outcome.steps / schedule.steps_per_epoch, **values})
-
-    if validation:
-        record(validation_cross_entropy=cross_entropy(model, validation, spec))
-    torch.manual_seed(spec.seed)
-    with progress("training", schedule.total) as advance:
-        for step in schedule:
-            started = time.perf_counter()
-            unread.append(update(examples.batch(step.indices, step.epoch)))
-            outcome.steps = step.number
-            outcome.examples_seen += len(step.indices)
-            if len(unread) == steps_a_point or step.validates:
-                means = torch.stack(unread).mean(0).tolist()
-                record(**dict(zip(MEASURES, means, strict=False)))
-                unread.clear()
-            outcome.seconds += time.perf_counter() - started
-            advance(1)
-            if not validation:
-                outcome.best_step = step.number
-            elif step.validates:
-                loss = cross_entropy(model, validation, spec)
-                record(validation_cross_entropy=loss)
-                waited += 1
-                best = outcome.validation_cross_entropy
-                if best is None or loss < best:
-                    outcome.validation_cross_entropy, outcome.best_step = loss, step.number
-                    waited, best_weights = 0, None
-                    if step.number < schedule.total:
-                        best_weights = _copy(model)
-                if waited >= patience:
-                    break
-    if best_weights:
-        model.load_trained_weights(best_weights)
+    start = keeper.restored()
+    if start:
+        model.load_trained_weights(start.group("weights"))
+        if start.values["finished"]:
+            return Outcome(**start.values["outcome"])
+    outcome = _Training(model, examples, validation, spec, log, keeper).run(start)
+    values = {"finished": True, "outcome": asdict(outcome)}
+    keeper.offer(lambda: Snapshot(values, grouped(weights=model.trained_weights())), last=True)
     return outcome
 
 
 @torch.no_grad()
-def cross_entropy(model: Trainable, examples: Examples, spec: TrainingSpec) -> float:
+def cross_entropy(
+    model: Trainable,
+    examples: Examples,
+    spec: TrainingSpec,
+    between_batches: Callable[[], None] = lambda: None,
+) -> float:
     """The mean over target tokens, without the SPC term."""
     model.eval()
     total, tokens = torch.zeros((), dtype=torch.float64, device=model.device), 0
-    size = spec.micro_batch_size or spec.batch_size
-    for first in range(0, len(examples), size):
-        sources, targets = examples.batch(range(first, min(first + size, len(examples))), 0)
+    size = spec.micro_batch_size or math.ceil(spec.batch_size / devices.count())
+    rows = devices.own_share(range(len(examples)))
+    for first in range(0, len(rows), size):
+        if first:
+            between_batches()
+        sources, targets = examples.batch(rows[first : first + size], 0)
         total += model(sources, targets).cross_entropy
         tokens += sum(map(len, targets))
-    return float(total) / tokens
+    loss, count = devices.summed(torch.stack([total, total.new_tensor(tokens)])).tolist()
+    return float(loss / count)
+
+
+class _Training:
+    """All that changes from step to step is in `_snapshot`, and the seed decides the rest."""
+
+    def __init__(
+        self,
+        model: Trainable,
+        examples: Examples,
+        validation: Examples | None,
+        spec: TrainingSpec,
+        log: Log,
+        keeper: Keeper,
+    ) -> None:
+        self._model, self._examples, self._validation = model, examples, validation
+        self._spec, self._log, self._keeper = spec, log, keeper
+        self._schedule = Schedule(len(examples), spec)
+        self._update = Update(model, spec, self._schedule.total)
+        self._outcome = Outcome()
+        self._validation_due = bool(validation)
+        self._validations_since_best = 0
+        # Empty while the model's own weights are the ones to keep.
+        self._best_weights: dict[str, Tensor] = {}
+        self._unread_losses: list[Tensor] = []
+
+    def run(self, start: Snapshot | None) -> Outcome:
+        if start:
+            self._restore(start)
+        schedule, done = self._schedule, self._outcome.steps
+        patience = (self._spec.patience or math.inf) * schedule.validations_per_epoch
+        self._validate_if_due()
+        with progress("training", schedule.total, done) as advance:
+            for step in schedule.after(done):
+                if self._validations_since_best >= patience:
+                    break
+                self._step(step)
+                advance(1)
+                self._offer()
+                self._validate_if_due()
+        if self._best_weights:
+            self._model.load_trained_weights(self._best_weights)
+        return self._outcome
+
+    def _step(self, step: Step) -> None:
+        outcome, unread, started = self._outcome, self._unread_losses, time.perf_counter()
+        _seed_dropout(self._schedule.dropout_seed(step, devices.rank()), self._model.device)
+        unread.append(self._update(self._examples.batch(step.indices, step.epoch)))
+        outcome.steps = step.number
+        outcome.examples_seen += len(step.indices)
+        steps_a_point = min(math.ceil(self._schedule.total / CURVE_POINTS), MOST_STEPS_A_POINT)
+        if len(unread) == steps_a_point or step.validates:
+            self._record(**dict(zip(MEASURES, torch.stack(unread).mean(0).tolist(), strict=False)))
+            unread.clear()
+        outcome.seconds += time.perf_counter() - started
+        if self._validation:
+            self._validation_due = step.validates
+        else:
+            outcome.best_step = step.number
+
+    def _validate_if_due(self) -> None:
+        if not (self._validation and self._validation_due):
+            return
+        outcome = self._outcome
+        loss = cross_entropy(self._model, self._validation, self._spec, self._offer)
+        self._record(validation_cross_entropy=loss)
+        self._validation_due = False
+        if not outcome.steps:
+            return
+        self._validations_since_best += 1
+        if outcome.validation_cross_entropy is None or loss < outcome.validation_cross_entropy:
+            outcome.validation_cross_entropy, outcome.best_step = loss, outcome.steps
+            self._validations_since_best, self._best_weights = 0, {}
+            if outcome.steps < self._schedule.total:
+                self._best_weights = _copy(self._model)
+
+    def _record(self, **values: float) -> None:
+        steps = self._outcome.steps
+        if not all(map(math.isfinite, values.values())):
+            raise UserError(
+                f"The loss is not finite at step {steps}. "
+                f"Try a learning_rate below {self._spec.learning_rate:g}."
+            )
+        self._log({"step": steps, "epoch": steps / self._schedule.steps_per_epoch, **values})
+
+    def _offer(self) -> None:
+        self._keeper.offer(self._snapshot)
+
+    def _snapshot(self) -> Snapshot:
+        update = self._update.snapshot()
+        values = {
+            "finished": False,
+            "outcome": asdict(self._outcome),
+            "validation_due": self._validation_due,
+            "validations_since_best": self._validations_since_best,
+            "unread_losses": [losses.tolist() for losses in self._unread_losses],
+            "update": update.values,
+        }
+        weights = self._model.trained_weights()
+        return Snapshot(
+            values, grouped(weights=weights, best=self._best_weights, update=update.tensors)
+        )
+
+    def _restore(self, start: Snapshot) -> None:
+        values, device = start.values, self._model.device
+        self._outcome = Outcome(**values["outcome"])
+        self._validation_due = values["validation_due"]
+        self._validations_since_best = values["validations_since_best"]
+        self._unread_losses = [torch.tensor(row, device=device) for row in values["unread_losses"]]
+        self._best_weights = start.group("best")
+        self._update.restore(Snapshot(values["update"], start.group("update")))
+        # Or else the run would hold a second copy of its weights to the end.
+        start.tensors.clear()
+
+
+def _seed_dropout(seed: int, device: torch.device) -> None:
+    # torch.manual_seed also visits every other kind of device, which is slow for each step.
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.manual_seed(seed)
 
 
 def _copy(model: Trainable) -> dict[str, Tensor]:

@@ -31,10 +31,18 @@ class Schedule:
         self.validations_per_epoch = len(self._validations)
 
     def __iter__(self) -> Iterator[Step]:
+        return self.after(0)
+
+    def after(self, done: int) -> Iterator[Step]:
         size = self._spec.batch_size
-        for epoch in range(self._spec.epochs):
+        for epoch in range(done // self.steps_per_epoch, self._spec.epochs):
             order = np.random.default_rng([self._spec.seed, epoch]).permutation(self._examples)
-            for index in range(self.steps_per_epoch):
+            before = epoch * self.steps_per_epoch
+            for index in range(max(done - before, 0), self.steps_per_epoch):
                 indices = order[index * size : (index + 1) * size].tolist()
-                number = epoch * self.steps_per_epoch + index + 1
-                yield Step(number, epoch, indices, index + 1 in self._validations)
+                yield Step(before + index + 1, epoch, indices, index + 1 in self._validations)
+
+    def dropout_seed(self, step: Step, rank: int) -> int:
+        """Each step has its own, so a checkpoint needs no generator's state."""
+        sequence = np.random.SeedSequence(self._spec.seed, spawn_key=(step.number, rank))
+        return int(sequence.generate_state(1, np.uint64)[0])
