@@ -1,5 +1,6 @@
 """Mistakes that the schema cannot see: in files, in hardware, and between settings."""
 
+import os
 from collections.abc import Iterator
 
 from promptrig.config.catalogue import MAX_POSITIONS, known_methods
@@ -10,6 +11,9 @@ from promptrig.environment import in_project
 from promptrig.errors import UserError
 from promptrig.plan.draft import Draft
 from promptrig.plan.own import own_data_spec
+
+# `promptrig run --slurm` and `--dry` set this, since they train nothing on the host that plans.
+TRAINS_ELSEWHERE = "PROMPTRIG_TRAINS_ELSEWHERE"
 
 
 def missing_things(params: Params, papers: bool) -> Iterator[str]:
@@ -29,7 +33,8 @@ def missing_things(params: Params, papers: bool) -> Iterator[str]:
     for key in ("methods", "transfer_methods") if papers else ():
         if not getattr(params, key):
             yield f"{key}: name at least one method."
-    if papers and params.profile == "paper" and not params.allow_cpu and not _has_gpu():
+    needs_gpu = papers and params.profile == "paper" and not params.allow_cpu
+    if needs_gpu and TRAINS_ELSEWHERE not in os.environ and not _has_gpu():
         yield (
             "profile: paper needs a GPU, and there is none. Choose small, or set allow_cpu to "
             "true to start all the same."
