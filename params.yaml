@@ -64,3 +64,21 @@ own_methods: [finetune, lora, spc_lora, prompt_vocab, spc_prompt_vocab]
 keep_weights: false
 # Let the paper profile start without a GPU.
 allow_cpu: false
+
+# The GPUs that share each run's batches. null is one.
+devices_per_run: null
+
+# For `promptrig run --slurm`. Nothing here retrains a run.
+slurm:
+  partition: null
+  account: null
+  time_minutes: 1440
+  use_gpus: true
+  # For each of a run's devices.
+  cpus: 4
+  memory_gb: 32
+  max_jobs: 32
+  # Shell lines that a job runs first: [module load cuda]
+  setup: []
+  # More options of sbatch: {qos: long, constraint: a100}
+  options: {}

@@ -14,6 +14,7 @@ from promptrig.config.data_specs import Spec
 from promptrig.config.params import AnalogySources, ExtraSeeds, OwnTask, Params
 from promptrig.config.resolution import PAPER_SCOPES
 from promptrig.config.settings import PaperDataSettings, RunSettings, given
+from promptrig.config.slurm import SlurmSettings
 from promptrig.errors import UserError, suggestion
 
 SECTIONS: dict[str, type[Spec]] = {
@@ -22,6 +23,7 @@ SECTIONS: dict[str, type[Spec]] = {
     "own_tasks": OwnTask,
     "extra_seeds": ExtraSeeds,
     "analogy": AnalogySources,
+    "slurm": SlurmSettings,
 }
 TASK_NAME = re.compile(r"[a-z][a-z0-9_]*")
 SCOPES = (*PAPER_SCOPES, "own")

@@ -15,6 +15,8 @@ DATABASE = "mlflow.db"
 ARTIFACTS = "mlartifacts"
 SQLITE = "sqlite:///"
 PROBE_SECONDS = 3
+# Set for a cluster's jobs: SQLite's locks do not hold across hosts, so their starter mirrors them.
+ON_ANOTHER_HOST = "PROMPTRIG_ON_ANOTHER_HOST"
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from filelock import FileLock
 from promptrig.console import say
 from promptrig.environment import state_folder, turn_telemetry_off
 from promptrig.errors import UserError
-from promptrig.tracking.location import LocalStore, RemoteStore, locate
+from promptrig.tracking.location import ON_ANOTHER_HOST, LocalStore, RemoteStore, locate
 
 KEY_TAG = "key"
 LOCK_SECONDS = 300
@@ -36,6 +36,10 @@ class TrackingError(UserError):
         reason = str(cause).strip().partition("\n")[0].rstrip(".") or type(cause).__name__
         super().__init__(f"Cannot write to MLflow at {where}: {reason}.")
         self.where = where
+
+
+class LeftToAnotherHost(UserError):
+    """The store is a file, which only the host that submitted this job writes."""
 
 
 class Point(NamedTuple):
@@ -154,6 +158,8 @@ def opened() -> Iterator[Store]:
         logging.getLogger("mlflow").setLevel(os.environ["MLFLOW_LOGGING_LEVEL"].upper())
         location = locate()
         where = str(location)
+        if isinstance(location, LocalStore) and os.environ.get(ON_ANOTHER_HOST):
+            raise LeftToAnotherHost(f"A cluster's job does not write {where}.")
         state_folder().mkdir(exist_ok=True)
         with FileLock(state_folder() / "mlflow.lock", timeout=LOCK_SECONDS):
             yield Store(location)
@@ -169,6 +175,8 @@ def harmless() -> Iterator[None]:
     """A fault of MLflow's costs no result, since the view can be rebuilt from the files."""
     try:
         yield
+    except LeftToAnotherHost:
+        pass
     except TrackingError as error:
         if error.where not in _warned():
             _warned().add(error.where)

@@ -26,3 +26,21 @@ num_beams: null
 
 # The same keys and more, for one task and method: {my_task: {lora: {learning_rate: 0.0003}}}
 overrides: {}
+
+# The GPUs that share each run's batches. null is one.
+devices_per_run: null
+
+# For `promptrig run --slurm`. Nothing here retrains a run.
+slurm:
+  partition: null
+  account: null
+  time_minutes: 1440
+  use_gpus: true
+  # For each of a run's devices.
+  cpus: 4
+  memory_gb: 32
+  max_jobs: 32
+  # Shell lines that a job runs first: [module load cuda]
+  setup: []
+  # More options of sbatch: {qos: long, constraint: a100}
+  options: {}
