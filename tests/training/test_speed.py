@@ -87,9 +87,9 @@ def test_generation_takes_large_batches_by_length_and_restores_the_order(monkeyp
 
 
 @pytest.mark.parametrize(
-    ("bf16", "training", "fused"), [(True, True, False), (True, False, True), (False, True, True)]
+    ("bf16", "training", "fused"), [(True, True, False), (True, False, False), (False, True, True)]
 )
-def test_a_cpu_avoids_fused_attention_only_for_bf16_gradients(bf16, training, fused):
+def test_a_cpu_avoids_fused_attention_only_in_bf16(bf16, training, fused):
     assembly = build("bart", "prompt_both")
     model, batch = assembly.model.put_on(Hardware(CPU, bf16)), batch_of(assembly)
     with torch.set_grad_enabled(training), profile(activities=[ProfilerActivity.CPU]) as trace:

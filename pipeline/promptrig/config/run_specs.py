@@ -8,7 +8,7 @@ Position = Literal["encoder", "decoder", "both"]
 Start = Literal["rand", "vocab"]
 Layers = Literal["none", "all", "bottom_two", "top_two"]
 Scheduler = Literal["none", "linear"]
-Precision = Literal["auto", "fp32", "bf16"]
+Precision = Literal["auto", "fp32", "tf32", "bf16"]
 Metric = Literal["rouge2", "rougeL", "f1", "accuracy"]
 
 
@@ -49,6 +49,7 @@ class TrainingSpec(Spec):
     max_gradient_norm: float = 1.0
     backbone_dropout: bool = False
     gradient_checkpointing: bool = False
+    compile: bool = False
     validations_per_epoch: int = 1
     patience: int | None = None
 

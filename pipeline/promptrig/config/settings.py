@@ -65,6 +65,7 @@ class RunSettings(SearchSpace):
     max_gradient_norm: Rate | None = None
     backbone_dropout: Switch | None = None
     gradient_checkpointing: Switch | None = None
+    compile: Switch | None = None
     validations_per_epoch: Positive | None = None
     patience: Positive | None = None
     train_share: Share | None = None

@@ -60,6 +60,10 @@ class Causal(Trainable):
         caches = (source_length + decoding.max_new_tokens) * config.n_layer * 2 * config.n_embd
         return int(4 * decoding.num_beams * (caches + 3 * config.vocab_size))
 
+    def compile_feed_forward(self) -> None:
+        for block in self.backbone.transformer.h:
+            block.mlp.compile(dynamic=True)
+
     def check_target_fits(self, length: int) -> None:
         limit = self.backbone.config.n_positions
         if self.max_source_length + length > limit:

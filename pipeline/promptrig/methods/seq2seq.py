@@ -1,6 +1,7 @@
 """BART or T5 with a method and, if asked for, the SPC loss."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
@@ -104,6 +105,13 @@ class Seq2Seq(Trainable):
         encoding = source_length * (encoder.heads * source_length + 12 * self.network.width)
         logits = 3 * decoding.num_beams * self.backbone.config.vocab_size
         return int(4 * max(caches + logits, encoding))
+
+    def compile_feed_forward(self) -> None:
+        for stack in (self.network.encoder, self.network.decoder):
+            stack.layers = [
+                replace(layer, feed_forward=torch.compile(layer.feed_forward, dynamic=True))
+                for layer in stack.layers
+            ]
 
     def check_target_fits(self, length: int) -> None:
         limit = self.network.max_positions

@@ -48,6 +48,10 @@ class Trainable(nn.Module, ABC):
     @abstractmethod
     def check_target_fits(self, length: int) -> None: ...
 
+    @abstractmethod
+    def compile_feed_forward(self) -> None:
+        """The blocks' only changing size is the number of tokens, and all layers share a graph."""
+
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device

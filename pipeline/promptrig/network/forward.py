@@ -14,6 +14,7 @@ from promptrig.errors import UserError
 from promptrig.network.attention import KeysValues, attend_packed, in_groups, is_long
 from promptrig.network.bart import view_bart
 from promptrig.network.packing import Packing, Tokens
+from promptrig.network.shortcuts import attend_folded, can_fold, sharing_the_prompt
 from promptrig.network.stacks import Attention, Network, Stack, for_products
 from promptrig.network.t5 import view_t5
 
@@ -89,10 +90,12 @@ def run_stack(
     packing, embedded = embed(stack, sequences, steering, steering.prefix_length if source else 0)
     own = _SelfAttention(stack, packing, steering, source is not None, recording)
     cross = _CrossAttention(stack, packing, source, recording) if source else None
-    hidden = embedded
-    for index, layer in enumerate(stack.layers):
-        attentions = {"own": partial(own, index), "cross": cross and partial(cross, index)}
-        run = partial(stack.run_layer, layer, **attentions)
+    hidden, layers = embedded, list(stack.layers)
+    if packing.lead and not stack.module.training:
+        layers[0] = sharing_the_prompt(layers[0], packing, causal=source is not None)
+    for index, layer in enumerate(layers):
+        source_attention = partial(cross, index) if cross else None
+        run = partial(stack.run_layer, layer, own=partial(own, index), cross=source_attention)
         hidden = checkpoint(run, hidden, use_reentrant=False) if checkpointing else run(hidden)
     return States(packing, embedded, stack.finish(hidden))
 
@@ -153,11 +156,18 @@ class _CrossAttention:
         self._stack, self._packing, self._recording = stack, packing, recording
         self._source = source
         self._known = None if recording else source.projected
-        self._apart = not recording and (bool(self._known) or is_long(packing, source.packing))
+        folds = not recording and not self._known and can_fold(stack, packing)
+        self._to_fold = source.packing.pad(source.hidden) if folds else None
+        long = not recording and not folds and is_long(packing, source.packing)
+        self._apart = long or bool(self._known)
         self._mask = None if self._apart else source.packing.key_mask()
 
     def __call__(self, index: int, attention: Attention, inputs: Tensor) -> Tensor:
-        source = self._source
+        source, queries = self._source, attention.query(inputs)
+        if self._to_fold is not None:
+            queries = self._packing.pad(queries)
+            attended = attend_folded(self._stack, attention, queries, self._to_fold, self._mask)
+            return self._packing.pack(attended)
         if self._known:
             memories = [(each[index, :1], each[index, 1:]) for each in self._known]
         else:
@@ -166,5 +176,4 @@ class _CrossAttention:
             # Every step reads them, and a product would copy strided ones each time.
             memories = [(keys.contiguous(), values.contiguous()) for keys, values in memories]
             self._recording.cross += memories
-        queries = attention.query(inputs)
         return attend_packed(self._stack, queries, self._packing, memories, self._mask, self._apart)

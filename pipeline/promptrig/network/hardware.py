@@ -1,6 +1,7 @@
 """The device, and the precision that is fastest on it."""
 
 import ctypes
+import os
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -44,6 +45,9 @@ def tune_process(hardware: Hardware) -> None:
     if hardware.device.type == "cuda":
         torch.set_float32_matmul_precision("high" if hardware.tf32 else "highest")
         return
+    # oneDNN keeps a kernel, of about half a megabyte, for each of the last 1,024 shapes.
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "256")
+    os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
     # glibc would return each large tensor to the system, and fault it in again a step later.
     with suppress(OSError, AttributeError):
         library = ctypes.CDLL(None)
@@ -53,8 +57,13 @@ def tune_process(hardware: Hardware) -> None:
 
 def hold_frozen_in_bf16(model: nn.Module) -> None:
     """Spare autocast a cast of each frozen matrix at every step. Norms stay in fp32."""
-    for module in model.modules():
-        if isinstance(module, nn.Linear):
-            for parameter in module.parameters():
-                if not parameter.requires_grad:
-                    parameter.data = parameter.data.bfloat16()
+    matrices = {
+        parameter
+        for module in model.modules()
+        if isinstance(module, nn.Linear)
+        for parameter in module.parameters()
+        if not parameter.requires_grad
+    }
+    for tensor in (*model.parameters(), *model.buffers()):
+        # All are copied, since any one of them would keep the whole fp32 file mapped in memory.
+        tensor.data = tensor.data.bfloat16() if tensor in matrices else tensor.data.clone()

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from promptrig.network.dropout import dropout
+from promptrig.network.rms_norm import rms_norm
 from promptrig.network.stacks import Attention, Layer, Network, Stack, for_products
 
 
@@ -57,8 +58,7 @@ def _attention(module: Any, norm: Any) -> Attention:
 
 
 def _norm(norm: Any, hidden: Tensor) -> Tensor:
-    weight = norm.weight.to(hidden.dtype)
-    return functional.rms_norm(hidden, weight.shape, weight, norm.variance_epsilon)
+    return rms_norm(hidden, norm.weight, norm.variance_epsilon)
 
 
 def view_t5(model: Any) -> Network:

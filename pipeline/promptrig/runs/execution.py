@@ -20,7 +20,7 @@ from promptrig.files import (
     write_jsonl,
 )
 from promptrig.methods.trainable import Trainable
-from promptrig.network.hardware import Hardware, choose_hardware
+from promptrig.network.hardware import Hardware, choose_hardware, tune_process
 from promptrig.runs import folder
 from promptrig.runs.assembly import Assembly, assemble, load_weights, spec_checkpoint
 from promptrig.runs.faults import memory_for
@@ -100,6 +100,7 @@ class Execution:
             tell((provenance, row))
 
         hardware = choose_hardware(self.spec.precision)
+        tune_process(hardware)
         reset_peak_memory(hardware.device)
         provenance |= {**machine(hardware.device), "precision": hardware.precision}
         with memory_for("loading the model"):
@@ -139,10 +140,12 @@ class Execution:
             examples = self._task.training_examples(assembly.codec)
             validation = self._task.validation_examples(assembly.codec)
             cache = EncoderCache(model, assembly.checkpoint.revision, cache_folder)
-            for each in (validation, None if spec.backbone_dropout else examples):
-                if isinstance(each, FixedExamples):
-                    with devices.writer_first():
-                        cache.remember(each.sources)
+            if isinstance(validation, FixedExamples):
+                with devices.writer_first():
+                    cache.remember(validation.sources)
+            if isinstance(examples, FixedExamples):
+                with devices.writer_first():
+                    cache.prepare_training(examples.sources, spec)
             with stopping.deferred():
                 outcome = train(model, examples, validation, spec, log, resumption)
             rows = {"train": len(examples), "validation": len(validation or ())}

@@ -47,6 +47,8 @@ def train(
     keeper = keeper or Keeper()
     model.backbone_dropout = spec.backbone_dropout
     model.gradient_checkpointing = spec.gradient_checkpointing
+    if spec.compile:
+        model.compile_feed_forward()
     start = keeper.restored()
     if start:
         model.load_trained_weights(start.group("weights"))
