@@ -22,6 +22,7 @@ stages:
     - results/${profile}/tables/spc_table2.md
     - results/${profile}/tables/spc_table2.tex
     - results/${profile}/tables/spc_table2.json
+    - results/${profile}/pages/spc_table2.json
     - results/${profile}/plots/spc_table2.csv
     metrics:
     - results/${profile}/metrics/spc_table2.json
@@ -36,6 +37,7 @@ stages:
     - results/${profile}/tables/spc_table3.md
     - results/${profile}/tables/spc_table3.tex
     - results/${profile}/tables/spc_table3.json
+    - results/${profile}/pages/spc_table3.json
     - results/${profile}/plots/spc_table3.csv
     metrics:
     - results/${profile}/metrics/spc_table3.json
@@ -49,6 +51,7 @@ stages:
     - results/${profile}/tables/spc_table7.md
     - results/${profile}/tables/spc_table7.tex
     - results/${profile}/tables/spc_table7.json
+    - results/${profile}/pages/spc_table7.json
 
   spc_table1:
     cmd: python3 -m stages.table results/${profile}/plan/spc_table1.json
@@ -59,6 +62,7 @@ stages:
     - results/${profile}/tables/spc_table1.md
     - results/${profile}/tables/spc_table1.tex
     - results/${profile}/tables/spc_table1.json
+    - results/${profile}/pages/spc_table1.json
 
   spc_table8:
     cmd: python3 -m stages.table results/${profile}/plan/spc_table8.json
@@ -69,6 +73,7 @@ stages:
     - results/${profile}/tables/spc_table8.md
     - results/${profile}/tables/spc_table8.tex
     - results/${profile}/tables/spc_table8.json
+    - results/${profile}/pages/spc_table8.json
 
   spc_figure2:
     cmd: python3 -m stages.table results/${profile}/plan/spc_figure2.json
@@ -80,6 +85,7 @@ stages:
     - results/${profile}/tables/spc_figure2.md
     - results/${profile}/tables/spc_figure2.tex
     - results/${profile}/tables/spc_figure2.json
+    - results/${profile}/pages/spc_figure2.json
     - results/${profile}/figures/spc_figure2.png
     - results/${profile}/figures/spc_figure2.svg
     - results/${profile}/plots/spc_figure2.csv
@@ -94,6 +100,7 @@ stages:
     - results/${profile}/tables/spc_cost.md
     - results/${profile}/tables/spc_cost.tex
     - results/${profile}/tables/spc_cost.json
+    - results/${profile}/pages/spc_cost.json
 
   spc_table4:
     cmd: python3 -m stages.table results/${profile}/plan/spc_table4.json
@@ -105,6 +112,7 @@ stages:
     - results/${profile}/tables/spc_table4.md
     - results/${profile}/tables/spc_table4.tex
     - results/${profile}/tables/spc_table4.json
+    - results/${profile}/pages/spc_table4.json
 
   spc_table5:
     cmd: python3 -m stages.table results/${profile}/plan/spc_table5.json
@@ -116,6 +124,7 @@ stages:
     - results/${profile}/tables/spc_table5.md
     - results/${profile}/tables/spc_table5.tex
     - results/${profile}/tables/spc_table5.json
+    - results/${profile}/pages/spc_table5.json
 
   spc_table6:
     cmd: python3 -m stages.table results/${profile}/plan/spc_table6.json
@@ -127,6 +136,7 @@ stages:
     - results/${profile}/tables/spc_table6.md
     - results/${profile}/tables/spc_table6.tex
     - results/${profile}/tables/spc_table6.json
+    - results/${profile}/pages/spc_table6.json
 
   spc_figure3:
     cmd: python3 -m stages.table results/${profile}/plan/spc_figure3.json
@@ -138,6 +148,7 @@ stages:
     - results/${profile}/tables/spc_figure3.md
     - results/${profile}/tables/spc_figure3.tex
     - results/${profile}/tables/spc_figure3.json
+    - results/${profile}/pages/spc_figure3.json
     - results/${profile}/figures/spc_figure3.png
     - results/${profile}/figures/spc_figure3.svg
     - results/${profile}/plots/spc_figure3.csv
@@ -152,6 +163,7 @@ stages:
     - results/${profile}/tables/spc_position.md
     - results/${profile}/tables/spc_position.tex
     - results/${profile}/tables/spc_position.json
+    - results/${profile}/pages/spc_position.json
 
   # ---- The analogy paper's targets.
 
@@ -168,6 +180,7 @@ stages:
     - results/${profile}/tables/analogy_models.md
     - results/${profile}/tables/analogy_models.tex
     - results/${profile}/tables/analogy_models.json
+    - results/${profile}/pages/analogy_models.json
     metrics:
     - results/${profile}/metrics/analogy_models.json
 
@@ -183,6 +196,7 @@ stages:
     - results/${profile}/tables/analogy_positions.md
     - results/${profile}/tables/analogy_positions.tex
     - results/${profile}/tables/analogy_positions.json
+    - results/${profile}/pages/analogy_positions.json
 
   analogy_layers:
     cmd: python3 -m stages.table results/${profile}/plan/analogy_layers.json
@@ -199,6 +213,7 @@ stages:
     - results/${profile}/tables/analogy_layers.md
     - results/${profile}/tables/analogy_layers.tex
     - results/${profile}/tables/analogy_layers.json
+    - results/${profile}/pages/analogy_layers.json
 
   analogy_templates:
     cmd: python3 -m stages.table results/${profile}/plan/analogy_templates.json
@@ -215,6 +230,7 @@ stages:
     - results/${profile}/tables/analogy_templates.md
     - results/${profile}/tables/analogy_templates.tex
     - results/${profile}/tables/analogy_templates.json
+    - results/${profile}/pages/analogy_templates.json
 
   analogy_examples:
     cmd: python3 -m stages.table results/${profile}/plan/analogy_examples.json
@@ -231,6 +247,7 @@ stages:
     - results/${profile}/tables/analogy_examples.md
     - results/${profile}/tables/analogy_examples.tex
     - results/${profile}/tables/analogy_examples.json
+    - results/${profile}/pages/analogy_examples.json
 
   analogy_statistics:
     cmd: python3 -m stages.table results/${profile}/plan/analogy_statistics.json
@@ -242,6 +259,7 @@ stages:
     - results/${profile}/tables/analogy_statistics.md
     - results/${profile}/tables/analogy_statistics.tex
     - results/${profile}/tables/analogy_statistics.json
+    - results/${profile}/pages/analogy_statistics.json
 
   analogy_lengths:
     cmd: python3 -m stages.table results/${profile}/plan/analogy_lengths.json
@@ -253,6 +271,7 @@ stages:
     - results/${profile}/tables/analogy_lengths.md
     - results/${profile}/tables/analogy_lengths.tex
     - results/${profile}/tables/analogy_lengths.json
+    - results/${profile}/pages/analogy_lengths.json
     - results/${profile}/figures/analogy_lengths.png
     - results/${profile}/figures/analogy_lengths.svg
 
@@ -266,6 +285,7 @@ stages:
     - results/${profile}/tables/analogy_overlap.md
     - results/${profile}/tables/analogy_overlap.tex
     - results/${profile}/tables/analogy_overlap.json
+    - results/${profile}/pages/analogy_overlap.json
 
   analogy_clusters:
     cmd: python3 -m stages.table results/${profile}/plan/analogy_clusters.json
@@ -277,6 +297,7 @@ stages:
     - results/${profile}/tables/analogy_clusters.md
     - results/${profile}/tables/analogy_clusters.tex
     - results/${profile}/tables/analogy_clusters.json
+    - results/${profile}/pages/analogy_clusters.json
 
   # ---- The SPC paper's data and runs.
 
@@ -487,6 +508,7 @@ stages:
     - results/${profile}/tables/${item.task}.md
     - results/${profile}/tables/${item.task}.tex
     - results/${profile}/tables/${item.task}.json
+    - results/${profile}/pages/${item.task}.json
     metrics:
     - results/${profile}/metrics/${item.task}.json
 
@@ -550,6 +572,18 @@ stages:
     outs:
     - results/${profile}/transfers/${key}
     - results/${profile}/receipts/own/${item.task}/transfer_own_domains@${key}.json
+
+  # Each table leaves a page, and the report depends on the folder of them. So it comes last.
+  report:
+    cmd: python3 -m stages.report results/${profile}/plan/report.json
+    deps:
+    - results/${profile}/plan/report.json
+    - results/${profile}/pages
+    outs:
+    - results/${profile}/report.html
+    - results/${profile}/tables/claims.csv
+    - results/${profile}/tables/claims.md
+    - results/${profile}/tables/report.json
 
 plots:
 - QReCC:

@@ -2,6 +2,7 @@
 
 import csv
 import gc
+import re
 import shutil
 from pathlib import Path
 from statistics import fmean
@@ -11,6 +12,7 @@ from mlflow import MlflowClient
 from rouge_score.rouge_scorer import RougeScorer
 
 from checkout import ROOT, read_cells, set_params, shell
+from promptrig.claims.declared import declared
 from promptrig.plan.writing import draw_up
 from promptrig.report.published import published
 from promptrig.runs.folder import RunFolder
@@ -97,6 +99,51 @@ def test_every_table_says_that_the_demo_is_no_evidence(study):
             assert "no evidence" in (study[0] / f"results/demo/tables/{target}.{kind}").read_text()
 
 
+def test_every_score_lies_within_an_interval_of_some_width(study):
+    unscored = ("table1", "table7", "table8", "cost", "examples")
+    unscored += ("statistics", "lengths", "overlap", "clusters")
+    scored = [target for target in targets(study) if not target.endswith(unscored)]
+    assert len(scored) == 12
+    for target in scored:
+        for (row, column), line in cells(study, target).items():
+            if line["value"] and column != "distance_margin":
+                low, value, high = (float(line[key]) for key in ("low", "value", "high"))
+                assert low <= value <= high and low < high, (target, row, column)
+
+
+def test_baselines_and_analogies_are_scored_as_their_runs_scored_them(study):
+    origins = {
+        ("spc_table3", "first_sentence", "rouge2"): ("xsum-finetune-0", "baseline", "rouge2"),
+        ("spc_table5", "qqp/always_same", "small/f1"): (
+            "qqp-small-prompt_vocab-0",
+            "baseline",
+            "f1",
+        ),
+        ("analogy_positions", "sa/solver", "B"): ("analogy-term_d-0", "baseline", "sa/accuracy_B"),
+        ("analogy_models", "sa/gpt2", "distance"): ("analogy-gpt2-0", "metrics", "sa/distance"),
+    }
+    for (target, *key), (name, section, metric) in origins.items():
+        expected = RunFolder.open(study[0] / "results/demo/runs" / name).record[section][metric]
+        assert expected > 0
+        assert float(cells(study, target)[tuple(key)]["value"]) == pytest.approx(expected, abs=1e-5)
+
+
+def test_every_claim_finds_its_cells_and_the_demo_decides_none(study):
+    with (study[0] / "results/demo/tables/claims.csv").open() as stream:
+        lines = list(csv.DictReader(stream))
+    assert sorted(line["claim"] for line in lines) == sorted(c.name for c in declared().claims)
+    for line in lines:
+        assert (line["verdict"], line["seeds"]) == ("no evidence", "0")
+        assert float(line["low"]) <= float(line["effect"]) <= float(line["high"])
+        assert "training" in line["size"]
+
+
+def test_the_report_has_every_table_and_figure(study):
+    page = (study[0] / "results/demo/report.html").read_text()
+    assert re.findall('<article id="table-(.*?)"', page) == targets(study)
+    assert page.count('<img src="data:image/svg+xml') == 3
+
+
 def test_tables_count_analogies_and_not_the_questions_about_them(study):
     page = (study[0] / "results/demo/tables/analogy_positions.md").read_text()
     assert "64 train, 8 validation, 12 pa, 12 unseen, 12 sa." in page
@@ -108,15 +155,23 @@ def test_mlflow_has_exactly_one_run_for_each(study):
     runs = client.search_runs([client.get_experiment_by_name("promptrig").experiment_id])
     assert sorted(run.info.run_name for run in runs) == sorted(job.spec.name for job in draft.jobs)
     assert {run.info.status for run in runs} == {"FINISHED"}
+    tables = client.search_runs([client.get_experiment_by_name("promptrig-tables").experiment_id])
+    (report,) = [run.info.run_id for run in tables if run.info.run_name == "report"]
+    assert {"report.html", "claims.csv"} <= {file.path for file in client.list_artifacts(report)}
 
 
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 def test_the_tables_compile(study):
     folder = study[0] / "results/demo/tables"
-    # A random model writes random bytes, which only a Unicode engine could set.
-    names = set(targets(study)) - {"spc_table1", "analogy_examples"}
-    body = "".join(rf"\input{{{name}}}\clearpage" for name in sorted(names))
+    for name in targets(study):
+        text = (folder / f"{name}.tex").read_text()
+        if name in ("spc_table1", "analogy_examples"):
+            # A random model writes random bytes, which only a Unicode engine could set.
+            text = text.encode("ascii", "replace").decode()
+        (folder / f"copy_{name}.tex").write_text(text)
+    body = "".join(rf"\input{{copy_{name}}}\clearpage" for name in targets(study))
     preamble = r"\documentclass{article}\usepackage{booktabs,graphicx}"
     (folder / "all.tex").write_text(rf"{preamble}\begin{{document}}{body}\end{{document}}")
-    assert "Overfull \\hbox" not in shell(folder, "pdflatex -halt-on-error all.tex </dev/null")
+    log = shell(folder, "pdflatex -halt-on-error all.tex </dev/null")
+    assert "Overfull \\hbox" not in log and "Float too large" not in log

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from dvc.repo import Repo
+from dvc.repo.reproduce import plan_repro
 
 from checkout import ROOT, copy_checkout
 from promptrig.config.stages import Job
@@ -27,6 +28,9 @@ def test_dvc_knows_all_that_each_stage_reads_and_writes(project, params):
     draft = draw_up(project / "params.yaml")
     with Repo(str(project)) as repo:
         declared = {stage.name: stage for stage in repo.index.stages if stage.name != "plan"}
+        order = [stage.name for stage in plan_repro(repo.index.graph, repo.index.stages)]
+    assert next(name for name in order if "table" in name) == "spc_table2"
+    assert order[-1] == "report"
     assert declared.keys() == draft.stages.keys()
     receipts = {}
     for name, stage in draft.stages.items():
@@ -39,6 +43,8 @@ def test_dvc_knows_all_that_each_stage_reads_and_writes(project, params):
         read = [path for job in jobs for path in (job.data, job.init_from)]
         read += [args.get(key) for key in ("data", "phrases", "clusters")]
         receipts |= {str(path): args.get("receipt") for path in written}
+        written += [f"results/demo/pages/{args['target']}.json"] if "target" in args else []
+        read += args.get("pages", ())
         read += [receipts[run] for run in (*args.get("runs", ()), *args.get("run_groups", ()))]
         assert all(within(path, outs) for path in written if path), name
         assert all(within(path, deps) for path in read if path), name

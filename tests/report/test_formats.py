@@ -13,6 +13,8 @@ from checkout import read_cells, shell
 from promptrig.report.inputs import Inputs
 from promptrig.report.latex import latex
 from promptrig.report.markdown import markdown
+from promptrig.report.provenance import Provenance
+from promptrig.report.sheet import Sheet, prose
 from promptrig.report.table import Cell, Table
 from promptrig.report.writing import write_table
 
@@ -20,9 +22,8 @@ HOSTILE = ["[x] 100% & $5 #1", r"*a* \input{b} ~c^d", "<b>e</b> | f_g _h_", "![i
 
 
 def table_of(texts):
-    table = Table("mine", texts[0], notes=list(texts))
-    table.add_prose(["Text", "Again"], [[text, text] for text in texts])
-    return table
+    grid = prose(["Text", "Again"], [[text, text] for text in texts])
+    return Sheet("mine", texts[0], [grid], list(texts))
 
 
 @given(st.text("ab1_*`[]()<>|&;#!\\~$-+. ", min_size=1).map(str.strip).filter(bool))
@@ -48,6 +49,6 @@ def test_latex_shows_text_as_it_is(tmp_path):
 
 def test_a_spreadsheet_gets_no_formula_and_numbers_stay_numbers(tmp_path):
     cells = {("a", "text"): Cell("=1+1"), ("a", "number"): Cell(-1.5), ("a", "none"): Cell(None)}
-    write_table(Table("mine", "Mine", cells), Inputs("mine", "own"), tmp_path)
+    write_table(Table("mine", "Mine", cells), Inputs("mine", "own"), Provenance(), tmp_path)
     lines = read_cells(tmp_path / "tables/mine.csv").values()
     assert [line["value"] for line in lines] == ["'=1+1", "-1.5", ""]

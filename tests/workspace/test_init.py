@@ -55,13 +55,13 @@ def test_domains_get_a_grid_of_transfers(project, questions, tiny_bart):
         init(project, "--data", questions, *COLUMNS, "--domain", "desk", "--model", tiny_bart) == 0
     )
     quick = {"own": {"all": {"max_new_tokens": 4, "transfer_steps": 2}}}
-    set_params(project, own_methods=["spc_lora"], shots=3, epochs=1, overrides=quick)
+    set_params(project, own_methods=["lora", "spc_lora"], shots=3, epochs=1, overrides=quick)
     assert run(["plan_own"]) == 0
     for name, stage in draw_up(Path("params.yaml"), papers=False).stages.items():
         assert run([stage.step, f"results/own/plan/{name}.json"]) == 0
     results = project / "results/own"
     source = RunFolder.open(results / "runs/questions-spc_lora-0-domains/questions-cafe-spc_lora-0")
-    moved = RunFolder.open(*results.glob("transfers/*/questions-cafe-to-*"))
+    moved = RunFolder.open(*results.glob("transfers/*spc_lora*/questions-cafe-to-*"))
     assert moved.record["provenance"]["init_from"] == source.key
     assert moved.record["training"]["examples_seen"] == 2 * 3
     cell = read_cells(results / "tables/questions.csv")["cafe/spc_lora", "r_d_b/rougeL"]
@@ -69,3 +69,7 @@ def test_domains_get_a_grid_of_transfers(project, questions, tiny_bart):
     page = (results / "tables/questions.md").read_text()
     assert r"R\&D \| \<b\>" in page
     assert "no evidence" not in page
+    _, claim = (results / "tables/claims.csv").read_text().splitlines()
+    assert claim.startswith("questions_spc_lora_helps,inconclusive,in this run only,")
+    report = (results / "report.html").read_text()
+    assert "SPC improves LoRA on questions." in report and "R&amp;D | &lt;b&gt;" in report

@@ -27,6 +27,8 @@ def installed(tmp_path):
     (wheel,) = tmp_path.glob("*.whl")
     tops = {name.split("/")[0].split("-")[0] for name in zipfile.ZipFile(wheel).namelist()}
     assert tops == {"promptrig"}
+    departures = zipfile.ZipFile(wheel).read("promptrig/report/templates/departures.md")
+    assert departures == (ROOT / "docs/departures.md").read_bytes()
     venv.create(environment := tmp_path / "environment")
     (packages,) = environment.glob("lib/*/site-packages")
     pip = f"'{sys.executable}' -m pip --python environment/bin/python"
@@ -46,6 +48,7 @@ def test_from_a_csv_to_a_table_with_the_wheel(installed, questions, tiny_bart, t
     rows = {row for row, _ in read_cells(study / "results/own/tables/questions.csv")}
     methods = {"finetune", "lora", "spc_lora", "prompt_vocab", "spc_prompt_vocab"}
     assert rows == methods | {"untuned", "copy_source"}
+    assert "SPC improves LoRA on questions." in (study / "results/own/report.html").read_text()
     assert (study / "adapter/adapter_model.safetensors").exists()
     assert RunFolder.open(study / "my-run").spec.spc
     assert shell(study, "git ls-files data") == ""

@@ -13,6 +13,7 @@ from promptrig.config.run_specs import RunSpec
 from promptrig.config.stages import Job, Stage, input_hashes
 from promptrig.fingerprint import PACKAGE, fingerprint
 
+PARAMS_COPY = "settings/params.json"
 TEXT_TASK = "promptrig.tasks.text.TextTask"
 # These train the backbone's own weights, which are too large to keep unasked.
 LARGE_FAMILIES = ("finetune", "causal")
@@ -97,17 +98,29 @@ class Draft:
             name or target,
             "table",
             [builder.rpartition(".")[0], *modules],
-            [PACKAGE / "report/published.yaml"],
+            [PACKAGE / "report/published.yaml", PACKAGE / "claims/claims.yaml"],
+            stage=name or target,
+            params=self.results / "plan" / PARAMS_COPY,
             target=target,
             builder=builder,
             profile=self.params.profile,
             results=self.results,
             runs=[job.out for job in jobs],
+            sources=list(dict.fromkeys(job.init_from for job in jobs if job.init_from)),
+            prepared=list(dict.fromkeys(job.data for job in jobs)),
             run_groups=[job.parent for job in job_groups],
             data=self.results / "data" / data if data else None,
             overrides=sorted({each for job in (*jobs, *job_groups) for each in self._changes(job)}),
             options=options,
         )
+
+    def report(self) -> None:
+        """The page of every table so far."""
+        tables = [stage.args["target"] for stage in self.stages.values() if stage.step == "table"]
+        files = sorted((PACKAGE / "report/templates").iterdir())
+        pages = [self.results / f"pages/{target}.json" for target in tables]
+        args = {"profile": self.params.profile, "results": self.results, "pages": pages}
+        self.add("report", "report", (), files, **args)
 
     def _changes(self, job: Job) -> list[str]:
         """The settings of a run that the user moved away from the profile's."""

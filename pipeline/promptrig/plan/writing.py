@@ -5,10 +5,10 @@ from pathlib import Path
 from promptrig.config.validation import read_params
 from promptrig.console import say
 from promptrig.errors import UserError
-from promptrig.files import staged_folder
+from promptrig.files import staged_folder, write_json
 from promptrig.plan import checks
 from promptrig.plan.analogy import plan_analogy
-from promptrig.plan.draft import Draft
+from promptrig.plan.draft import PARAMS_COPY, Draft
 from promptrig.plan.own import plan_own
 from promptrig.plan.spc import plan_spc
 
@@ -29,6 +29,7 @@ def draw_up(params_file: Path, papers: bool = True) -> Draft:
                 plan_own(draft, name)
             except UserError as error:  # Its backbone is missing, or of another architecture.
                 mistakes.append(f"own_tasks.{name}.backbone: {error}")
+        draft.report()
         mistakes += checks.impossible_runs(draft)
     if mistakes:
         count = f"{len(mistakes)} mistakes" if len(mistakes) > 1 else "a mistake"
@@ -41,4 +42,8 @@ def write_plan(params_file: Path, papers: bool = True) -> None:
     with staged_folder(draft.results / "plan") as folder:
         for name, stage in draft.stages.items():
             (folder / f"{name}.json").write_text(stage.model_dump_json(indent=2), encoding="utf-8")
+        # For the tables' provenance. No stage depends on it, or any edit would rebuild them all.
+        # Slurm's settings decide no result, and may name accounts.
+        used = draft.params.model_dump(mode="json", exclude={"slurm"}, exclude_none=True)
+        write_json(folder / PARAMS_COPY, used)
     say(f"Planned {len(draft.stages)} stages for the {draft.params.profile} profile.")

@@ -29,7 +29,7 @@ def statistics(inputs: Inputs) -> Table:
             count = manifest["splits"][sets[kind]]["rows"] if kind in sets else 0
             table.cells[row, kind] = Cell(count)
     rows = {row: [ROW_NAMES.get(row, row.capitalize())] for row in SPLITS}
-    table.lay_out(["Split"], rows, [Column(kind.upper(), [kind], ",") for kind in KINDS])
+    table.lay_out(["Split"], rows, [Column(kind.upper(), kind, ",") for kind in KINDS])
     _add_patterns(table, manifest, "The commonest patterns in training")
     return table
 
@@ -43,9 +43,7 @@ def lengths(inputs: Inputs) -> Table:
         total = sum(each.values())
         table.cells |= {(str(n), kind): Cell(100 * each.get(n, 0) / total) for n in span}
     rows = {str(length): [str(length)] for length in sorted(set(seen))}
-    table.lay_out(
-        ["Words"], rows, [Column(f"% of {kind.upper()}", [kind], ".1f") for kind in KINDS]
-    )
+    table.lay_out(["Words"], rows, [Column(f"% of {kind.upper()}", kind, ".1f") for kind in KINDS])
     shares = table.values()
 
     def draw(figure: Any) -> None:
@@ -65,7 +63,7 @@ def overlap(inputs: Inputs) -> Table:
     table = Table(inputs.target, "How far the masking schemes overlap")
     table.cells = {(row, "percent"): Cell(_manifest(inputs)["overlaps"][row]) for row in OVERLAPS}
     rows = {row: [name] for row, name in OVERLAPS.items()}
-    table.lay_out(["Masks"], rows, [Column("%", ["percent"], ".1f")])
+    table.lay_out(["Masks"], rows, [Column("%", "percent", ".1f")])
     return table
 
 
@@ -76,7 +74,7 @@ def clusters(inputs: Inputs) -> Table:
     )
     table.cells = {(name, "count"): Cell(count) for name, count in manifest["counts"].items()}
     rows = {name: [name.replace("_", " ").capitalize()] for name in manifest["counts"]}
-    table.lay_out([""], rows, [Column("Count", ["count"], ",")])
+    table.lay_out([""], rows, [Column("Count", "count", ",")])
     shown = []
     for number, ratios in enumerate(manifest["examples"], 1):
         texts = [f"{left} : {right}" for left, right in ratios]
@@ -85,9 +83,9 @@ def clusters(inputs: Inputs) -> Table:
         shown += [
             [str(number) * (not i), *[*texts, ""][i : i + 2]] for i in range(0, len(texts), 2)
         ]
-    table.add_prose(
-        ["Cluster", "A : B", "C : D"], shown, "Examples: any two ratios make an analogy"
-    )
+    quoted = list(dict.fromkeys(row for row, _ in table.cells if row not in rows))
+    title = "Examples: any two ratios make an analogy"
+    table.add_prose(["Cluster", "A : B", "C : D"], shown, title, quoted)
     _add_patterns(table, manifest, "The commonest patterns")
     return table
 
@@ -97,7 +95,7 @@ def _add_patterns(table: Table, manifest: dict[str, Any], title: str) -> None:
     for rank, (pattern, share) in enumerate(manifest["patterns"], 1):
         rows[row := f"pattern_{rank}"] = [pattern]
         table.cells |= {(row, "pattern"): Cell(pattern), (row, "percent"): Cell(share)}
-    table.lay_out(["Words that change"], rows, [Column("%", ["percent"], ".1f")], title=title)
+    table.lay_out(["Words that change"], rows, [Column("%", "percent", ".1f")], title=title)
 
 
 def _manifest(inputs: Inputs) -> dict[str, Any]:

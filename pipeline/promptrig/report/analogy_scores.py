@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from itertools import product
 
 from promptrig.report.comparison import headline
-from promptrig.report.inputs import Inputs, score
+from promptrig.report.inputs import Inputs
 from promptrig.report.table import Cell, Column, Table
 
 SETS = {"pa": "PA", "sa": "SA", "unseen": "Unseen"}
@@ -28,14 +28,16 @@ POSITIONS = ("A", "B", "C", "D", "all")
 
 def models(inputs: Inputs) -> Table:
     table = Table(inputs.target, "Solving A : B :: C : x, by model and masking scheme")
-    rows = _by_set(table, inputs, {key: key for key in ("accuracy", "distance", "distance_margin")})
+    rows = _by_set(table, inputs, {key: key for key in ("accuracy", "distance")})
     for row in rows:
-        distance, margin = (table.values()[row, key] for key in ("distance", "distance_margin"))
-        table.cells[row, "distance"] = Cell(distance, max(distance - margin, 0), distance + margin)
+        # The slides print this in place of an interval.
+        cell = table.cells[row, "distance"]
+        assert cell.measured and cell.high is not None
+        table.cells[row, "distance_margin"] = Cell(cell.high - cell.measured.estimate.value)
     columns = [
-        Column("Accuracy", ["accuracy"], ".1f"),
-        Column("Distance", ["distance"]),
-        Column("\N{PLUS-MINUS SIGN}", ["distance_margin"]),
+        Column("Accuracy", "accuracy", ".1f"),
+        Column("Distance", "distance", interval_format=".2f"),
+        Column("\N{PLUS-MINUS SIGN}", "distance_margin"),
     ]
     table.lay_out(["Data", "Model"], rows, columns)
     table.notes.append("Distance is Levenshtein's, in characters, with its 95% margin.")
@@ -46,7 +48,7 @@ def models(inputs: Inputs) -> Table:
 def positions(inputs: Inputs) -> Table:
     table = Table(inputs.target, "Accuracy by the masked term")
     rows = _by_set(table, inputs, {position: f"accuracy_{position}" for position in POSITIONS})
-    table.lay_out(["Data", "Model"], rows, [Column(key, [key], ".1f") for key in POSITIONS])
+    table.lay_out(["Data", "Model"], rows, [Column(key, key, ".1f") for key in POSITIONS])
     table.notes.append("All is the share of analogies with each of the four terms right.")
     return table
 
@@ -105,9 +107,9 @@ def _by_set(table: Table, inputs: Inputs, metrics: Mapping[str, str]) -> dict[st
     for (key, name), model in product(SETS.items(), [*inputs.distinct("method"), SOLVER]):
         rows[f"{key}/{model}"] = [name, MODELS[model]]
         runs = inputs.where(method="any_term" if model == SOLVER else model)
-        section = "baseline" if model == SOLVER else "metrics"
+        score = inputs.baseline if model == SOLVER else inputs.score
         for column, metric in metrics.items():
-            table.cells[f"{key}/{model}", column] = score(runs, f"{key}/{metric}", section)
+            table.cells[f"{key}/{model}", column] = score(runs, f"{key}/{metric}")
     table.notes.append(SETS_NOTE)
     return rows
 
@@ -120,9 +122,9 @@ def _by_run(
 ) -> None:
     """A row for each choice of settings, and a column for each test set."""
     for (row, (_, settings)), key in product(rows.items(), SETS):
-        table.cells[row, key] = score(inputs.where(**settings), f"{key}/accuracy")
+        table.cells[row, key] = inputs.score(inputs.where(**settings), f"{key}/accuracy")
     for key in SETS:
-        table.cells[SOLVER, key] = score(inputs.runs, f"{key}/accuracy", "baseline")
+        table.cells[SOLVER, key] = inputs.baseline(inputs.runs, f"{key}/accuracy")
     names = {row: shown for row, (shown, _) in rows.items()} | {SOLVER: [MODELS[SOLVER], ""]}
-    table.lay_out(labels, names, [Column(name, [key], ".1f") for key, name in SETS.items()])
+    table.lay_out(labels, names, [Column(name, key, ".1f") for key, name in SETS.items()])
     table.notes += [SETS_NOTE, "BART is trained with any-term masking, and tested on D."]

@@ -1,14 +1,19 @@
 """Methods side by side on one task, with each SPC method's gain over its twin."""
 
 from collections.abc import Sequence
+from itertools import product
 
+from promptrig.claims.verdicts import Measured
 from promptrig.config.catalogue import twin
-from promptrig.report.inputs import Inputs, score
+from promptrig.evaluation.estimates import relative_gain
+from promptrig.report.inputs import Inputs
 from promptrig.report.names import METRICS, method_name
 from promptrig.report.table import Cell, Column, Table
-from promptrig.runs.folder import RunFolder
 
-GAIN_NOTE = "Gain is an SPC method's relative change, in percent, from the same method without it."
+GAIN_NOTE = (
+    "Gain is an SPC method's relative change, in percent, from the same method without it, paired "
+    "by example and over the seeds that both have."
+)
 
 
 def compare(
@@ -19,28 +24,29 @@ def compare(
     methods = sorted(inputs.distinct("method", **main), key=lambda method: method == "untuned")
     runs = {method: inputs.where(method=method, **main) for method in methods}
     for method in methods:
-        table.cells |= {(method, metric): score(runs[method], metric) for metric in metrics}
-        if twin(method) != method and twin(method) in runs:
-            for metric in metrics:
-                table.cells[method, f"gain_{metric}"] = gain(
-                    runs[method], runs[twin(method)], metric
-                )
+        table.cells |= {(method, metric): inputs.score(runs[method], metric) for metric in metrics}
+    for (method, without), metric in product(twins(methods), metrics):
+        pair = table.cells[method, metric], table.cells[without, metric]
+        table.cells[method, f"gain_{metric}"] = gain(*pair)
     for metric in metrics:
-        table.cells[baseline[0], metric] = score(runs[methods[0]], metric, "baseline")
-    columns = [Column(METRICS[metric], [metric]) for metric in metrics]
-    columns.append(Column("Gain %", [f"gain_{metric}" for metric in metrics], "+.1f"))
+        table.cells[baseline[0], metric] = inputs.baseline(runs[methods[0]], metric)
+    columns = [Column(METRICS[metric], metric) for metric in metrics]
+    columns += [Column(f"{METRICS[key]} gain %", f"gain_{key}", "+.1f", "+.1f") for key in metrics]
     rows = {method: [method_name(method)] for method in methods} | {baseline[0]: [baseline[1]]}
     table.lay_out(["Method"], rows, columns)
     table.notes.append(GAIN_NOTE)
 
 
-def gain(runs: Sequence[RunFolder], twins: Sequence[RunFolder], metric: str) -> Cell:
+def twins(methods: Sequence[str]) -> list[tuple[str, str]]:
+    """Each SPC method whose twin is there too, with that twin."""
+    return [(each, twin(each)) for each in methods if each != twin(each) and twin(each) in methods]
+
+
+def gain(ours: Cell, base: Cell) -> Cell:
     """Over the seeds that both have."""
-    seeds = {run.spec.seed for run in runs} & {run.spec.seed for run in twins}
-    ours, theirs = (
-        sum(run.metrics[metric] for run in side if run.spec.seed in seeds) for side in (runs, twins)
-    )
-    return Cell(100 * (ours - theirs) / theirs if theirs else None)
+    assert ours.measured and base.measured
+    estimate = relative_gain(ours.measured.estimate, base.measured.estimate)
+    return Cell.of(Measured(estimate)) if estimate else Cell(None)
 
 
 def headline(table: Table, task: str, metric: str, rows: Sequence[str]) -> None:

@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from itertools import product
 
-from promptrig.report.inputs import score
+from promptrig.claims.rules import Key
+from promptrig.report.inputs import Inputs
 from promptrig.report.names import METRICS, method_name
-from promptrig.report.table import Column, Key, Table
+from promptrig.report.table import Column, Table
 from promptrig.runs.folder import RunFolder
 
 # The runs of each source domain, target domain and method.
@@ -14,6 +15,7 @@ Runs = Mapping[tuple[str, str, str], Sequence[RunFolder]]
 
 def add_domain_grid(
     table: Table,
+    inputs: Inputs,
     runs: Runs,
     names: Mapping[str, str],
     metrics: Sequence[str],
@@ -23,9 +25,9 @@ def add_domain_grid(
     """`names` are the domains', by key. `baseline` is the trivial answer's key and name."""
     methods = list(dict.fromkeys(method for _, _, method in runs))
     for ((source, target, method), seeds), metric in product(runs.items(), metrics):
-        table.cells[f"{source}/{method}", f"{target}/{metric}"] = score(seeds, metric)
+        table.cells[f"{source}/{method}", f"{target}/{metric}"] = inputs.score(seeds, metric)
     for ((_, target, _), seeds), metric in product(runs.items(), metrics):
-        table.cells[baseline[0], f"{target}/{metric}"] = score(seeds, metric, "baseline")
+        table.cells[baseline[0], f"{target}/{metric}"] = inputs.baseline(seeds, metric)
 
     def emphasis(row: str, column: str, values: Mapping[Key, float]) -> tuple[bool, bool]:
         source = row.partition("/")[0]
@@ -37,11 +39,12 @@ def add_domain_grid(
         f"{source}/{method}": [names[source] * (method == methods[0]), method_name(method)]
         for source, _, method in runs
     }
-    columns = [Column(names[key], [f"{key}/{metric}" for metric in metrics]) for key in names]
     rows[baseline[0]] = ["", baseline[1]]
-    table.lay_out(["Source", "Method"], rows, columns, emphasis, title)
+    for metric in metrics:
+        columns = [Column(name, f"{key}/{metric}") for key, name in names.items()]
+        heading = ", ".join(filter(None, (title, METRICS[metric])))
+        table.lay_out(["Source", "Method"], rows, columns, emphasis, heading)
     table.notes.append(
-        f"Each cell has {' and '.join(METRICS[metric] for metric in metrics)} on the column's "
-        "domain. Bold is the best method for a pair of domains. Underlined is in-domain, with "
-        "no transfer."
+        "A score is on its column's domain. Bold is the best method for a pair of domains, however "
+        "small its lead. Underlined is in-domain, with no transfer."
     )

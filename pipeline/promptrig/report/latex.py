@@ -3,7 +3,7 @@
 import re
 
 from promptrig.report.markdown import one_line
-from promptrig.report.table import Entry, Grid, Table, plain
+from promptrig.report.sheet import Grid, Sheet, Text
 
 ESCAPES = str.maketrans(
     {
@@ -27,21 +27,31 @@ ESCAPES = str.maketrans(
 PAPER_NUMBER = re.compile(r"^((?:Table|Figure) \d+): (.)(.*)")
 # A column of prose gets room for its longest text, within these bounds.
 NARROWEST, WIDEST = 8, 28
+LONGEST_HEADING = 10
+# A float cannot break across pages, and its notes need the rest of one.
+FIT_HEIGHT = r"\resizebox*{!}{\ifdim\totalheight>.75\textheight.75\textheight\else\totalheight\fi}"
 
 
-def latex(table: Table) -> str:
-    lines = ["% Needs booktabs and graphicx.", r"\begin{table*}", r"\centering\small"]
-    if table.draw:
-        lines.append(rf"\includegraphics[width=0.8\linewidth]{{../figures/{table.target}.png}}\par")
-    for grid in table.grids:
+def latex(sheet: Sheet) -> str:
+    lines = [
+        "% Needs booktabs and graphicx.",
+        r"\begin{table*}",
+        r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
+    ]
+    lines.append(FIT_HEIGHT + r"{\parbox{.99\linewidth}{\centering")
+    if sheet.has_figure:
+        lines.append(rf"\includegraphics[width=0.8\linewidth]{{../figures/{sheet.target}.png}}\par")
+    for grid in sheet.grids:
         lines += [rf"\par\medskip {escape(grid.title)}\par\smallskip"] * bool(grid.title)
         lines += _grid(grid)
+    lines.append("}}")
     # LaTeX numbers its floats itself.
     title = PAPER_NUMBER.sub(
-        lambda found: f"{found[2].upper()}{found[3]} (the paper's {found[1]})", table.title
+        lambda found: f"{found[2].upper()}{found[3]} (the paper's {found[1]})", sheet.title
     )
-    caption = " ".join(map(escape, [f"{title}.", *table.notes]))
-    lines += [rf"\caption{{{caption}}}", rf"\label{{tab:{table.target}}}", r"\end{table*}"]
+    notes = " ".join(map(escape, sheet.notes))
+    lines += [rf"\caption{{{escape(title)}.}}", rf"\label{{tab:{sheet.target}}}"]
+    lines += [rf"\smallskip\parbox{{\linewidth}}{{\scriptsize {notes}}}", r"\end{table*}"]
     return "\n".join(lines) + "\n"
 
 
@@ -50,8 +60,9 @@ def escape(text: str) -> str:
 
 
 def _grid(grid: Grid) -> list[str]:
+    headings = [_heading(text, i >= grid.labels) for i, text in enumerate(grid.header)]
     header, *body = (
-        " & ".join(map(_entry, row)) + r" \\" for row in ([*map(plain, grid.header)], *grid.rows)
+        " & ".join(row) + r" \\" for row in (headings, *(map(_entry, row) for row in grid.rows))
     )
     return [
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
@@ -64,14 +75,23 @@ def _grid(grid: Grid) -> list[str]:
 def _columns(grid: Grid) -> str:
     if not grid.prose:
         return "l" * grid.labels + "r" * (len(grid.header) - grid.labels)
-    columns = zip([*map(plain, grid.header)], *grid.rows, strict=True)
-    longest = (max(len(part.text) for entry in column for part in entry) for column in columns)
+    columns = zip([*map(Text, grid.header)], *grid.rows, strict=True)
+    longest = (max(len(entry.text) for entry in column) for column in columns)
     return "".join(f"p{{{min(max(n, NARROWEST), WIDEST) / 2}em}}" for n in longest)
 
 
-def _entry(entry: Entry) -> str:
-    parts = []
-    for part in entry:
-        text = rf"\textbf{{{escape(part.text)}}}" if part.bold else escape(part.text)
-        parts.append(rf"\underline{{{text}}}" if part.underline else text)
-    return ", ".join(parts)
+def _heading(text: str, over_numbers: bool) -> str:
+    """A long heading takes two lines, or it would widen its column and shrink the whole table."""
+    if not over_numbers or len(text) <= LONGEST_HEADING or " " not in text:
+        return escape(text)
+    lines = r"\\{}".join(map(escape, text.split(" ", 1)))
+    return rf"\begin{{tabular}}[b]{{@{{}}r@{{}}}}{lines}\end{{tabular}}"
+
+
+def _entry(entry: Text) -> str:
+    text = rf"\textbf{{{escape(entry.text)}}}" if entry.bold else escape(entry.text)
+    text = rf"\underline{{{text}}}" if entry.underline else text
+    if not entry.interval:
+        return text
+    low, high = entry.interval
+    return rf"{text}$\,_{{{low}}}^{{{high}}}$"

@@ -4,8 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from promptrig.claims.basis import span
 from promptrig.files import read_json
 from promptrig.report.inputs import Inputs
+from promptrig.report.table import Table
 from promptrig.runs.folder import RunFolder
 
 DEMO = (
@@ -16,9 +18,14 @@ SMALL = (
     "Small profile: less data and training than the papers had, so compare rows with each other, "
     "not with the paper's columns."
 )
+INTERVALS = (
+    "With each score is its 95% interval, over test examples (whole groups, where rows belong "
+    "together) and over seeds where there are several. Intervals of two methods can overlap "
+    "although a paired comparison tells them apart."
+)
 
 
-def common_notes(inputs: Inputs) -> list[str]:
+def common_notes(inputs: Inputs, table: Table) -> list[str]:
     runs, notes = inputs.runs, []
     if inputs.profile == "demo" and inputs.target.startswith(("spc_", "analogy_")):
         notes.append(DEMO)
@@ -26,6 +33,7 @@ def common_notes(inputs: Inputs) -> list[str]:
         notes.append(SMALL)
     if runs:
         notes.append(f"Backbone: {_listed(run.spec.backbone for run in runs)}. {_seeds(runs)}")
+        notes += [INTERVALS] * any(cell.measured for cell in table.cells.values())
         notes += _data(runs)
         notes += [note for run in runs for note in run.record["data"]["notes"]]
         notes += _truncation(runs)
@@ -46,9 +54,7 @@ def _seeds(runs: list[RunFolder]) -> str:
     for method, own in seeds.items():
         methods[_listed(sorted(own))].append(method)
     if all(len(own) == 1 for own in seeds.values()):
-        return (
-            f"One run each (seed {_listed(methods)}), so chance differences cannot be told apart."
-        )
+        return f"One run each (seed {_listed(methods)}), which cannot show how far runs differ."
     if len(methods) == 1:
         return f"Means over the seeds {_listed(methods)}."
     groups = "; ".join(f"{own} for {_listed(names)}" for own, names in methods.items())
@@ -64,13 +70,13 @@ def _data(runs: list[RunFolder]) -> Iterator[str]:
                 rows[split].add(count)
     for description, rows in sizes.items():
         splits = sorted(rows, key=lambda split: (split != "train", split != "validation"))
-        counts = ", ".join(f"{_span(rows[split])} {split}" for split in splits)
+        counts = ", ".join(f"{span(rows[split])} {split}" for split in splits)
         yield f"Data: {description}; {counts}."
     for kind, name in ((False, "Training"), (True, "Transfer")):
         chosen = [run for run in runs if (run.spec.kind == "transfer") == kind and run.spec.epochs]
         if chosen:
-            steps = _span({run.record["training"]["steps"] for run in chosen})
-            examples = _span({run.spec.batch_size for run in chosen})
+            steps = span({run.record["training"]["steps"] for run in chosen})
+            examples = span({run.spec.batch_size for run in chosen})
             yield f"{name}: {steps} steps on {'one batch' if kind else 'batches'} of {examples}."
 
 
@@ -88,13 +94,9 @@ def _truncation(runs: list[RunFolder]) -> Iterator[str]:
             and run.spec.paper != "analogy"
         ]
         if cut:
-            limits, most = _span({limit for limit, _ in cut}), max(share for _, share in cut)
+            limits, most = span({limit for limit, _ in cut}), max(share for _, share in cut)
             yield f"Up to {most:.3g}% of a split's {side}s were truncated, at {limits} tokens."
 
 
 def _listed(values: Iterable[Any]) -> str:
     return ", ".join(dict.fromkeys(map(str, values)))
-
-
-def _span(counts: set[int]) -> str:
-    return f"{min(counts):,}" if len(counts) == 1 else f"{min(counts):,} to {max(counts):,}"

@@ -2,12 +2,15 @@
 
 from itertools import product
 
+from promptrig.claims.declared import spc_helps
 from promptrig.files import read_json
-from promptrig.report.comparison import compare, headline
+from promptrig.report.comparison import compare, headline, twins
 from promptrig.report.domain_grid import add_domain_grid
 from promptrig.report.inputs import Inputs
-from promptrig.report.names import ROUGE
+from promptrig.report.names import ROUGE, method_name
 from promptrig.report.table import Table
+
+NO_TWINS = "To learn whether SPC helps, list a method in own_methods both with and without spc_."
 
 
 def build(inputs: Inputs) -> Table:
@@ -19,6 +22,10 @@ def build(inputs: Inputs) -> Table:
         baseline = ("commonest_label", "The commonest label")
     compare(table, inputs, metrics, baseline)
     headline(table, task, metric, inputs.distinct("method"))
+    pairs = twins(inputs.distinct("method"))
+    table.claims = spc_helps(task, metric, [(*pair, method_name(pair[1])) for pair in pairs])
+    if not pairs:
+        table.notes.append(NO_TWINS)
     if shots := inputs.distinct("shots", kind="transfer"):
         assert inputs.data is not None
         names = read_json(inputs.data / "domains.json")
@@ -29,5 +36,6 @@ def build(inputs: Inputs) -> Table:
             )
             for start, method, end in product(names, methods, names)
         }
-        add_domain_grid(table, runs, names, metrics, baseline, f"{shots[0]}-shot across domains")
+        title = f"{shots[0]}-shot across domains"
+        add_domain_grid(table, inputs, runs, names, metrics, baseline, title)
     return table

@@ -3,19 +3,20 @@
 from statistics import fmean
 
 from promptrig.config.catalogue import POSITIONS
-from promptrig.report.inputs import Inputs, score
+from promptrig.report.inputs import Inputs
 from promptrig.report.names import METRICS, ROUGE, method_name, task_name
+from promptrig.report.provenance import machine
 from promptrig.report.spc_transfer import seen_in_pretraining
 from promptrig.report.table import Cell, Column, Table
 from promptrig.runs.folder import RunFolder
 
 STABLE_WITHIN = 0.01
 COST_COLUMNS = [
-    Column("Trainable", ["trainable"], ",.0f"),
-    Column("Epochs to stabilise", ["epochs"], ".3g"),
-    Column("Effective FLOP (M)", ["effective_flop"], ",.4g"),
-    Column("Seconds a step", ["seconds_per_step"], ".3f"),
-    Column("Peak memory (MB)", ["peak_memory_mb"], ",.0f"),
+    Column("Trainable", "trainable", ",.0f"),
+    Column("Epochs to stabilise", "epochs", ".3g"),
+    Column("Effective FLOP (M)", "effective_flop", ",.4g"),
+    Column("Seconds a step", "seconds_per_step", ".3f"),
+    Column("Peak memory (MB)", "peak_memory_mb", ",.0f"),
 ]
 
 
@@ -25,11 +26,11 @@ def position(inputs: Inputs) -> Table:
     for task in inputs.distinct("task"):
         (main,) = inputs.distinct("metric", task=task)
         for metric in ROUGE if main in ROUGE else [main]:
-            columns.append(Column(f"{task_name(task)} {METRICS[metric]}", [f"{task}/{metric}"]))
+            columns.append(Column(f"{task_name(task)} {METRICS[metric]}", f"{task}/{metric}"))
             for side in POSITIONS:
                 runs = inputs.where(task=task, prompt_position=side)
-                table.cells[side, f"{task}/{metric}"] = score(runs, metric)
-            table.cells["baseline", f"{task}/{metric}"] = score(runs, metric, "baseline")
+                table.cells[side, f"{task}/{metric}"] = inputs.score(runs, metric)
+            table.cells["baseline", f"{task}/{metric}"] = inputs.baseline(runs, metric)
     table.lay_out(["Position"], rows, columns)
     table.notes.append(
         "The paper gives no figures. It finds the decoder better for generation, and prompts the "
@@ -48,10 +49,7 @@ def cost(inputs: Inputs) -> Table:
         costs = [_cost(run) for run in inputs.where(method=method)]
         table.cells |= {(method, key): Cell(fmean(c[key] for c in costs)) for key in costs[0]}
     table.lay_out(["Method"], {method: [method_name(method)] for method in methods}, COST_COLUMNS)
-    machines = {
-        "{device} in {precision}, threads: {threads}".format_map(run.record["provenance"])
-        for run in inputs.runs
-    }
+    machines = {machine(run.record["provenance"]) for run in inputs.runs}
     table.notes += [
         "The paper's effective FLOP is trainable parameters times epochs to stabilise, and counts "
         "no operations. Stable here is the first validation cross-entropy within 1% of the best. "

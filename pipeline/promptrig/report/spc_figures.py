@@ -1,29 +1,32 @@
 """Figure 2, each method beside its SPC twin, and Figure 3, scores against the prompt's length."""
 
+import math
 from itertools import product
 from typing import Any
 
-from promptrig.config.catalogue import SPC
-from promptrig.errors import UserError
-from promptrig.report.drawing import BLUE, GREY, ORANGE, caption
-from promptrig.report.inputs import Inputs, score
+from promptrig.config.catalogue import SPC, twin
+from promptrig.report.comparison import twins
+from promptrig.report.drawing import BLUE, GREY, ORANGE, caption, error_bars
+from promptrig.report.inputs import Inputs
 from promptrig.report.names import METRICS, ROUGE, method_name, task_name
 from promptrig.report.published import published
 from promptrig.report.table import Column, Table
 
 BAR = 0.38
+ERROR_BARS = "95% intervals"
 
 
 def ablation(inputs: Inputs) -> Table:
     table = Table(inputs.target, "Figure 2: ROUGE-L on QReCC, without and with SPC")
     known = inputs.distinct("method")
-    twins = [method for method in known if SPC + method in known]
-    if not twins:
-        raise UserError("Figure 2 needs a method and its SPC twin, and `methods` has no such pair.")
-    methods = [prefix + method for method in twins for prefix in ("", SPC)]
-    table.cells = {(m, "rougeL"): score(inputs.where(method=m), "rougeL") for m in methods}
+    families = [without for _, without in twins(known)]
+    if not families:
+        table.notes.append("No method has its SPC twin in `methods`, so each stands alone.")
+        families = list(dict.fromkeys(map(twin, known)))
+    methods = [each for name in families for each in (name, SPC + name) if each in known]
+    table.cells = {(m, "rougeL"): inputs.score(inputs.where(method=m), "rougeL") for m in methods}
     rows = {method: [method_name(method)] for method in methods}
-    table.lay_out(["Method"], rows, [Column("ROUGE-L", ["rougeL"])])
+    table.lay_out(["Method"], rows, [Column("ROUGE-L", "rougeL")])
     ours = table.values()
     table.plot = [{"method": method, "rougeL": ours[method, "rougeL"]} for method in methods]
     paper = {key: float(text) for key, text in published(inputs.target).items()}
@@ -34,20 +37,23 @@ def ablation(inputs: Inputs) -> Table:
         )
         for axes, title, values in panels:
             for prefix, shift, colour in (("", -BAR / 2, BLUE), (SPC, BAR / 2, ORANGE)):
+                keys = [(prefix + method, "rougeL") for method in families]
                 bars = axes.bar(
-                    [index + shift for index in range(len(twins))],
-                    [values.get((prefix + method, "rougeL"), float("nan")) for method in twins],
+                    [index + shift for index in range(len(families))],
+                    [values.get(key, math.nan) for key in keys],
                     BAR,
+                    yerr=error_bars(table, keys) if values is ours else None,
+                    error_kw={"capsize": 2, "linewidth": 1},
                     color=colour,
                     label="with SPC" if prefix else "without SPC",
                 )
-                axes.bar_label(bars, fmt="%.1f", fontsize="x-small")
-            labels = [method_name(method).replace(" (", "\n(") for method in twins]
-            axes.set_xticks(range(len(twins)), labels, fontsize="small")
-            axes.set(title=title, ylim=(0, 100))
+                axes.bar_label(bars, fmt="%.1f", fontsize="x-small", padding=1)
+            labels = [method_name(method).replace(" (", "\n(") for method in families]
+            axes.set_xticks(range(len(families)), labels, fontsize="small")
+            axes.set(title=title, ylim=(0, 110), yticks=range(0, 101, 20))
         figure.axes[0].set_ylabel("ROUGE-L on QReCC")
         figure.axes[1].legend(ncols=2, frameon=False, loc="upper right")
-        caption(figure, inputs)
+        caption(figure, inputs, ERROR_BARS)
 
     table.draw = draw
     return table
@@ -58,9 +64,9 @@ def prompt_length(inputs: Inputs) -> Table:
     tasks, lengths = inputs.distinct("task"), inputs.distinct("prompt_length")
     for length, task, metric in product(lengths, tasks, ROUGE):
         runs = inputs.where(task=task, prompt_length=length)
-        table.cells[str(length), f"{task}/{metric}"] = score(runs, metric)
+        table.cells[str(length), f"{task}/{metric}"] = inputs.score(runs, metric)
     columns = [
-        Column(f"{task_name(task)} {METRICS[metric]}", [f"{task}/{metric}"])
+        Column(f"{task_name(task)} {METRICS[metric]}", f"{task}/{metric}")
         for task, metric in product(tasks, ROUGE)
     ]
     table.lay_out(["Prompt length"], {str(length): [str(length)] for length in lengths}, columns)
@@ -74,12 +80,14 @@ def prompt_length(inputs: Inputs) -> Table:
     def draw(figure: Any) -> None:
         for axes, task in zip(figure.subplots(1, len(tasks)), tasks, strict=True):
             for metric, colour in zip(ROUGE, (BLUE, ORANGE), strict=True):
-                scores = [values[str(length), f"{task}/{metric}"] for length in lengths]
-                axes.plot(lengths, scores, marker="o", color=colour, label=METRICS[metric])
+                keys = [(str(length), f"{task}/{metric}") for length in lengths]
+                scores, errors = [values[key] for key in keys], error_bars(table, keys)
+                style = {"marker": "o", "capsize": 3, "color": colour, "label": METRICS[metric]}
+                axes.errorbar(lengths, scores, errors, **style)
             axes.set(title=task_name(task), xlabel="Prompt length", ylabel="Score")
             axes.grid(color=GREY, alpha=0.2)
-            axes.legend(frameon=False)
-        caption(figure, inputs)
+        figure.legend(*axes.get_legend_handles_labels(), frameon=False, loc="outside right upper")
+        caption(figure, inputs, ERROR_BARS)
 
     table.draw = draw
     return table

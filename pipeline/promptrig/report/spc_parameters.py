@@ -13,9 +13,9 @@ def build(inputs: Inputs) -> Table:
         values = {"total": total, "trainable": trainable, "percent": 100 * trainable / total}
         table.cells |= {(row, column): Cell(value) for column, value in values.items()}
     columns = [
-        Column("Total", ["total"], ","),
-        Column("Trainable", ["trainable"], ","),
-        Column("%", ["percent"], ".3g"),
+        Column("Total", "total", ","),
+        Column("Trainable", "trainable", ","),
+        Column("%", "percent", ".3g"),
     ]
     table.lay_out(["Method"], {row: [method_name(row)] for row in counts}, columns)
     table.notes.append(

@@ -4,8 +4,8 @@ from itertools import permutations, product
 
 from promptrig.config.catalogue import DOMAINS, GENERATION_TASKS, PARAPHRASE_TASKS, SIZES
 from promptrig.report.domain_grid import add_domain_grid
-from promptrig.report.inputs import Inputs, score
-from promptrig.report.names import BASELINES, ROUGE, method_name, task_name
+from promptrig.report.inputs import Inputs
+from promptrig.report.names import BASELINES, METRICS, ROUGE, method_name, task_name
 from promptrig.report.table import Column, Table
 from promptrig.runs.folder import RunFolder
 
@@ -20,7 +20,7 @@ def across_domains(inputs: Inputs) -> Table:
         for source, method, target in product(DOMAINS, inputs.distinct("method"), DOMAINS)
     }
     names = {domain: task_name(domain) for domain in DOMAINS}
-    add_domain_grid(table, runs, names, ROUGE, BASELINES["xsum"])
+    add_domain_grid(table, inputs, runs, names, ROUGE, BASELINES["xsum"])
     return table
 
 
@@ -33,24 +33,24 @@ def paraphrase(inputs: Inputs) -> Table:
         rows[row] = [task_name(source), task_name(target), method_name(method)]
         for size, metric in product(SIZES, ("f1", "share_same", "share_other")):
             runs = _runs(inputs, source, target, method=method, variant=size)
-            table.cells[row, f"{size}/{metric}"] = score(runs, metric)
+            table.cells[row, f"{size}/{metric}"] = inputs.score(runs, metric)
     for target in PARAPHRASE_TASKS:
         rows[row := f"{target}/always_same"] = ["", task_name(target), 'Always "same"']
         for size, metric in product(SIZES, ("f1", "share_same", "share_other")):
             runs = inputs.where(task=target, variant=size, kind="main")
-            table.cells[row, f"{size}/{metric}"] = score(runs, metric, "baseline")
-    columns = []
-    for size in SIZES:
-        columns.append(Column(f"{size.capitalize()} F1", [f"{size}/f1"]))
-        columns.append(
-            Column("% same, other", [f"{size}/share_same", f"{size}/share_other"], ".0f")
-        )
-    table.lay_out(["Source", "Target", "Method"], rows, columns)
+            table.cells[row, f"{size}/{metric}"] = inputs.baseline(runs, metric)
+    labels = ["Source", "Target", "Method"]
+    table.lay_out(labels, rows, [Column(f"{size.capitalize()} F1", f"{size}/f1") for size in SIZES])
+    shares = [
+        Column(f"{size.capitalize()}, {answer}", f"{size}/share_{answer}", ".0f", ".0f")
+        for size, answer in product(SIZES, ("same", "other"))
+    ]
+    table.lay_out(labels, rows, shares, title="Shares of the answers, in percent")
     backbones = {size: " and ".join(inputs.distinct("backbone", variant=size)) for size in SIZES}
     table.notes.append(
         f"Small is {backbones['small']} and large is {backbones['large']}; the paper's are the "
-        'LM-adapted T5-small and T5-XL. F1 is that of "same". Beside it stand the shares of '
-        'answers that were "same", and that were neither label.'
+        'LM-adapted T5-small and T5-XL. F1 is that of "same". Other is an answer that is '
+        "neither label."
     )
     table.notes += seen_in_pretraining(inputs.runs)
     return table
@@ -72,12 +72,15 @@ def across_tasks(inputs: Inputs) -> Table:
                 runs = inputs.where(
                     task=target, shots=count, **({"method": method} if method else {})
                 )
-                section = "metrics" if method else "baseline"
-                table.cells[row, f"{column}/{metric}"] = score(runs, metric, section)
+                score = inputs.score if method else inputs.baseline
+                table.cells[row, f"{column}/{metric}"] = score(runs, metric)
     headings = {"zero_shot": "Zero-shot", "few_shot": _shots(inputs).capitalize()}
-    columns = [Column(headings[key], [f"{key}/{metric}" for metric in ROUGE]) for key in shots]
+    columns = [
+        Column(f"{headings[key]} {METRICS[metric]}", f"{key}/{metric}")
+        for key, metric in product(shots, ROUGE)
+    ]
     table.lay_out(["Source", "Target", "Method"], rows, columns)
-    table.notes.append("Each cell has ROUGE-2 and ROUGE-L. The sources are Tables 2 and 3's runs.")
+    table.notes.append("The sources are Tables 2 and 3's runs.")
     return table
 
 

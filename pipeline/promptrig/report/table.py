@@ -1,12 +1,16 @@
-"""A table: its cells by key, and how they are laid out for a reader."""
+"""A table while it is built: its cells by key, and how they are laid out for a reader."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
+from promptrig.claims.declared import Claim
+from promptrig.claims.rules import Key
+from promptrig.claims.verdicts import Measured
+from promptrig.evaluation.intervals import interval
 from promptrig.report.published import published
-
-Key = tuple[str, str]
+from promptrig.report.sheet import PAPER, Grid, Text, prose
 
 
 @dataclass(frozen=True)
@@ -14,36 +18,20 @@ class Cell:
     value: float | str | None
     low: float | None = None
     high: float | None = None
+    # What a claim or a gain needs, to pair this cell with another.
+    measured: Measured | None = None
 
-
-@dataclass(frozen=True)
-class Text:
-    text: str
-    bold: bool = False
-    underline: bool = False
-
-
-# What a layout shows in one place. Several parts are joined by commas.
-Entry = Sequence[Text]
-
-
-@dataclass(frozen=True)
-class Grid:
-    header: Sequence[str]
-    rows: Sequence[Sequence[Entry]]
-    # The first columns name the row. The others hold numbers, unless the grid is `prose`.
-    labels: int = 1
-    prose: bool = False
-    title: str = ""
+    @classmethod
+    def of(cls, measured: Measured) -> Self:
+        return cls(measured.estimate.value, *interval(measured.estimate), measured)
 
 
 @dataclass(frozen=True)
 class Column:
-    """One or more of a table's column keys, shown together."""
-
     heading: str
-    keys: Sequence[str]
+    key: str
     format: str = ".2f"
+    interval_format: str = ".1f"
 
 
 # Given a row, a column and the values of its side (ours or the paper's): bold, and underlined.
@@ -62,6 +50,8 @@ class Table:
     # For `dvc metrics` and `dvc plots`.
     metrics: dict[str, dict[str, float]] | None = None
     plot: list[dict[str, Any]] | None = None
+    # Those of a user's own task. The papers' are declared in claims.yaml.
+    claims: list[Claim] = field(default_factory=list)
 
     def values(self) -> dict[Key, float]:
         pairs = ((key, cell.value) for key, cell in self.cells.items())
@@ -78,37 +68,44 @@ class Table:
         """Add a grid in which the paper's figures, where it has any, follow each column of ours."""
         printed = published(self.target)
         ours, theirs = self.values(), {key: float(text) for key, text in printed.items()}
-        header, body = list(labels), [list(map(plain, names)) for names in rows.values()]
+        header, body = list(labels), [list(map(Text, names)) for names in rows.values()]
         for column in columns:
             sides = [(column.heading, ours)]
-            if any((row, key) in theirs for row in rows for key in column.keys):
-                sides.append(("paper", theirs))
+            if any((row, column.key) in theirs for row in rows):
+                sides.append((PAPER, theirs))
             for heading, values in sides:
                 header.append(heading)
                 for row, entries in zip(rows, body, strict=True):
-                    entries.append(
-                        [
-                            Text(
-                                format(values[row, key], column.format)
-                                if values is ours
-                                else _as_printed(printed[row, key], column.format),
-                                *(emphasis(row, key, values) if emphasis else ()),
-                            )
-                            for key in column.keys
-                            if (row, key) in values
-                        ]
+                    if (key := (row, column.key)) not in values:
+                        entries.append(Text(""))
+                        continue
+                    bold, underline = emphasis(*key, values) if emphasis else (False, False)
+                    text = (
+                        _shown(self.cells[key], column)
+                        if values is ours
+                        else Text(_as_printed(printed[key], column.format))
                     )
+                    entries.append(replace(text, bold=bold, underline=underline))
         self.grids.append(Grid(header, body, len(labels), title=title))
 
     def add_prose(
-        self, header: Sequence[str], rows: Sequence[Sequence[str]], title: str = ""
+        self,
+        header: Sequence[str],
+        rows: Sequence[Sequence[str]],
+        title: str = "",
+        quoted_rows: Sequence[str] = (),
     ) -> None:
-        body = [list(map(plain, row)) for row in rows]
-        self.grids.append(Grid(header, body, len(header), prose=True, title=title))
+        self.grids.append(replace(prose(header, rows, title), quoted_rows=quoted_rows))
 
 
-def plain(text: str) -> list[Text]:
-    return [Text(text)]
+def _shown(cell: Cell, column: Column) -> Text:
+    text = format(cell.value, column.format)
+    if cell.low is None or cell.high is None or math.isinf(cell.high):
+        return Text(text)
+    return Text(
+        text,
+        interval=(f"{cell.low:{column.interval_format}}", f"{cell.high:{column.interval_format}}"),
+    )
 
 
 def _as_printed(text: str, format_: str) -> str:

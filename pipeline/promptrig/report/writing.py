@@ -1,66 +1,62 @@
-"""A table's files: CSV, Markdown and LaTeX, its figure, and what DVC shows of it."""
+"""A table's files: CSV, Markdown and LaTeX, its figure, its page, and what DVC shows of it."""
 
-import csv
-import io
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 from promptrig.files import staged, write_json, write_text
+from promptrig.report.csv_text import csv_text
+from promptrig.report.glimpses import glimpses
 from promptrig.report.inputs import Inputs
+from promptrig.report.judging import judge
 from promptrig.report.latex import latex
 from promptrig.report.markdown import markdown
 from promptrig.report.notes import common_notes
+from promptrig.report.page import Page, write_page
+from promptrig.report.provenance import Provenance
 from promptrig.report.published import published
+from promptrig.report.sheet import Sheet
 from promptrig.report.table import Table
 from promptrig.tracking.mirror import LISTING_FORMAT
 
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
-
-def write_table(table: Table, inputs: Inputs, results: Path) -> Path:
-    """Add the notes that all tables have, write the files, and return the one that lists them."""
-    table.notes[:0] = common_notes(inputs)
-    name, paper = table.target, published(table.target)
+def write_table(table: Table, inputs: Inputs, origin: Provenance, results: Path) -> Path:
+    """Add the common notes and the verdicts, write the files, and return their listing."""
+    name = table.target
+    # A Decimal keeps the printed digits, and is not taken for text.
+    paper = {key: Decimal(text) for key, text in published(name).items()}
+    notes, verdicts = common_notes(inputs, table) + table.notes, judge(table, inputs.overrides)
+    sheet = Sheet(name, table.title, table.grids, notes, verdicts, has_figure=bool(table.draw))
     cells = (
-        (*key, *map(_field, (cell.value, cell.low, cell.high)), paper.get(key))
-        for key, cell in table.cells.items()
+        (*key, cell.value, cell.low, cell.high, paper.get(key)) for key, cell in table.cells.items()
     )
     texts = {
-        f"tables/{name}.csv": _csv(("row", "column", "value", "low", "high", "paper"), cells),
-        f"tables/{name}.md": markdown(table),
-        f"tables/{name}.tex": latex(table),
+        f"tables/{name}.csv": csv_text(("row", "column", "value", "low", "high", "paper"), cells),
+        f"tables/{name}.md": markdown(sheet),
+        f"tables/{name}.tex": latex(sheet),
     }
     for file, text in texts.items():
         write_text(results / file, text)
     figures = _write_figures(table.draw, results, name) if table.draw else []
+    svg = (results / figures[-1]).read_text(encoding="utf-8") if figures else ""
+    write_page(results / f"pages/{name}.json", Page(sheet, origin, glimpses(inputs.runs), svg))
     if table.metrics is not None:
         write_json(results / f"metrics/{name}.json", table.metrics)
     if table.plot is not None:
-        points = ([_field(value) for value in point.values()] for point in table.plot)
-        write_text(results / f"plots/{name}.csv", _csv(list(table.plot[0]), points))
-    listing = {
-        "format": LISTING_FORMAT,
-        "target": name,
-        "profile": inputs.profile,
-        "runs": [run.key for run in inputs.runs],
-        "files": [*texts, *figures],
-    }
-    write_json(path := results / f"tables/{name}.json", listing)
+        points = (point.values() for point in table.plot)
+        write_text(results / f"plots/{name}.csv", csv_text(list(table.plot[0]), points))
+    keys = [run.key for run in inputs.runs]
+    return write_listing(results, name, inputs.profile, keys, [*texts, *figures])
+
+
+def write_listing(
+    results: Path, target: str, profile: str, runs: Sequence[str], files: Sequence[str]
+) -> Path:
+    """What MLflow shows of a target."""
+    listing = {"target": target, "profile": profile, "runs": runs, "files": files}
+    write_json(path := results / f"tables/{target}.json", {"format": LISTING_FORMAT, **listing})
     return path
-
-
-def _field(value: Any) -> Any:
-    if isinstance(value, str):
-        # A spreadsheet would run such text as a formula.
-        return f"'{value}" if value.startswith(FORMULA_STARTS) else value
-    return round(value, 6) if isinstance(value, float) else value
-
-
-def _csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([header, *rows])
-    return text.getvalue()
 
 
 def _write_figures(draw: Callable[[Any], None], results: Path, name: str) -> list[str]:

@@ -1,6 +1,11 @@
 """How every stage starts. This imports little, since a warm process may take the work over."""
 
+import os
+import signal
 import sys
+import threading
+import time
+from contextlib import nullcontext
 from importlib import import_module
 from pathlib import Path
 
@@ -8,16 +13,27 @@ from promptrig.console import say
 from promptrig.environment import turn_telemetry_off
 from promptrig.errors import Stopped, UserError
 from promptrig.steps import warm_client
+from promptrig.training import stopping
 
 # These import torch or MLflow, and so gain from a warm process.
 HEAVY_STEPS = ("train", "train_domains", "table", "report")
+SECONDS_BETWEEN_LOOKS = 0.5
 
 
 def launch(step: str, arguments: list[str]) -> None:
     """Run a step, given the stage's file in the plan, and exit with its status."""
     turn_telemetry_off()
+    if "DVC_STAGE" in os.environ:
+        threading.Thread(target=_stop_without, args=[os.getppid()], daemon=True).start()
     status = warm_client.delegate(__name__, [step, *arguments]) if step in HEAVY_STEPS else None
     sys.exit(run([step, *arguments]) if status is None else status)
+
+
+def _stop_without(parent: int) -> None:
+    """DVC passes no SIGTERM on. Its stage would train on, for a result that nobody records."""
+    while os.getppid() == parent:
+        time.sleep(SECONDS_BETWEEN_LOOKS)
+    os.kill(os.getpid(), signal.SIGTERM)
 
 
 def run(command: list[str]) -> int:
@@ -28,7 +44,8 @@ def run(command: list[str]) -> int:
 
             write_plan(Path("params.yaml"), papers=step == "plan")
         else:
-            _run_planned(step, arguments)
+            with stopping.on_signals() if step in HEAVY_STEPS else nullcontext():
+                _run_planned(step, arguments)
     except (UserError, OSError) as error:
         say(f"Error: {error}")
         return 2

@@ -23,6 +23,7 @@ stages:
     - results/${profile}/tables/${item.task}.md
     - results/${profile}/tables/${item.task}.tex
     - results/${profile}/tables/${item.task}.json
+    - results/${profile}/pages/${item.task}.json
     metrics:
     - results/${profile}/metrics/${item.task}.json
 
@@ -86,3 +87,15 @@ stages:
     outs:
     - results/${profile}/transfers/${key}
     - results/${profile}/receipts/own/${item.task}/transfer_own_domains@${key}.json
+
+  # Each table leaves a page, and the report depends on the folder of them. So it comes last.
+  report:
+    cmd: promptrig stage report results/${profile}/plan/report.json
+    deps:
+    - results/${profile}/plan/report.json
+    - results/${profile}/pages
+    outs:
+    - results/${profile}/report.html
+    - results/${profile}/tables/claims.csv
+    - results/${profile}/tables/claims.md
+    - results/${profile}/tables/report.json

@@ -1,0 +1,136 @@
+"""How often the intervals miss a known truth: python benchmarks/calibration.py [STUDIES]."""
+
+import sys
+from collections.abc import Callable, Iterator
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtr
+
+from promptrig.claims.declared import declared
+from promptrig.evaluation.estimates import (
+    COUNTED,
+    GRADED,
+    Estimate,
+    measure,
+    relative_gain,
+    weighted_sum,
+)
+from promptrig.evaluation.intervals import ALPHA, interval
+from promptrig.evaluation.metrics import Score, score_examples
+
+EXAMPLES, GROUPS, SAME = 200, 60, 0.6
+
+
+class Noise(NamedTuple):
+    """Standard deviations, in points, of each method's own scores."""
+
+    group: float
+    example: float
+    seed: float
+    interaction: float
+
+
+NOISES = {
+    "examples": Noise(5, 10, 0, 5),
+    "mixed": Noise(5, 10, 1.5, 10),
+    "seeds": Noise(1, 3, 3, 5),
+    "interaction": Noise(0, 0, 0, 15),
+}
+# Two methods' estimates on one test set, and their true scores.
+Study = tuple[list[Estimate], list[float]]
+
+
+def graded(rng: np.random.Generator, noise: Noise, seeds: int, lead: float) -> Study:
+    groups, estimates = rng.integers(GROUPS, size=EXAMPLES), []
+    difficulty = rng.normal(0, 10, EXAMPLES)
+    for truth in (50 + lead, 50):
+        values = truth + difficulty + _draw(rng, noise, seeds, groups)
+        scores = [Score(row.mean(), row) for row in values]
+        estimates.append(measure(scores, range(seeds), "test", groups.tolist(), GRADED))
+    return estimates, [50 + lead, 50]
+
+
+def f1(rng: np.random.Generator, noise: Noise, seeds: int, lead: float) -> Study:
+    """An answer is right where a normal variable is positive, which gives the true F1."""
+    groups, estimates, truths = rng.integers(GROUPS, size=EXAMPLES), [], []
+    same, difficulty = rng.random(EXAMPLES) < SAME, rng.normal(0, 10, EXAMPLES)
+    spread = np.linalg.norm([10, *_within_reach(noise, seeds)])
+    for skill in (12 + lead, 12):
+        right = skill + difficulty + _draw(rng, noise, seeds, groups) > 0
+        references, *outputs = np.where([same, *(right == same)], "same", "different").tolist()
+        scores = [score_examples("f1", references, each)["f1"] for each in outputs]
+        estimates.append(measure(scores, range(seeds), "test", groups.tolist(), COUNTED))
+        found = SAME * (accuracy := ndtr(skill / spread))
+        truths.append(100 * 2 * found / (2 * found + 1 - accuracy))
+    return estimates, truths
+
+
+def rates(
+    simulate: Callable[[np.random.Generator, Noise, int, float], Study],
+    noise: Noise,
+    seeds: int,
+    studies: int,
+    lead: float = 0,
+) -> dict[str, float]:
+    """In percent of studies. `lead` is planted in the first method."""
+    rng, strict = np.random.default_rng(0), ALPHA / len(declared().claims)
+    outcomes = []
+    for _ in range(studies):
+        (ours, base), (truth, other) = simulate(rng, noise, seeds, lead)
+        difference, gain = weighted_sum([(1, ours), (-1, base)]), relative_gain(ours, base)
+        assert gain is not None
+        low, high = interval(difference)
+        outcomes.append(
+            {
+                "score covered": _holds(interval(ours), truth),
+                "gain covered": _holds(interval(gain), 100 * (truth / other - 1)),
+                "called better": low > 0,
+                "called worse": high < 0,
+                "missed, corrected": not _holds(interval(difference, strict), truth - other),
+            }
+        )
+    return {key: 100 * sum(each[key] for each in outcomes) / studies for key in outcomes[0]}
+
+
+def _within_reach(noise: Noise, seeds: int) -> Noise:
+    """One seed makes no statement about other seeds, so it is tried without their noise."""
+    return noise if seeds > 1 else noise._replace(seed=0)
+
+
+def _draw(rng: np.random.Generator, noise: Noise, seeds: int, groups: np.ndarray) -> np.ndarray:
+    noise = _within_reach(noise, seeds)
+    return (
+        rng.normal(0, noise.group, GROUPS)[groups]
+        + rng.normal(0, noise.example, EXAMPLES)
+        + rng.normal(0, noise.seed, (seeds, 1))
+        + rng.normal(0, noise.interaction, (seeds, EXAMPLES))
+    )
+
+
+def _holds(ends: tuple[float, float], truth: float) -> bool:
+    return ends[0] <= truth <= ends[1]
+
+
+def _lines(studies: int) -> Iterator[list[str]]:
+    yield [
+        "score",
+        "seeds",
+        "noise",
+        "score covered",
+        "gain covered",
+        "called different",
+        "corrected",
+    ]
+    for simulate, seeds, name in product((graded, f1), (1, 3, 10), NOISES):
+        found = rates(simulate, NOISES[name], seeds, studies)
+        different = found.pop("called better") + found.pop("called worse")
+        covered, gain, corrected = found.values()
+        shown = (f"{rate:.1f}" for rate in (covered, gain, different, corrected))
+        yield [simulate.__name__, str(seeds), name, *shown]
+
+
+if __name__ == "__main__":
+    for line in _lines(int(sys.argv[1]) if len(sys.argv) > 1 else 2000):
+        print(*line, sep="\t", flush=True)

@@ -1,0 +1,139 @@
+"""Deciding a claim: its effect, one corrected interval, and the verdict that the interval gives."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
+
+from promptrig.claims.basis import Basis, basis
+from promptrig.claims.declared import Claim
+from promptrig.claims.rules import Alternatives, Contrast, Key
+from promptrig.evaluation.estimates import Estimate, shared_seeds, weighted_sum
+from promptrig.evaluation.intervals import ALPHA, interval
+from promptrig.runs.folder import RunFolder
+
+Word = Literal["supported", "contradicted", "inconclusive", "no evidence"]
+ONE_RUN = "in this run only"
+DEMO = "The demo only shows the machinery."
+SHOWN_MISSING = 3
+
+
+class Measured(NamedTuple):
+    estimate: Estimate
+    # With those that they started from. Empty for a baseline.
+    runs: Sequence[RunFolder] = ()
+
+
+@dataclass(frozen=True)
+class Effect:
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Verdict:
+    claim: str
+    says: str
+    where: str
+    table: str
+    rule: str
+    remark: str
+    # The interval's level, in percent, after the correction for this many claims.
+    confidence: float
+    claims: int
+    word: Word = "no evidence"
+    why_none: str = ""
+    effect: Effect | None = None
+    # The same effect from the paper's own numbers, where it prints them all.
+    paper: float | None = None
+    cells: tuple[Key, ...] = ()
+    # Each lead of a claim that needs several.
+    leads: dict[str, float] = field(default_factory=dict)
+    seeds: tuple[int, ...] = ()
+    basis: Basis = field(default_factory=Basis)
+
+    @property
+    def scope(self) -> str:
+        if self.word == "no evidence":
+            return ""
+        return f"over {len(self.seeds)} seeds" if len(self.seeds) > 1 else ONE_RUN
+
+    @property
+    def headline(self) -> bool:
+        """One seed cannot show how far runs differ."""
+        return self.scope not in ("", ONE_RUN)
+
+    @property
+    def reading(self) -> str:
+        return f"{self.word} {self.scope}".strip()
+
+
+def decide(
+    claim: Claim,
+    claims: int,
+    cells: Mapping[Key, Measured],
+    paper: Mapping[Key, float],
+    overrides: Sequence[str] = (),
+) -> Verdict:
+    """`claims` counts all that were declared with this one, whether or not they were run."""
+    alpha = ALPHA / claims
+    alternatives = claim.rule.alternatives(list(dict.fromkeys(row for row, _ in cells)))
+    keys = tuple(dict.fromkeys(k for each in alternatives for c in each for k in c.weights))
+    verdict = Verdict(
+        *(claim.name, claim.says, claim.where, claim.table, claim.rule.effect, claim.remark),
+        confidence=100 * (1 - alpha),
+        claims=claims,
+        paper=effect_of(alternatives, paper) if keys and paper.keys() >= set(keys) else None,
+        cells=keys,
+    )
+    if (absent := [row for row, column in keys if (row, column) not in cells]) or not keys:
+        return replace(verdict, why_none=_not_run(list(dict.fromkeys(absent))))
+    seeds = shared_seeds(cells[key].estimate for key in keys)
+    if seeds is None:
+        return replace(verdict, why_none="The methods that it compares have no seed in common.")
+    estimates = {key: cells[key].estimate.on(seeds) for key in keys}
+    values = {key: estimate.value for key, estimate in estimates.items()}
+    runs = [run for key in keys for run in cells[key].runs if run.spec.seed in seeds]
+    effect = Effect(effect_of(alternatives, values), *bounds(alternatives, estimates, alpha))
+    leads = {each.name: _value(each, values) for each in alternatives[0] if each.name}
+    verdict = replace(
+        verdict, effect=effect, leads=leads, seeds=seeds, basis=basis(runs, overrides)
+    )
+    if any(run.spec.profile == "demo" and run.spec.paper != "own" for run in runs):
+        return replace(verdict, why_none=DEMO)
+    if effect.low > 0:
+        return replace(verdict, word="supported")
+    return replace(verdict, word="contradicted" if effect.high < 0 else "inconclusive")
+
+
+def effect_of(alternatives: Alternatives, values: Mapping[Key, float]) -> float:
+    return max(min(_value(contrast, values) for contrast in each) for each in alternatives)
+
+
+def bounds(
+    alternatives: Alternatives, estimates: Mapping[Key, Estimate], alpha: float
+) -> tuple[float, float]:
+    """Chance needs only one alternative to lift the low end, or one contrast to drop the high end.
+
+    So each end shares `alpha` among those, and among those alone (intersection-union).
+    """
+    lows, highs = [], []
+    for contrasts in alternatives:
+        sums = [
+            weighted_sum([(w, estimates[key]) for key, w in each.weights.items()], each.constant)
+            for each in contrasts
+        ]
+        lows.append(min(interval(each, alpha / len(alternatives))[0] for each in sums))
+        highs.append(min(interval(each, alpha / len(contrasts))[1] for each in sums))
+    return max(lows), max(highs)
+
+
+def _value(contrast: Contrast, values: Mapping[Key, float]) -> float:
+    return contrast.constant + sum(weight * values[key] for key, weight in contrast.weights.items())
+
+
+def _not_run(rows: list[str]) -> str:
+    if not rows:
+        return "It needs two rows or more."
+    more = f" and {len(rows) - SHOWN_MISSING} more" * (len(rows) > SHOWN_MISSING)
+    return f"It needs rows that were not run: {', '.join(rows[:SHOWN_MISSING])}{more}."

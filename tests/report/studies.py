@@ -1,0 +1,64 @@
+"""Run folders with chosen predictions, as if they had been trained."""
+
+from promptrig.config.run_specs import RunSpec
+from promptrig.data.prepared import read_manifest, write_prepared
+from promptrig.files import value_hash, write_json, write_jsonl
+from promptrig.report.inputs import Inputs
+from promptrig.report.provenance import provenance
+from promptrig.report.writing import write_table
+from promptrig.runs.folder import RunFolder
+
+DEFAULTS = {"paper": "spc", "family": "any", "backbone": "facebook/bart-base", "task": "qrecc"}
+HISTORY = [
+    {"step": 0, "epoch": 0, "validation_cross_entropy": 3.0},
+    {"step": 1, "epoch": 0.5, "cross_entropy": 2.5, "spc_loss": 0.75},
+    {"step": 2, "epoch": 1, "cross_entropy": 2.25, "spc_loss": 0.5, "validation_cross_entropy": 2},
+]
+
+
+class Study:
+    """Each answer is right or shares no word with its reference, so ROUGE is 100 or 0."""
+
+    def __init__(self, folder, examples=200, group_size=1, profile="small", source="A question"):
+        self.folder, self.profile, self.runs = folder, profile, []
+        self.rows = [
+            {"id": str(n), "source": source, "target": f"answer number {n}"}
+            | {"baseline": f"answer number {n}" if n % 4 == 0 else "", "group": n // group_size}
+            for n in range(examples)
+        ]
+        details = {"description": "Made up", "read": examples, "dropped": {}, "inputs": {}}
+        write_prepared(folder / "data", {"test": self.rows}, **details)
+
+    def add(self, method, right, wrong="no", **settings):
+        """`right` are the numbers of the examples that it gets right."""
+        spec = RunSpec(**DEFAULTS | settings, method=method, profile=self.profile)
+        path, right = self.folder / "runs" / spec.name, set(right)
+        write_jsonl(
+            path / "predictions.jsonl",
+            (
+                row
+                | {"reference": row["target"], "prediction": row["target"] if n in right else wrong}
+                for n, row in enumerate(self.rows)
+            ),
+        )
+        write_jsonl(path / "history.jsonl", HISTORY)
+        origin = {"model": spec.backbone, "model_revision": "abc123", "code_hash": "def456"}
+        origin |= {"data_hash": value_hash(read_manifest(self.folder / "data")["splits"])}
+        origin |= {"init_from": None, "started": 0, "finished": 90, "versions": {"torch": "2.0"}}
+        origin |= {"device": "Abacus", "precision": "fp32", "threads": 1}
+        rows = {"train": 1600, "test": len(self.rows)}
+        data = {"description": "Made up", "notes": [], "rows": rows, "truncated": {}}
+        record = {"format": 1, "key": spec.name, "config": spec.model_dump(), "metrics": {}}
+        record |= {"provenance": origin, "data": data, "training": {"steps": 2}}
+        write_json(path / "run.json", record)
+        self.runs.append(RunFolder.open(path))
+        return self
+
+    def inputs(self, target):
+        return Inputs(target, self.profile, self.runs, prepared=[self.folder / "data"])
+
+    def write(self, target, builder, params=None):
+        inputs = self.inputs(target)
+        origin = provenance(inputs, target, "fingerprint", params or {"profile": self.profile})
+        write_table(builder(inputs), inputs, origin, self.folder)
+        return self.folder

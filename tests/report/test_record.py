@@ -1,0 +1,88 @@
+"""tools/record.py, on a study that is built target by target."""
+
+import pytest
+
+from promptrig.errors import UserError
+from promptrig.files import read_json, write_json
+from promptrig.report import analogy_data, spc_figures, spc_methods
+from promptrig.report.inputs import Inputs
+from promptrig.report.provenance import provenance
+from promptrig.report.writing import write_table
+from report.studies import Study
+from tools.record import record
+
+PARTS = ("verdicts", "missing", "provenance", "spc_table2", "spc_figure2")
+PAGE = "".join(f"My prose.\n<!-- generated: {part} -->\nstale\n<!-- end -->\n" for part in PARTS)
+
+
+@pytest.fixture
+def docs(tmp_path):
+    (folder := tmp_path / "docs").mkdir()
+    (folder / "results.md").write_text(PAGE)
+    return folder
+
+
+def study(folder, profile="small", **settings):
+    made = Study(folder, profile=profile, source="A secret sentence")
+    return made.add("finetune", range(50), **settings).add("spc_finetune", range(150), "A secret")
+
+
+def everything(docs):
+    return {path: path.read_bytes() for path in docs.rglob("*") if path.is_file()}
+
+
+def test_each_target_is_added_to_those_recorded_before(tmp_path, docs):
+    params = {"data_dir": str(tmp_path / "corpora")}
+    record(study(tmp_path / "a").write("spc_table2", spc_methods.build, params), docs)
+    assert "`spc_figure2`" in (docs / "results.md").read_text()
+    figure = study(tmp_path / "b").write("spc_figure2", spc_figures.ablation)
+    assert record(figure, docs) == ["spc_figure2"]
+    page = (docs / "results.md").read_text()
+    assert page.count("My prose.") == len(PARTS) and "stale" not in page
+    assert "`spc_table3`" in page and "`spc_figure2`" not in page
+    assert page.count("supported in this run only") == 1 and "### Table 2" in page
+    assert "](results/figures/spc_figure2.png)" in page
+    assert (docs / "results/figures/spc_figure2.png").read_bytes().startswith(b"\x89PNG")
+    assert "spc_helps_finetune_qrecc,supported," in (docs / "results/tables/claims.csv").read_text()
+    origin = read_json(docs / "results/provenance/spc_table2.json")
+    assert (origin["command"], origin["run_seconds"]) == ("dvc repro spc_table2", 180)
+    before = everything(docs)
+    assert not any(b"secret" in text or bytes(tmp_path) in text for text in before.values())
+    record(figure, docs)
+    assert everything(docs) == before
+
+
+def test_phrases_of_the_corpus_stay_behind(tmp_path, docs):
+    manifest = {"format": 1, "description": "Trees", "notes": [], "counts": {"clusters": 1}}
+    manifest |= {"examples": [[["a secret", "of a secret"]]], "patterns": [["+ of", 50.0]]}
+    write_json(tmp_path / "data/manifest.json", manifest)
+    inputs = Inputs("analogy_clusters", "small", data=tmp_path / "data")
+    write_table(analogy_data.clusters(inputs), inputs, provenance(inputs, "", "", {}), tmp_path)
+    assert "secret" in (tmp_path / "tables/analogy_clusters.csv").read_text()
+    record(tmp_path, docs)
+    assert "clusters,count,1" in (docs / "results/tables/analogy_clusters.csv").read_text()
+    assert not any(b"secret" in text for text in everything(docs).values())
+
+
+@pytest.mark.parametrize(
+    ("settings", "part", "message"),
+    [
+        ({"profile": "demo"}, "verdicts", "no evidence"),
+        ({"profile": "paper"}, "verdicts", "mix paper and small"),
+        ({"backbone": "/home/me/model"}, "verdicts", "/home/me/model, a path"),
+        ({}, "verdict", "Did you mean verdicts"),
+    ],
+)
+def test_a_refusal_changes_nothing(tmp_path, docs, settings, part, message):
+    record(study(tmp_path / "a").write("spc_table2", spc_methods.build), docs)
+    (docs / "results.md").write_text(PAGE.replace("verdicts", part))
+    results = study(tmp_path / "b", **settings).write("spc_table2", spc_methods.build, {"a": 1})
+    before = everything(docs)
+    with pytest.raises(UserError, match=message):
+        record(results, docs)
+    assert everything(docs) == before
+
+
+def test_a_folder_without_tables_is_refused(tmp_path, docs):
+    with pytest.raises(UserError, match="has no table"):
+        record(tmp_path, docs)
