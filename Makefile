@@ -2,6 +2,10 @@ PYTHON ?= python3
 PORT ?= 5000
 # Set here, so that a variable of this name in the environment is not taken for a stage.
 TARGET =
+# A `data_dir` for the benchmark, which otherwise downloads. The tests look in the same place.
+DATA_DIR ?= $(or $(PROMPTRIG_TEST_DATA),$(wildcard ../shared/data))
+# More options for it: see `python -m benchmarks.speed --help`.
+ARGS =
 # nproc would report OMP_NUM_THREADS.
 JOBS ?= $(shell env -u OMP_NUM_THREADS nproc 2>/dev/null || sysctl -n hw.ncpu)
 
@@ -9,7 +13,7 @@ JOBS ?= $(shell env -u OMP_NUM_THREADS nproc 2>/dev/null || sysctl -n hw.ncpu)
 IN_VENV = . .venv/bin/activate &&
 PYTEST = $(IN_VENV) pytest --numprocesses $(JOBS) --maxprocesses 8 --dist loadfile
 
-.PHONY: repro ui test test-all lint setup lock
+.PHONY: repro ui test test-all lint benchmark gpu-check setup lock
 
 repro: setup
 	$(IN_VENV) dvc repro $(TARGET)
@@ -28,6 +32,17 @@ lint: setup
 	$(IN_VENV) ruff format --check .
 	$(IN_VENV) mypy
 	$(IN_VENV) lint-imports
+
+benchmark: setup
+	$(IN_VENV) python -m benchmarks.speed $(if $(DATA_DIR),--data-dir "$(DATA_DIR)") $(ARGS)
+
+# For a bare GPU node: it installs nothing, and uses no network.
+gpu-check: export PYTHONPATH := pipeline$(if $(PYTHONPATH),:$(PYTHONPATH))
+gpu-check: export HF_HUB_OFFLINE = 1
+gpu-check:
+	@"$(PYTHON)" -c "import sys, torch; torch.cuda.is_available() or sys.exit('Error: torch finds no GPU.')"
+	"$(PYTHON)" -m pytest -m gpu tests/methods tests/training
+	"$(PYTHON)" -m benchmarks.speed --random --scale 10 $(ARGS)
 
 setup:
 	@"$(PYTHON)" tools/setup_venv.py

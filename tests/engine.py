@@ -23,7 +23,7 @@ from promptrig.tasks.text import TextTask
 from tiny import PAD, save_tiny
 
 KINDS = ("bart", "t5")
-NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+NEEDS_GPU = pytest.mark.gpu
 DEVICES = ("cpu", pytest.param("cuda", marks=NEEDS_GPU))
 METHODS = {
     "finetune": {"family": "finetune"},

@@ -6,7 +6,7 @@ import re
 import resource
 import sys
 from contextlib import suppress
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,7 @@ def machine(device: torch.device) -> dict[str, Any]:
         "versions": {
             "promptrig": promptrig.__version__,
             "python": platform.python_version(),
-            **{name: version(name) for name in LIBRARIES},
+            **{name: _version(name) for name in LIBRARIES},
         },
     }
 
@@ -51,6 +51,14 @@ def peak_memory_mb(device: torch.device) -> int:
             return int(found[1]) // 2**10
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak // (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def _version(library: str) -> str | None:
+    """A bare GPU node may lack one that training does not need."""
+    try:
+        return version(library)
+    except PackageNotFoundError:
+        return None
 
 
 def _processor() -> str:

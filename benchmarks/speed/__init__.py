@@ -1,0 +1,1 @@
+"""promptrig against PEFT with transformers' Trainer: python -m benchmarks.speed --help"""

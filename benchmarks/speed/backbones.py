@@ -1,0 +1,49 @@
+"""The pretrained backbones, or random ones of the papers' shapes, which need no download."""
+
+from typing import Any
+
+import torch
+import transformers
+
+from benchmarks.speed.cases import T5
+from promptrig.config.catalogue import PINNED
+from promptrig.config.checkpoints import find_checkpoint
+from promptrig.config.run_specs import RunSpec
+from promptrig.methods.sizes import BART_LARGE
+from promptrig.network.hardware import choose_hardware
+from promptrig.network.loading import load_backbone
+
+BART_BASE = BART_LARGE | {
+    "d_model": 768,
+    **{f"{side}_layers": 6 for side in ("encoder", "decoder")},
+    **{f"{side}_attention_heads": 12 for side in ("encoder", "decoder")},
+    **{f"{side}_ffn_dim": 3072 for side in ("encoder", "decoder")},
+}
+BART_DROPOUT = {"dropout": 0.1, "attention_dropout": 0.1, "activation_dropout": 0.1}
+LM_ADAPTED = {
+    "vocab_size": 32128,
+    "feed_forward_proj": "gated-gelu",
+    "tie_word_embeddings": False,
+    "decoder_start_token_id": 0,
+}
+T5_SMALL = LM_ADAPTED | {"d_model": 512, "d_ff": 1024, "num_heads": 6, "num_layers": 8}
+T5_XL = LM_ADAPTED | {"d_model": 2048, "d_ff": 5120, "num_heads": 32, "num_layers": 24}
+
+
+def pretrained(spec: RunSpec) -> Any:
+    revision = PINNED[spec.backbone][1] if spec.backbone in PINNED else None
+    return load_backbone(find_checkpoint(spec.backbone, revision))
+
+
+def of_the_papers_shape(spec: RunSpec) -> Any:
+    if spec.backbone == T5:
+        return random_backbone(transformers.T5Config(**T5_SMALL))
+    shape = BART_BASE if spec.task == "analogy" else BART_LARGE
+    return random_backbone(transformers.BartConfig(**shape, **BART_DROPOUT))
+
+
+def random_backbone(config: Any) -> Any:
+    """On the CPU, as a loaded one would be. A GPU draws the weights much faster."""
+    torch.manual_seed(0)
+    with choose_hardware().device:
+        return transformers.AutoModelForSeq2SeqLM.from_config(config).cpu().eval()

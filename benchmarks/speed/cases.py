@@ -1,0 +1,80 @@
+"""The work that both sides do."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from promptrig.config.catalogue import ANALOGY_METHODS, known_methods
+from promptrig.config.run_specs import RunSpec
+
+BATCH = 16
+BART, T5 = "facebook/bart-base", "google/flan-t5-small"
+
+
+@dataclass(frozen=True)
+class Case:
+    title: str
+    target: float
+    spec: RunSpec
+    # Batches in an epoch, or to generate for.
+    batches: int = 2
+    generates: bool = False
+    # The quicker of transformers' two on a CPU. A GPU takes sdpa.
+    cpu_attention: str = "sdpa"
+
+    def changed(self, **settings: Any) -> "Case":
+        return replace(self, spec=self.spec.model_copy(update=settings))
+
+
+def _spec(task: str, method: str, **settings: Any) -> RunSpec:
+    fixed = (known_methods() | ANALOGY_METHODS)[method]
+    names = {"paper": "own", "profile": "benchmark", "task": task, "method": method}
+    usual = {"backbone": BART, "batch_size": BATCH, "max_target_length": 62}
+    return RunSpec.model_validate(names | usual | fixed | settings)
+
+
+PREFIX = _spec("xsum", "prefix_dec_vocab", prompt_length=100, learning_rate=1e-4, epochs=10)
+SPC = _spec(
+    "qrecc",
+    "spc_prompt_vocab",
+    prompt_length=100,
+    prompt_position="decoder",
+    learning_rate=1e-2,
+    epochs=10,
+)
+ENCODER_PROMPT = {"prompt_length": 120, "prompt_position": "encoder"}
+SEARCH = {"num_beams": 4, "max_new_tokens": 32}
+# With dropout nothing is kept between epochs, so a few cost as much each as ten.
+DROPOUT = {"backbone_dropout": True, "epochs": 2}
+
+CASES = {
+    "prefix": Case("Decoder prefix, XSum", 4, PREFIX),
+    "spc": Case("SPC decoder prompt, QReCC", 2.5, SPC),
+    "prefix_dropout": Case(
+        "Decoder prefix, XSum, dropout", 1.5, PREFIX, cpu_attention="eager"
+    ).changed(**DROPOUT),
+    "spc_dropout": Case(
+        "SPC decoder prompt, QReCC, dropout", 1.5, SPC, cpu_attention="eager"
+    ).changed(**DROPOUT),
+    "t5": Case(
+        "T5 encoder prompt, MRPC",
+        1.3,
+        _spec("mrpc", "prompt_vocab", backbone=T5, learning_rate=0.3, **ENCODER_PROMPT),
+        batches=6,
+    ),
+    "analogy": Case(
+        "Analogy fine-tuning", 1.3, _spec("analogy", "any_term"), batches=12, cpu_attention="eager"
+    ),
+    "search_prefix": Case(
+        "Beam search, decoder prefix, QReCC",
+        1.3,
+        _spec("qrecc", "prefix_dec_vocab", prompt_length=100, **SEARCH),
+        generates=True,
+        cpu_attention="eager",
+    ),
+    "search_prompt": Case(
+        "Beam search, encoder prompt, QReCC",
+        1.3,
+        _spec("qrecc", "prompt_vocab", **ENCODER_PROMPT, **SEARCH),
+        generates=True,
+    ),
+}

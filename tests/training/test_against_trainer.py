@@ -1,0 +1,58 @@
+"""Whole trainings and searches against the benchmark's peer: PEFT and Code 1 under the Trainer."""
+
+import pytest
+from transformers import AutoModelForSeq2SeqLM
+
+from benchmarks.speed import data, summary
+from benchmarks.speed.cases import CASES
+from benchmarks.speed.measuring import Measurement
+from benchmarks.speed.ours import Ours
+from benchmarks.speed.peer import Peer
+from engine import DEVICES, backbone
+from promptrig.network.hardware import choose_hardware
+
+
+def both_sides(name, device, **settings):
+    case = CASES[name].changed(precision="fp32", max_source_length=90, **settings)
+    folder = backbone("t5" if name == "t5" else "bart", dropout=0.3)
+    hardware = choose_hardware("fp32")
+    if hardware.device.type != device:
+        pytest.skip("the Trainer keeps one kind of device for a whole process")
+    models = [AutoModelForSeq2SeqLM.from_pretrained(folder) for _ in range(2)]
+    sides = Ours(models[0], case.spec, hardware), Peer(models[1], case.spec, hardware, "sdpa")
+    # With one batch to an epoch, both see the same batches.
+    return *sides, *data.chosen(data.random_pool(case), 1)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("name", ["prefix", "spc", "t5", "analogy"])
+def test_training_ends_at_the_trainers_validation_loss(name, device):
+    ours, peer, train, validation = both_sides(name, device, epochs=4, learning_rate=0.003)
+    before = ours.validation_loss(validation)
+    ours.train(train)
+    peer.train(train)
+    after = ours.validation_loss(validation)
+    assert after == pytest.approx(peer.validation_loss(validation), abs=2e-5)
+    assert abs(after - before) > 2e-4
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("name", ["search_prefix", "search_prompt"])
+def test_beam_search_gives_pefts_tokens(name, device):
+    ours, peer, examples, _ = both_sides(name, device, max_new_tokens=8)
+    assert ours.generate(examples) == peer.generate(examples)
+
+
+def test_the_summary_says_when_a_target_or_the_loss_is_missed():
+    def measured(seconds, loss):
+        return Measurement(seconds, 100, 0, 10, loss, None)
+
+    repeats = [(measured(2, 1.0), measured(6, 1.5)), (measured(2, 1.1), measured(8, 1.6))]
+    assert summary.speed_row(CASES["prefix"], repeats, 10)[1:3] == [
+        "4x, missed",
+        "3.50x (3.00 to 4.00)",
+    ]
+    assert summary.speed_row(CASES["spc"], repeats, 10)[1::4] == ["2.5x", "50%"]
+    assert summary.agreement_row(CASES["spc"], repeats, 2)[-1] == "no"
+    repeats[1] = (measured(2, 1.4), measured(8, 1.3))
+    assert summary.agreement_row(CASES["spc"], repeats, 2)[-1] == "yes"

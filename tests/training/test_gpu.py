@@ -1,0 +1,85 @@
+"""What only a GPU can show, and that the command which shows it needs no more than a bare node."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from transformers import T5Config
+
+from benchmarks.speed.backbones import T5_XL, random_backbone
+from checkout import ROOT
+from engine import KINDS, NEEDS_GPU, batch_of, build, spec_of
+from promptrig.errors import UserError
+from promptrig.methods.seq2seq import Seq2Seq
+from promptrig.network.hardware import choose_hardware, tune_process
+from promptrig.training.encoder_cache import EncoderCache
+from promptrig.training.update import Update
+
+ABSENT = ("dvc", "mlflow", "datasets", "benepar", "rouge_score", "nltk", "hypothesis", "submitit")
+ON_A_BARE_NODE = f"""
+import sys, pytest
+sys.modules.update(dict.fromkeys({ABSENT}))
+import benchmarks.speed.measuring, benchmarks.speed.summary
+options = "-q --co --disable-plugin-autoload -m gpu tests/methods tests/training"
+sys.exit(pytest.main(options.split()))
+"""
+
+
+@pytest.mark.slow
+def test_the_gpu_tests_and_the_benchmark_load_on_a_bare_node():
+    command = [sys.executable, "-c", ON_A_BARE_NODE]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "test_a_step_never_waits_for_the_device" in done.stdout
+
+
+def test_tf32_is_refused_without_a_card_that_has_it(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(UserError, match="tf32 needs"):
+        choose_hardware("tf32")
+
+
+@NEEDS_GPU
+def test_tf32_is_used_only_when_asked_for():
+    if not choose_hardware().bf16:
+        pytest.skip("needs an Ampere or later GPU")
+    matrix, errors = torch.randn(512, 512, device="cuda"), []
+    for precision in ("tf32", "fp32"):
+        tune_process(choose_hardware(precision))
+        errors.append((matrix @ matrix - matrix.double() @ matrix.double()).abs().max())
+    assert errors[0] > 10 * errors[1]
+
+
+@NEEDS_GPU
+@pytest.mark.parametrize("dropout", [False, True])
+@pytest.mark.parametrize("method", ["finetune", "prompt_both", "prefix_decoder"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_step_never_waits_for_the_device(kind, method, dropout):
+    assembly = build(kind, method, spc=True, backbone_dropout=dropout)
+    model, batch = assembly.model.put_on(choose_hardware()), batch_of(assembly)
+    model.backbone_dropout = dropout
+    EncoderCache(model, "", None).prepare_training(batch[0], assembly.spec)
+    update = Update(model, assembly.spec, 2)
+    update(batch)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        measures = update(batch)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert measures.isfinite().all()
+
+
+@NEEDS_GPU
+@pytest.mark.slow
+def test_t5_xl_trains_at_the_papers_lengths_on_one_card():
+    if torch.cuda.get_device_properties(0).total_memory < 30 * 2**30:
+        pytest.skip("needs a GPU with 32 GB or more")
+    spec = spec_of("t5", "prompt_encoder", spc=True, prompt_length=120, max_source_length=256)
+    model = Seq2Seq(random_backbone(T5Config(**T5_XL)), spec).put_on(choose_hardware())
+    model.gradient_checkpointing = True
+    torch.cuda.reset_peak_memory_stats()
+    batch = tuple([np.arange(2, 2 + length, dtype=np.int32)] * 16 for length in (256, 2))
+    assert Update(model, spec, 1)(batch).isfinite().all()
+    assert torch.cuda.max_memory_allocated() < 80e9
