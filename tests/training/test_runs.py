@@ -120,7 +120,8 @@ def test_a_users_run_in_bf16_saves_the_predictions_that_fp32_gives(tmp_path):
 @pytest.mark.parametrize("method", TUNED)
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_run_trained_on_a_gpu_gives_the_same_text_on_a_cpu(kind, method, data, tmp_path):
-    done = run(spec_of(kind, method, spc=True, precision="auto", num_beams=2), data, tmp_path / "r")
+    spec = spec_of(kind, method, spc=True, precision="auto", num_beams=2, metric="accuracy")
+    done = run(spec, data, tmp_path / "r")
     assert done.record["provenance"]["device"] == torch.cuda.get_device_name()
     outputs = load_run(done.path, "cpu").generate(SOURCES)
     assert [row["prediction"] for row in done.predictions()] == outputs
