@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from enum import StrEnum
 from textwrap import indent
 
 from rich.console import Console, Group
@@ -17,11 +18,21 @@ from promptrig.console import say
 from promptrig.scheduling import logs
 from promptrig.scheduling.attempts import Attempt
 
-DONE, RESTORED, FRESH = "done", "restored", "up to date"
-FAILED, SKIPPED, STOPPED = "failed", "skipped", "stopped"
-GOOD = (DONE, RESTORED, FRESH)
-COLOURS = {DONE: "green", RESTORED: "green", FAILED: "bold red", SKIPPED: "yellow"}
+COLOURS = {"done": "green", "restored": "green", "failed": "bold red", "skipped": "yellow"}
 SECONDS_BETWEEN_VIEWS = 1
+
+
+class Outcome(StrEnum):
+    DONE = "done"
+    RESTORED = "restored"
+    FRESH = "up to date"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+    STOPPED = "stopped"
+
+    @property
+    def is_good(self) -> bool:
+        return self in (Outcome.DONE, Outcome.RESTORED, Outcome.FRESH)
 
 
 def elapsed(attempt: Attempt) -> str:
@@ -30,7 +41,7 @@ def elapsed(attempt: Attempt) -> str:
 
 class Board:
     def __init__(self, names: Sequence[str]) -> None:
-        self.outcomes: dict[str, str] = {}
+        self.outcomes: dict[str, Outcome] = {}
         self._names = names
         self._live: Live | None = None
         self._viewed = 0.0
@@ -58,9 +69,9 @@ class Board:
         else:
             say(line.plain)
 
-    def settle(self, name: str, outcome: str, remark: str = "", message: str = "") -> None:
+    def settle(self, name: str, outcome: Outcome, remark: str = "", message: str = "") -> None:
         self.outcomes[name] = outcome
-        if outcome != FRESH:
+        if outcome != Outcome.FRESH:
             self.note(outcome, name, remark, message)
 
     def warn(self, warnings: Sequence[str]) -> None:
@@ -88,8 +99,12 @@ class Board:
             table.add_row(*map(Text, (state, attempt.name, elapsed(attempt), latest)))
         self._live.update(Group(table, Text(self.summary(len(running)), "bold")), refresh=True)
 
+    @property
+    def all_good(self) -> bool:
+        return all(outcome.is_good for outcome in self.outcomes.values())
+
     def summary(self, running: int = 0) -> str:
-        counts = Counter(self.outcomes.values())
+        counts = Counter[str](self.outcomes.values())
         counts.update({"under way": running, "left": len(self._names) - counts.total() - running})
-        order = ("under way", *GOOD, FAILED, SKIPPED, STOPPED, "left")
+        order = ("under way", *Outcome, "left")
         return ", ".join(f"{counts[word]} {word}" for word in order if counts[word] > 0) + "."

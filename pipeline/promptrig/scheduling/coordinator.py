@@ -9,20 +9,12 @@ from promptrig.console import say
 from promptrig.errors import UserError
 from promptrig.scheduling import logs, planned
 from promptrig.scheduling.attempts import Attempt
-from promptrig.scheduling.board import (
-    DONE,
-    FAILED,
-    FRESH,
-    GOOD,
-    RESTORED,
-    SKIPPED,
-    STOPPED,
-    Board,
-    elapsed,
-)
+from promptrig.scheduling.board import Board, Outcome, elapsed
+from promptrig.scheduling.lanes import Lane, Place
 from promptrig.scheduling.ledger import Ledger
 from promptrig.scheduling.pool import Pool
 from promptrig.scheduling.project import Node
+from promptrig.scheduling.signals import noted
 
 SECONDS_BETWEEN_LOOKS = 0.1
 
@@ -42,15 +34,19 @@ class Coordinator:
         """`nodes` come after what they need, and the earlier are the more urgent."""
         self._waiting = [node for node in nodes if node.name not in self._board.outcomes]
         self._rank = {node: (not planned.is_table(node), n) for n, node in enumerate(nodes)}
-        passed_on = 0
-        with self._noting_signals(), self._board.shown():
+        passed_on = False
+        with noted(self.signals), self._board.shown():
             while self._running or (not self.signals and (self._waiting or self._ready)):
-                if passed_on < len(self.signals):
-                    passed_on = len(self.signals)
-                    self._stop_all(signal.SIGTERM if passed_on == 1 else signal.SIGKILL)
+                if self.signals and not passed_on:
+                    say("Stopping. The stages write their checkpoints. Ctrl-C again kills them.")
+                    self._stop_all(signal.SIGTERM)
+                    passed_on = True
+                elif signal.SIGINT in self.signals[1:]:
+                    self._stop_all(signal.SIGKILL)
+                    return
                 self._collect()
                 self._decide()
-                self._start()
+                self._start_what_fits()
                 self._ledger.write_if_due()
                 attempts = self._pool.attempts
                 self._board.view([(attempts[n.name], state) for n, state in self._running.items()])
@@ -62,8 +58,8 @@ class Coordinator:
             if self.signals or not all(name in outcomes for name in node.needs):
                 continue
             self._waiting.remove(node)
-            if lacking := [name for name in node.needs if outcomes[name] not in GOOD]:
-                self._board.settle(node.name, SKIPPED, f"needs {lacking[0]}")
+            if lacking := [name for name in node.needs if not outcomes[name].is_good]:
+                self._board.settle(node.name, Outcome.SKIPPED, f"needs {lacking[0]}")
                 continue
             with self._failing(node):
                 if not self._adopt(node):
@@ -73,17 +69,16 @@ class Coordinator:
         """Take over what a coordinator that was killed left running, or finished unrecorded."""
         if (attempt := self._pool.attempts.get(node.name)) is None:
             return False
-        current = attempt.inputs == node.inputs()
         if state := self._pool.state(attempt):
             self._running[node] = state
-            if current:
+            if attempt.inputs == node.inputs():
                 self._board.note("adopted", node.name, state)
             else:
                 self._board.note("stopping", node.name, "its inputs changed since it was started")
                 self._outdated.add(node)
                 self._pool.runner(attempt).stop(attempt, signal.SIGTERM)
             return True
-        usable = current and attempt.status() == 0 and attempt.outputs_untouched()
+        usable = attempt.status() == 0 and attempt.outputs_untouched() and not _flaw(node, attempt)
         if usable:
             self._record(node, attempt, "it ended earlier")
         else:
@@ -92,39 +87,41 @@ class Coordinator:
 
     def _examine(self, node: Node) -> None:
         if not node.is_stale():
-            self._board.settle(node.name, FRESH)
+            self._board.settle(node.name, Outcome.FRESH)
         elif not node.commands():
             self._ledger.record(node)
-            self._board.settle(node.name, DONE, "recorded as it is")
+            self._board.settle(node.name, Outcome.DONE, "recorded as it is")
         elif node.find_cached():
             node.restore()
             self._ledger.record(node)
-            self._board.settle(node.name, RESTORED)
+            self._board.settle(node.name, Outcome.RESTORED)
             self._board.print_result(planned.table_text(node))
         else:
             self._ready[node] = planned.devices(planned.planned(node))
 
-    def _start(self) -> None:
-        lanes, taken, full = self._pool.lanes, self._pool.taken(), []
+    def _start_what_fits(self) -> None:
+        lanes, taken, full = self._pool.lanes, self._pool.taken(), list[Lane]()
         for node in sorted(self._ready, key=self._rank.__getitem__):
-            devices = self._ready[node]
-            lane = lanes.training if devices else lanes.light
+            lane = lanes.training if self._ready[node] else lanes.light
             # No overtaking, or a stage that needs several devices would never get them.
-            if self.signals or lane in full or not (place := lane.place(devices, taken)):
-                full += [] if lane in full else [lane]
+            if self.signals or lane in full:
                 continue
-            del self._ready[node]
             with self._failing(node):
-                inputs = node.inputs()
-                node.remove_outputs()
-                place.variables.update(node.variables())
-                self._pool.start(
-                    node.name, node.commands(), node.folder, place, devices, inputs, node.outs
-                )
-                taken.update(place.slots)
-                self._running[node] = "queued" if place.on_slurm else "running"
-                remark = ", ".join(place.slots) if lane.kind == "gpu" else ""
-                self._board.note(self._running[node], node.name, remark)
+                if place := lane.place(self._ready[node], taken):
+                    self._start(node, place)
+                    taken.update(place.slots)
+                else:
+                    full.append(lane)
+
+    def _start(self, node: Node, place: Place) -> None:
+        devices, inputs = self._ready.pop(node), node.inputs()
+        node.remove_outputs()
+        place.variables.update(node.variables())
+        commands = node.commands()
+        self._pool.start(node.name, commands, node.folder, place, devices, inputs, node.outs)
+        self._running[node] = "queued" if place.on_slurm else "running"
+        gpus = [slot for slot in place.slots if slot.startswith("gpu")]
+        self._board.note(self._running[node], node.name, ", ".join(gpus))
 
     def _collect(self) -> None:
         for node, shown in list(self._running.items()):
@@ -144,29 +141,25 @@ class Coordinator:
                 self._conclude(node, attempt)
 
     def _conclude(self, node: Node, attempt: Attempt) -> None:
-        status = attempt.status()
-        if status == 0 and attempt.inputs == node.inputs():
+        if attempt.status() == 0 and not (flaw := _flaw(node, attempt)):
             self._record(node, attempt, elapsed(attempt))
             return
-        if self.signals and status != 0:
-            self._board.settle(node.name, STOPPED)
+        if self.signals:
+            self._board.settle(node.name, Outcome.STOPPED)
         else:
-            message = (
-                self._pool.failure(attempt) if status != 0 else "Its inputs changed while it ran."
-            )
-            self._board.settle(node.name, FAILED, f"log: {attempt.log}", message)
+            message = flaw if attempt.status() == 0 else self._pool.failure(attempt)
+            self._board.settle(node.name, Outcome.FAILED, f"log: {attempt.log}", message)
         self._pool.forget(node.name)
 
     def _record(self, node: Node, attempt: Attempt, remark: str) -> None:
+        """If the cache cannot take the outputs, the attempt stays, for the next command."""
         self._ledger.record(node, mirror=attempt.on_slurm)
-        self._board.settle(node.name, DONE, remark)
+        self._board.settle(node.name, Outcome.DONE, remark)
         self._board.warn(logs.warnings(attempt.log))
         self._board.print_result(attempt.printed.read_text(encoding="utf-8", errors="replace"))
         self._pool.forget(node.name)
 
     def _stop_all(self, number: int) -> None:
-        if number == signal.SIGTERM:
-            say("Stopping. The stages write their checkpoints. Ctrl-C again kills them.")
         for node in self._rank:
             if attempt := self._pool.attempts.get(node.name):
                 self._pool.runner(attempt).stop(attempt, number)
@@ -176,14 +169,12 @@ class Coordinator:
         try:
             yield
         except (UserError, OSError) as error:
-            self._board.settle(node.name, FAILED, message=str(error))
+            self._ready.pop(node, None)
+            self._board.settle(node.name, Outcome.FAILED, message=str(error))
 
-    @contextmanager
-    def _noting_signals(self) -> Iterator[None]:
-        numbers = (signal.SIGINT, signal.SIGTERM)
-        before = [signal.signal(n, lambda number, _: self.signals.append(number)) for n in numbers]
-        try:
-            yield
-        finally:
-            for number, handler in zip(numbers, before, strict=True):
-                signal.signal(number, handler)
+
+def _flaw(node: Node, attempt: Attempt) -> str:
+    """Why the outputs of a command that succeeded cannot be recorded, if there is a reason."""
+    if attempt.inputs != node.inputs():
+        return "Its inputs changed while it ran."
+    return next((f"It did not write {out}." for out in node.outs if not out.exists()), "")

@@ -2,10 +2,13 @@
 
 import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import psutil
+
+from promptrig.errors import UserError
+from promptrig.tracking.location import ON_ANOTHER_HOST
 
 THREADS = "OMP_NUM_THREADS"
 VISIBLE = "CUDA_VISIBLE_DEVICES"
@@ -25,10 +28,12 @@ class Lane:
 
     kind: str
     slots: Sequence[str]
-    variables: Mapping[str, str] = field(default_factory=dict)
+    variables: Mapping[str, str]
 
     def place(self, devices: int, taken: Collection[str]) -> Place | None:
         """None while there is no room."""
+        if self.kind == "gpu" and devices > len(self.slots):
+            raise UserError(f"devices_per_run is {devices}, and --devices names {len(self.slots)}.")
         count = 1 if self.kind == "slurm" else min(max(devices, 1), len(self.slots))
         free = [slot for slot in self.slots if f"{self.kind} {slot}" not in taken][:count]
         if len(free) < count:
@@ -44,20 +49,27 @@ class Lanes(NamedTuple):
 
 
 def on_cores(jobs: int, threads: int | None) -> Lanes:
-    lane = Lane("cpu", numbered(jobs), _threads(threads, jobs))
+    lane = Lane("cpu", _numbered(jobs), _threads(threads, cores() // jobs))
     return Lanes(lane, lane)
 
 
 def on_gpus(gpus: Sequence[str], threads: int | None) -> Lanes:
-    return Lanes(Lane("gpu", gpus, _threads(threads, len(gpus))), light_lane(threads))
+    share = _threads(threads, cores() // len(gpus))
+    return Lanes(Lane("gpu", gpus, share), _light_lane(share))
 
 
-def light_lane(threads: int | None) -> Lane:
-    lane = Lane("cpu", numbered(LIGHT_STAGES_AT_ONCE), _threads(threads or None, cores()))
-    return replace(lane, variables={**lane.variables, VISIBLE: ""})
+def on_slurm(max_jobs: int, threads: int | None) -> Lanes:
+    # A warm process would end with the job that started it.
+    variables = {ON_ANOTHER_HOST: "1", "PROMPTRIG_WARM_START": "0"}
+    variables |= {THREADS: str(threads)} if threads else {}
+    return Lanes(Lane("slurm", _numbered(max_jobs), variables), _light_lane(_threads(None, 1)))
 
 
-def numbered(count: int) -> list[str]:
+def _light_lane(threads: Mapping[str, str]) -> Lane:
+    return Lane("cpu", _numbered(LIGHT_STAGES_AT_ONCE), {**threads, VISIBLE: ""})
+
+
+def _numbered(count: int) -> list[str]:
     return [str(number) for number in range(count)]
 
 
@@ -67,7 +79,7 @@ def cores() -> int:
     return min(filter(None, (allowed, psutil.cpu_count(logical=False))), default=1)
 
 
-def _threads(asked: int | None, stages: int) -> dict[str, str]:
+def _threads(asked: int | None, share: int) -> dict[str, str]:
     if asked is None and os.environ.get(THREADS):
         return {}
-    return {THREADS: str(asked or max(cores() // stages, 1))}
+    return {THREADS: str(asked or max(share, 1))}

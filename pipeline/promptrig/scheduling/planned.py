@@ -31,7 +31,7 @@ def jobs(stage: Stage | None) -> list[Job]:
 
 def devices(stage: Stage | None) -> int:
     """How many it trains on. A light stage needs none."""
-    return max((getattr(job.spec, "devices_per_run", 1) for job in jobs(stage)), default=0)
+    return max((job.spec.devices_per_run for job in jobs(stage)), default=0)
 
 
 def is_table(node: Node) -> bool:

@@ -7,6 +7,8 @@ import shutil
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from copy import copy
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +27,8 @@ from promptrig.files import staged, value_hash
 
 BUSY = "Another `promptrig run` or `dvc` command is at work in this project. Wait for it to end."
 
+Hashes = dict[Path, Any]
+
 
 @contextmanager
 def _worded() -> Iterator[None]:
@@ -36,7 +40,7 @@ def _worded() -> Iterator[None]:
 
 
 class Node:
-    """A stage of DVC's graph. Hashes are those of dvc.lock until `find_cached` or `record`."""
+    """A stage of DVC's graph. Until `record`, its hashes are those of dvc.lock."""
 
     def __init__(self, stage: Any, needs: list[str]) -> None:
         self.stage, self.needs = stage, needs
@@ -48,10 +52,10 @@ class Node:
 
     def commands(self) -> list[list[str]]:
         """Empty for a frozen stage, and for data that `dvc add` tracks."""
-        lines = [] if self.stage.frozen or not self.stage.cmd else self.stage.cmd
-        return [
-            run._make_cmd(run.get_executable(), x) for x in lines and run._enforce_cmd_list(lines)
-        ]
+        if self.stage.frozen or not self.stage.cmd:
+            return []
+        lines = run._enforce_cmd_list(self.stage.cmd)
+        return [run._make_cmd(run.get_executable(), line) for line in lines]
 
     def variables(self) -> dict[str, str]:
         """What DVC adds to a command's environment."""
@@ -70,20 +74,48 @@ class Node:
         return value_hash([self.stage.cmd, hashes])
 
     @_worded()
-    def find_cached(self) -> bool:
-        """Whether DVC's cache has this stage's outputs for its present inputs. Ask only once."""
-        stage, runs = self.stage, self.stage.repo.stage_cache
-        if not all(dep.exists for dep in stage.deps) or not cache._can_hash(stage):
-            return False
-        as_locked = not stage.changed_stage() and stage.deps_cached()
+    def changes(self) -> list[tuple[str, Path]] | None:
+        """What differs from dvc.lock: command, dep or out. None if that has no such stage."""
+        stage = self.stage
+        if stage.outs and not any(out.hash_info for out in stage.outs):
+            return None
+        found = [("command", self.folder)] if stage.changed_stage() else []
+        for kind, entries in (("dep", [] if stage.frozen else stage.deps), ("out", stage.outs)):
+            found += [(kind, Path(each.fs_path)) for each in entries if each.status()]
+        return found
+
+    def locked_version(self, dep: Path) -> Path | None:
+        """The cache's copy of a file as this stage last read it."""
+        digest = self.stage.deps[self.deps.index(dep)].hash_info.value
+        path = digest and Path(self.stage.repo.cache.local.oid_to_path(digest))
+        return path if path and path.is_file() else None
+
+    @_worded()
+    def find_cached(self, coming: Hashes | None = None) -> Hashes | None:
+        """The outputs that the cache has for the inputs as they are, or as they are `coming`."""
+        stage, runs = copy(self.stage), self.stage.repo.stage_cache
+        stage.deps = [copy(dep) for dep in stage.deps]
+        for dep, path in zip(stage.deps, self.deps, strict=True):
+            if coming and path in coming:
+                dep.hash_info, dep.get_hash = coming[path], partial(coming.get, path)
+            elif dep.exists:
+                dep.save()
+            else:
+                return None
+        if not cache._can_hash(stage):
+            return None
+        now, locked = ([dep.hash_info for dep in each.deps] for each in (stage, self.stage))
+        as_locked = now == locked and not stage.changed_stage()
         as_locked = as_locked and all(out.hash_info for out in stage.outs)
-        stage.save_deps()
-        if entry := to_single_stage_lockfile(stage) if as_locked else runs._load(stage):
-            self._cached = runs._create_stage(entry, wdir=stage.wdir)
-        return bool(entry and self._cached.outs_cached())
+        if not (entry := to_single_stage_lockfile(stage) if as_locked else runs._load(stage)):
+            return None
+        self._cached = runs._create_stage(entry, wdir=stage.wdir)
+        outputs = {Path(out.fs_path): out.hash_info for out in self._cached.outs}
+        return outputs if self._cached.outs_cached() else None
 
     @_worded()
     def restore(self) -> None:
+        """What `find_cached` found."""
         self.stage.remove_outs()
         self._cached.checkout()
 

@@ -1,58 +1,111 @@
 """One `promptrig run`, from the plan to its exit status."""
 
+import socket
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import chdir, contextmanager
+from typing import NoReturn
 
+from promptrig.config.slurm import SlurmSettings
+from promptrig.config.validation import read_params
 from promptrig.console import say
 from promptrig.environment import project_root
-from promptrig.scheduling.board import GOOD, Board
+from promptrig.plan.checks import TRAINS_ELSEWHERE
+from promptrig.scheduling import dry, lanes
+from promptrig.scheduling.board import Board
 from promptrig.scheduling.coordinator import Coordinator
-from promptrig.scheduling.host import Host
-from promptrig.scheduling.lanes import Lanes
 from promptrig.scheduling.ledger import Ledger
 from promptrig.scheduling.planned import PLAN
 from promptrig.scheduling.pool import Pool
-from promptrig.scheduling.project import Node, open_project
+from promptrig.scheduling.preflight import Preflight
+from promptrig.scheduling.project import Node, Project, open_project
+from promptrig.scheduling.signals import exiting
+from promptrig.scheduling.slurm import Slurm
+from promptrig.scheduling.submission import check_slurm
 from promptrig.scheduling.worker import environment, shell_status
 
 STAGE_FAILED = 1
+# What decides which machine a job gets.
+SLURM_HARDWARE = {"partition", "use_gpus", "gpu_type", "memory_gb", "setup", "options"}
 
 
-def build(targets: Sequence[str], lanes: Lanes) -> int:
-    with _planned(targets, {}) as (nodes, ledger):
+def list_stale(targets: Sequence[str]) -> str:
+    with _opened() as (project, ledger):
+        return dry.listing(_plan(project, ledger, targets, trains_elsewhere=True))
+
+
+def build(
+    targets: Sequence[str], here: lanes.Lanes | None, threads: int | None, preflight: bool | None
+) -> None:
+    """Without lanes `here`, training goes to Slurm. A failure or a signal raises SystemExit."""
+    with _opened() as (project, ledger):
+        # The plan names any mistake in these.
+        slurm = _slurm_settings()
+        if not here:
+            check_slurm(slurm)
+        nodes = _plan(project, ledger, targets, trains_elsewhere=not here and slurm.use_gpus)
+        pool = Pool(here or lanes.on_slurm(slurm.max_jobs, threads), Slurm(slurm))
         board = Board([node.name for node in nodes])
-        coordinator = Coordinator(Pool(lanes, Host()), ledger, board)
-        coordinator.build(nodes)
-    say(f"Stages: {board.summary()}" if nodes else "There is nothing but the plan.")
-    if coordinator.signals:
-        return 128 + coordinator.signals[0]
-    return 0 if all(outcome in GOOD for outcome in board.outcomes.values()) else STAGE_FAILED
+
+        def build_with_needs(wanted: Sequence[Node]) -> None:
+            coordinator = Coordinator(pool, ledger, board)
+            if wanted:
+                coordinator.build(_but_the_plan(project.select([node.name for node in wanted])))
+            if coordinator.signals:
+                _give_up(board, 128 + coordinator.signals[0])
+
+        hardware = slurm.model_dump_json(include=SLURM_HARDWARE)
+        if here:
+            hardware = f"{socket.gethostname()} {here.training.kind}"
+        checks = Preflight(nodes, pool, board, build_with_needs, hardware)
+        if (preflight or (preflight is None and checks.is_due())) and not checks.run():
+            say("The preflight could not prepare the data, and nothing was trained.")
+            _give_up(board, STAGE_FAILED)
+        build_with_needs(nodes)
+    if not board.all_good:
+        _give_up(board, STAGE_FAILED)
+    if nodes:
+        say(f"Stages: {board.summary()}")
+
+
+def _give_up(board: Board, status: int) -> NoReturn:
+    say(f"Stages: {board.summary()} The same command does what is left.")
+    sys.exit(status)
 
 
 @contextmanager
-def _planned(
-    targets: Sequence[str], variables: Mapping[str, str]
-) -> Iterator[tuple[list[Node], Ledger]]:
-    """Run the plan, and yield the other stages that the targets need."""
-    with chdir(project_root()), open_project(project_root()) as project:
-        nodes, ledger = project.select(targets), Ledger(project)
+def _opened() -> Iterator[tuple[Project, Ledger]]:
+    root = project_root()
+    with exiting(), chdir(root), open_project(root) as project:
+        ledger = Ledger(project)
         try:
-            for plan in (node for node in nodes if node.name == PLAN):
-                _run_plan(plan, variables)
-                ledger.record(plan)
-            others = [node for node in nodes if node.name != PLAN]
-            for node in others:
-                node.needs = [name for name in node.needs if name != PLAN]
-            yield others, ledger
+            yield project, ledger
         finally:
             ledger.write()
 
 
-def _run_plan(plan: Node, variables: Mapping[str, str]) -> None:
+def _slurm_settings() -> SlurmSettings:
+    path = project_root() / "params.yaml"
+    return read_params(path)[0].slurm if path.exists() else SlurmSettings()
+
+
+def _plan(
+    project: Project, ledger: Ledger, targets: Sequence[str], trains_elsewhere: bool
+) -> list[Node]:
     """The old plan stays until the new one replaces it, since a queued job may need it."""
-    for command in plan.commands():
-        settings = environment({**plan.variables(), **variables})
-        if code := subprocess.call(command, cwd=plan.folder, env=settings, stdout=sys.stderr):
-            raise SystemExit(shell_status(code))
+    nodes = project.select(targets)
+    for plan in (node for node in nodes if node.name == PLAN):
+        variables = plan.variables() | ({TRAINS_ELSEWHERE: "1"} if trains_elsewhere else {})
+        for command in plan.commands():
+            settings = environment(variables)
+            if code := subprocess.call(command, cwd=plan.folder, env=settings, stdout=sys.stderr):
+                sys.exit(shell_status(code))
+        ledger.record(plan)
+    for node in nodes:
+        node.needs = [name for name in node.needs if name != PLAN]
+    return _but_the_plan(nodes)
+
+
+def _but_the_plan(nodes: Sequence[Node]) -> list[Node]:
+    return [node for node in nodes if node.name != PLAN]

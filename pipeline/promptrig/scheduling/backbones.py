@@ -1,0 +1,59 @@
+"""Sizing and fetching models without holding their weights, which a login node could not."""
+
+from functools import cache
+from typing import Any
+
+import torch
+import transformers
+
+from promptrig.config.checkpoints import SEQ2SEQ, find_checkpoint, unavailable
+from promptrig.config.run_specs import ModelSpec, RunSpec
+from promptrig.console import say
+from promptrig.errors import UserError
+from promptrig.methods.causal import Causal
+from promptrig.methods.seq2seq import Seq2Seq
+from promptrig.network.loading import CLASSES, load_tokenizer
+from promptrig.runs.assembly import spec_checkpoint
+
+
+def fetch(spec: RunSpec) -> None:
+    """Exactly the files that a run loads, so that it needs no network."""
+    checkpoint = spec_checkpoint(spec)
+    load_tokenizer(checkpoint)
+    if checkpoint.is_folder:
+        return
+    transformers.logging.disable_progress_bar()
+    model_class = getattr(transformers, CLASSES[checkpoint.architecture])
+    try:
+        model_class.from_pretrained(
+            checkpoint.name, revision=checkpoint.revision, device_map="meta"
+        )
+    except Exception as error:  # The hub client's errors share no narrower base.
+        raise unavailable(checkpoint.name, error) from error
+
+
+def trained_weights(spec: RunSpec) -> int | None:
+    """None, with a warning, where the model's configuration cannot be had."""
+    shape = ModelSpec(**spec.model_dump(include=set(ModelSpec.model_fields)))
+    return _count(spec.backbone, spec.backbone_revision, shape)
+
+
+@cache
+def _count(name: str, revision: str | None, shape: ModelSpec) -> int | None:
+    if (config := _configuration(name, revision)) is None:
+        return None
+    with torch.device("meta"):
+        backbone = getattr(transformers, CLASSES[config.model_type])(config)
+        model = Causal(backbone, shape) if shape.family == "causal" else Seq2Seq(backbone, shape)
+    return model.parameter_counts().trainable
+
+
+@cache
+def _configuration(name: str, revision: str | None) -> Any:
+    try:
+        checkpoint = find_checkpoint(name, revision, (*SEQ2SEQ, "gpt2"))
+    except UserError as error:
+        say(f"Warning: {error}")
+        return None
+    pinned = None if checkpoint.is_folder else checkpoint.revision
+    return transformers.AutoConfig.from_pretrained(checkpoint.name, revision=pinned)
