@@ -71,6 +71,24 @@ def test_a_run_started_again_after_an_interrupt_is_one_run(project, view, long_r
     assert view.curve(view.only_run(), "cross_entropy") == [(1, 3.5), (2, 2.5)]
 
 
+@pytest.mark.parametrize("watched_again", [True, False])
+def test_a_resumed_run_keeps_its_id_and_shows_each_point_once(
+    watched_again, project, view, long_runs
+):
+    with pytest.raises(UserError), watched(starting_record(), HISTORY[:2]):
+        first = showing(view, 3.5).info.run_id
+        raise UserError("The disk is full.")
+    if watched_again:
+        with watched(starting_record(), HISTORY) as watcher:
+            assert showing(view, 2.5).info.status == "RUNNING"
+            watcher.finish(finished_run(project))
+    mirror_runs([finished_run(project)])
+    run = view.only_run()
+    assert (run.info.run_id, run.info.status) == (first, "FINISHED")
+    assert view.curve(run, "cross_entropy") == [(1, 3.5), (2, 2.5)]
+    assert "error" not in run.data.tags and run.data.tags["device"] == "abacus"
+
+
 def test_a_run_deleted_while_it_trains_ends_whole(project, view, long_runs):
     with watched(starting_record(), HISTORY) as watcher:
         view.client.delete_run(showing(view, 2.5).info.run_id)

@@ -8,7 +8,7 @@ from typing import Any
 
 from promptrig.runs.folder import RunFolder
 from promptrig.tracking import content, mirror
-from promptrig.tracking.store import Experiment, harmless, opened
+from promptrig.tracking.store import ERROR_TAG, Experiment, harmless, opened
 
 # A shorter run is over before anyone could watch it, and is mirrored when it ends.
 QUIET_SECONDS = 20.0
@@ -18,7 +18,7 @@ SECONDS_BETWEEN_UPDATES = 10.0
 class Watcher:
     def __init__(self, record: dict[str, Any], history: list[dict[str, float]]) -> None:
         self._record, self._history = record, history
-        self._run_id: str | None = None
+        self._copy: mirror.Copy | None = None
         self._rows_logged = 0
         self._ended = False
         self._stopping = threading.Event()
@@ -35,26 +35,24 @@ class Watcher:
         """Complete the MLflow run, if one was begun."""
         self.stop()
         self._ended = True
-        if self._run_id is None:
+        if self._copy is None:
             return
         with harmless(), opened() as store:
             experiment = store.runs()
-            run_id = self._own_run(experiment)
-            experiment.tag(run_id, content.tags(run.record))
-            mirror.complete(experiment, run_id, run, self._rows_logged)
+            mirror.complete(experiment, self._own_run(experiment), run)
 
     def abandon(self, error: BaseException) -> None:
         """A failure is always recorded. An interrupt does not wait for a run to be created."""
         self.stop()
         failed = isinstance(error, Exception)
-        if self._ended or not (failed or self._run_id):
+        if self._ended or not (failed or self._copy):
             return
         with harmless(), opened() as store:
             experiment = store.runs()
             run_id = self._update(experiment)
             if failed:
                 cause = f"{type(error).__name__}: {error}"
-                experiment.tag(run_id, {"error": cause[: content.LONGEST_TAG]})
+                experiment.tag(run_id, {ERROR_TAG: cause[: content.LONGEST_TAG]})
             experiment.end(run_id, "FAILED" if failed else "KILLED", time.time())
 
     def _follow(self) -> None:
@@ -67,20 +65,21 @@ class Watcher:
                     self._update(store.runs())
 
     def _update(self, experiment: Experiment) -> str:
-        run_id = self._own_run(experiment)
+        copy = self._own_run(experiment)
         rows = self._history[self._rows_logged :]
-        experiment.log(run_id, content.curves(rows), time.time())
+        copy.log(experiment, content.curves(rows), time.time())
         self._rows_logged += len(rows)
-        return run_id
+        return copy.run_id
 
-    def _own_run(self, experiment: Experiment) -> str:
+    def _own_run(self, experiment: Experiment) -> mirror.Copy:
         """It takes the place of earlier attempts, and is begun again if it was deleted."""
-        key = self._record["key"]
+        key, copy = self._record["key"], self._copy
         entries = experiment.entries(key)[key]
-        experiment.delete([entry for entry in entries if entry.run_id != self._run_id])
-        if self._run_id is None or all(entry.run_id != self._run_id for entry in entries):
-            self._run_id, self._rows_logged = mirror.begin(experiment, self._record), 0
-        return self._run_id
+        if copy and any(entry.run_id == copy.run_id for entry in entries):
+            experiment.delete([entry for entry in entries if entry.run_id != copy.run_id])
+            return copy
+        self._copy, self._rows_logged = mirror.begin(experiment, self._record, entries), 0
+        return self._copy
 
 
 @contextmanager

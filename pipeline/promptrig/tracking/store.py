@@ -18,6 +18,7 @@ from promptrig.errors import UserError
 from promptrig.tracking.location import ON_ANOTHER_HOST, LocalStore, RemoteStore, locate
 
 KEY_TAG = "key"
+ERROR_TAG = "error"
 LOCK_SECONDS = 300
 METRICS_PER_BATCH = 1000
 # Servers of some versions choose an experiment's view by this. For the others, see ui_app.
@@ -105,6 +106,20 @@ class Experiment:
         if params:
             self._client.log_batch(run.info.run_id, params=[Param(*p) for p in params.items()])
         return str(run.info.run_id)
+
+    def reopen(self, run_id: str, params: Mapping[str, str]) -> set[tuple[str, int]] | None:
+        """The names and steps of the points that an unfinished run has. None if it had finished."""
+        from mlflow.entities import Param
+
+        run = self._client.get_run(run_id)
+        if run.info.status == "FINISHED":
+            return None
+        self._client.update_run(run_id, "RUNNING")
+        self._client.log_batch(run_id, params=[Param(*p) for p in params.items()])
+        if ERROR_TAG in run.data.tags:
+            self._client.delete_tag(run_id, ERROR_TAG)
+        curves = (self._client.get_metric_history(run_id, name) for name in run.data.metrics)
+        return {(point.key, point.step) for curve in curves for point in curve}
 
     def log(self, run_id: str, points: Sequence[Point], time: float) -> None:
         from mlflow.entities import Metric
