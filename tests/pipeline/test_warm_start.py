@@ -15,9 +15,10 @@ from promptrig.steps import warm_client
 pytestmark = pytest.mark.skipif(not warm_client._available(), reason="there is no warm start here")
 
 PROBE = """
-import json, os, sys, time
+import json, os, signal, sys, time
 
 def run(arguments):
+    signal.signal(signal.SIGUSR2, signal.default_int_handler)
     facts = [os.getpid(), os.getcwd(), os.environ.get("DVC_STAGE"), "torch" in sys.modules, {mark}]
     print(json.dumps(facts), flush=True)
     try:
@@ -54,6 +55,13 @@ def test_ctrl_c_reaches_the_worker(tmp_path):
     client, _ = start(tmp_path, seconds=600)
     time.sleep(0.5)
     client.send_signal(signal.SIGINT)
+    assert client.wait(60) == 130
+
+
+def test_slurm_s_warning_reaches_the_worker_and_spares_the_stage(tmp_path):
+    client, _ = start(tmp_path, seconds=600)
+    time.sleep(0.5)
+    client.send_signal(signal.SIGUSR2)
     assert client.wait(60) == 130
 
 

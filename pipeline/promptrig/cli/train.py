@@ -3,10 +3,11 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Exit, Option
 
 from promptrig.cli.options import Beams, Source, Table, Target
 from promptrig.console import say
+from promptrig.errors import Stopped
 
 
 def _option(metavar: str | None, text: str) -> Any:
@@ -28,6 +29,7 @@ def train(
     epochs: Annotated[int | None, _option("N", "Passes over the training rows.")] = None,
     batch_size: Annotated[int | None, _option("N", "Examples in a step.")] = None,
     micro_batch_size: Annotated[int | None, _option("N", "Examples in memory at once.")] = None,
+    devices_per_run: Annotated[int | None, _option("N", "GPUs that share each step.")] = None,
     learning_rate: Annotated[float | None, _option("X", "The peak rate.")] = None,
     spc_learning_rate: Annotated[float | None, _option("X", "The SPC heads' own rate.")] = None,
     prompt_length: Annotated[int | None, _option("N", "Positions of a prompt or prefix.")] = None,
@@ -40,15 +42,17 @@ def train(
     backbone_dropout: Annotated[bool | None, _option(None, "Dropout in training.")] = None,
     gradient_checkpointing: Annotated[bool | None, _option(None, "Trade time for memory.")] = None,
 ) -> None:
-    """Train one method on your file, and print its test scores."""
+    """Train one method on your file, and print its test scores. Run it again to resume."""
     from promptrig.api.checks import checked
     from promptrig.cli.training import Files, train_on_files
+    from promptrig.training.stopping import on_signals
 
     flags = {
         "metric": metric,
         "epochs": epochs,
         "batch_size": batch_size,
         "micro_batch_size": micro_batch_size,
+        "devices_per_run": devices_per_run,
         "learning_rate": learning_rate,
         "spc_learning_rate": spc_learning_rate,
         "prompt_length": prompt_length,
@@ -62,7 +66,12 @@ def train(
         "gradient_checkpointing": gradient_checkpointing,
     }
     files = Files(file, validation, test, tuple(source), target, group)
-    run = train_on_files(files, method, model, checked(flags, flags=True), init_from, out)
+    try:
+        with on_signals():
+            run = train_on_files(files, method, model, checked(flags, flags=True), init_from, out)
+    except Stopped as stop:
+        say(str(stop))
+        raise Exit(stop.status) from None
     say(f"Saved in {out}. Scores on {run.record['data']['rows']['test']:,} test rows:")
     print("metric", method, "baseline", sep="\t")
     for name, value in run.metrics.items():

@@ -17,6 +17,7 @@ from promptrig.data.own import prepare
 from promptrig.environment import project_root
 from promptrig.errors import UserError
 from promptrig.fingerprint import fingerprint
+from promptrig.runs.beside import workplace
 from promptrig.runs.destination import destination
 from promptrig.runs.folder import RunFolder, holds_only_a_run
 
@@ -62,16 +63,18 @@ def train_on_files(
     with tempfile.TemporaryDirectory(prefix="promptrig-") as scratch:
         data = Path(scratch) / "data"
         prepare(files.spec(labels=spec.metric in LABEL_METRICS), data)
+        with workplace(folder) as place:
+            # Only now, so that a mistake in the flags or the data is reported at once.
+            from promptrig.runs.execution import Execution
+            from promptrig.tasks.text import TextTask
 
-        # Only now, so that a mistake in the flags or the data is reported at once.
-        from promptrig.runs.execution import Execution
-        from promptrig.tasks.text import TextTask
-
-        modules = [Execution.__module__, TextTask.__module__, f"promptrig.methods.{spec.family}"]
-        execution = Execution(TextTask(data, spec), fingerprint(modules), start)
-        replaces = ", and replaces the run there" if holds_only_a_run(folder) else ""
-        say(f"Training {method} on {spec.backbone}. It goes to {out}{replaces}.")
-        return execution.run(folder)
+            family = f"promptrig.methods.{spec.family}"
+            code = fingerprint([Execution.__module__, TextTask.__module__, family])
+            execution = Execution(TextTask(data, spec), code, start)
+            replaces = ", and replaces the run there" if holds_only_a_run(folder) else ""
+            say(f"Training {method} on {spec.backbone}. It goes to {out}{replaces}.")
+            checkpoints = place.checkpoints(execution.record["key"])
+            return place.deliver(execution.run(place.run, checkpoints=checkpoints))
 
 
 def resolve(

@@ -16,6 +16,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from promptrig.console import say
+from promptrig.errors import KILLED_ADVICE
+from promptrig.training import stopping
 
 SWITCH = "PROMPTRIG_WARM_START"
 SERVER = Path(__file__).with_name("warm_server.py")
@@ -49,7 +51,7 @@ def delegate(module: str, arguments: list[str]) -> int | None:
         _forward_signals(worker)
         if status := replies.readline():
             return int(status)
-    say("Error: The stage was killed. If memory ran out, lower micro_batch_size.")
+    say(f"Error: The stage was killed. {KILLED_ADVICE}")
     return KILLED
 
 
@@ -120,5 +122,5 @@ def _forward_signals(worker: int) -> None:
         if pausing:
             os.kill(os.getpid(), signal.SIGSTOP)
 
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGTSTP, signal.SIGCONT):
+    for number in (*stopping.heeded(), signal.SIGTSTP, signal.SIGCONT):
         signal.signal(number, forward)

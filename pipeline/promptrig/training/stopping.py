@@ -29,12 +29,15 @@ def requested() -> int | None:
     return _request.number
 
 
+def heeded() -> list[signal.Signals]:
+    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    return [number for number in SIGNALS if number != signal.SIGHUP or not under_nohup]
+
+
 @contextmanager
 def on_signals() -> Iterator[None]:
     """Have the signals raise `Stopped`. For a program's main thread."""
-    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
-    numbers = [number for number in SIGNALS if number != signal.SIGHUP or not under_nohup]
-    before = {number: signal.signal(number, _receive) for number in numbers}
+    before = {number: signal.signal(number, _receive) for number in heeded()}
     try:
         yield
     finally:
