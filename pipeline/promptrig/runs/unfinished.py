@@ -17,6 +17,7 @@ from promptrig.console import say
 from promptrig.environment import state_folder
 from promptrig.files import (
     folder_hash,
+    read_json,
     remove,
     remove_drafts,
     staged_folder,
@@ -38,6 +39,10 @@ def checkpoints_folder() -> Path:
 
 def lock_file(name: str) -> Path:
     return state_folder() / "locks" / name
+
+
+def data_hash(prepared: Path) -> str:
+    return value_hash(read_json(prepared / "manifest.json")["splits"])
 
 
 @dataclass(frozen=True)
@@ -89,6 +94,7 @@ class StageState:
                 "job": job.model_dump(mode="json"),
                 "modules": self._stage.modules,
                 "code": self._stage.code,
+                "data_hash": data_hash(job.data),
                 "experiment": EXPERIMENT_VARIABLE in os.environ,
                 "stage_lock": self._lock,
             }
