@@ -1,5 +1,7 @@
 """The loop, against plain PyTorch and against scripted validation losses."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
@@ -108,6 +110,19 @@ def test_backbone_dropout_is_on_only_if_asked_for_and_never_in_validation(dropou
     _, history = fit(assembly, validate=True)
     assert history[0]["validation_cross_entropy"] == plain
     assert (history[1]["cross_entropy"] == plain) != dropout
+
+
+def test_each_step_and_each_process_draws_its_own_dropout(monkeypatch):
+    def losses():
+        spec = {"backbone_dropout": True, "epochs": 2, "learning_rate": 1e-30}
+        assembly, history = build("bart", "prompt_decoder", **spec), []
+        one = FixedExamples([(SOURCES[0], TARGETS[0])], assembly.codec, "")
+        loop.train(assembly.model, one, None, assembly.spec, history.append)
+        return {round(row["cross_entropy"], 4) for row in history}
+
+    first = losses()
+    monkeypatch.setattr(loop, "devices", SimpleNamespace(rank=lambda: 1))
+    assert len(first | losses()) == 4
 
 
 @pytest.mark.parametrize(
