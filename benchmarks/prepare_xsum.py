@@ -31,7 +31,7 @@ PATH_WEIGHTS = {
 }
 
 
-def generate(folder: Path) -> None:
+def generate(folder: Path, share: float = 1.0) -> None:
     rng = random.Random(0)
     words = ["".join(rng.choices(string.ascii_lowercase, k=rng.randint(2, 8))) for _ in range(5000)]
     sentences = [
@@ -42,7 +42,7 @@ def generate(folder: Path) -> None:
     with (folder / XSUM_URL_FILE).open("w") as urls:
         for split, count in ARTICLES.items():
             with (folder / XSUM_FILES[split]).open("w") as articles:
-                for number, path in enumerate(rng.choices(paths, weights, k=count)):
+                for number, path in enumerate(rng.choices(paths, weights, k=round(share * count))):
                     name = f"{split}{number}"
                     summary, *text = rng.choices(
                         sentences, k=1 + rng.randint(*SENTENCES_IN_ARTICLE)

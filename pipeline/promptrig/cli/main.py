@@ -8,10 +8,12 @@ import typer
 
 import promptrig
 from promptrig.cli import analogy, pipeline
+from promptrig.cli.clean import clean
 from promptrig.cli.export import export
 from promptrig.cli.init import init
 from promptrig.cli.inspect import inspect
 from promptrig.cli.predict import predict
+from promptrig.cli.run import run
 from promptrig.cli.train import train
 from promptrig.console import say
 from promptrig.environment import turn_telemetry_off
@@ -31,7 +33,7 @@ def build_app() -> typer.Typer:
     app.callback()(_options)
     for command in (init, inspect, train, predict, export):
         app.command()(command)
-    for in_project in (pipeline.ui, pipeline.mirror, pipeline.pick):
+    for in_project in (run, clean, pipeline.ui, pipeline.mirror, pipeline.pick):
         app.command()(in_project)
     app.command(hidden=True)(pipeline.stage)
     app.add_typer(analogy.app, name="analogy")

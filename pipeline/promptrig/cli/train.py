@@ -38,7 +38,7 @@ def train(
     max_target_length: Annotated[int | None, _option("N", "In tokens.")] = None,
     num_beams: Beams = None,
     seed: Annotated[int, _option("N", "Of weights and batch order, never of the splits.")] = 0,
-    precision: Annotated[str | None, _option("NAME", "auto, fp32 or bf16.")] = None,
+    precision: Annotated[str | None, _option("NAME", "auto, fp32, tf32 or bf16.")] = None,
     backbone_dropout: Annotated[bool | None, _option(None, "Dropout in training.")] = None,
     gradient_checkpointing: Annotated[bool | None, _option(None, "Trade time for memory.")] = None,
 ) -> None:

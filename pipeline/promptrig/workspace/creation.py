@@ -29,6 +29,7 @@ DVC_CONFIG = """\
     check_update = false
 """
 IGNORED = ("/data/", "/results/", "/.promptrig/", "/mlflow.db*", "/mlartifacts/", "/dvc_plots/")
+DVC_IGNORED = ("/.promptrig", "/mlartifacts", ".*.partial")
 SAMPLE_COLUMNS = {"source": ["question", "history"], "target": "rewrite", "group": "conversation"}
 
 
@@ -99,7 +100,7 @@ def _start_version_control(folder: Path) -> None:
     has_git = shutil.which("git") is not None
     write_text(folder / ".dvc/config", DVC_CONFIG + "    no_scm = true\n" * (not has_git))
     write_text(folder / ".dvc/.gitignore", "/config.local\n/tmp\n/cache\n")
-    for name, lines in ((".gitignore", IGNORED), (".dvcignore", ("/.promptrig", "/mlartifacts"))):
+    for name, lines in ((".gitignore", IGNORED), (".dvcignore", DVC_IGNORED)):
         with (folder / name).open("a", encoding="utf-8") as stream:
             stream.write("\n".join(["", *lines, ""]))
     files = ("params.yaml", "dvc.yaml", ".dvc", ".gitignore", ".dvcignore")
