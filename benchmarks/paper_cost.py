@@ -3,7 +3,6 @@
 Run it in the checkout: python benchmarks/paper_cost.py
 """
 
-import math
 import shutil
 import tempfile
 from collections import Counter, defaultdict
@@ -12,6 +11,7 @@ from pathlib import Path
 from promptrig.config.editing import edit_params
 from promptrig.config.run_specs import RunSpec
 from promptrig.plan.writing import draw_up
+from promptrig.scheduling.amounts import DOMAIN_ARTICLES, OFFICIAL, steps
 
 # A third of an A100's bf16 peak, and the time that launching a step's kernels takes at least.
 FLOPS = 100e12
@@ -24,29 +24,12 @@ WEIGHTS = {
     "google/t5-xl-lm-adapt": (1158, 1560, 66),
     "distilbert/distilgpt2": (0, 42, 39),
 }
-XSUM_ROWS = 204_045
-# Of 356 test articles whose URLs were looked up.
-DOMAIN_ARTICLES = {"sport": 100, "business": 12, "politics": 7, "entertainment": 7, "technology": 6}
-# Training rows, and mean source and target tokens in a sample of each set.
-TASKS = {
-    "qrecc": (0.9 * 63_501, 109, 15),
-    "xsum": (XSUM_ROWS, 465, 28),
-    "qqp": (0.9 * 363_846, 37, 2),
-    "mrpc": (3_668, 65, 2),
-    "analogy": (1_500_000, 25, 8),
-    **{name: (XSUM_ROWS * count / 356, 465, 28) for name, count in DOMAIN_ARTICLES.items()},
-}
-
-
-def steps(spec: RunSpec) -> int:
-    rows = spec.shots if spec.shots is not None else TASKS[spec.task][0] * spec.train_share
-    return spec.epochs * math.ceil(rows / spec.batch_size)
 
 
 def step_seconds(spec: RunSpec) -> float:
     """2 FLOP for each weight and token forward, 2 more to pass gradients back, 2 to train it."""
     encoder, decoder, head = WEIGHTS[spec.backbone]
-    _, source, target = TASKS[spec.task]
+    _, _, source, target = OFFICIAL[spec.task]
     prompt = (spec.prompt_length or 0) * (spec.family == "prompt")
     steers_encoder = spec.prompt_position in ("encoder", "both")
     passes = 6 if spec.family in ("finetune", "causal") else 4
@@ -67,9 +50,10 @@ def main() -> None:
     totals: dict[str, Counter[str]] = defaultdict(Counter)
     for spec in (spec for spec in specs if spec.epochs):
         task = "domains" if spec.task in DOMAIN_ARTICLES else spec.task
+        count = steps(spec, OFFICIAL[spec.task].train_rows)
         for group in (task if spec.kind == "main" else spec.kind, "total"):
-            seconds = round(steps(spec) * step_seconds(spec))
-            totals[group].update(runs=1, steps=steps(spec), seconds=seconds)
+            seconds = round(count * step_seconds(spec))
+            totals[group].update(runs=1, steps=count, seconds=seconds)
     print("| Runs of | Runs | Steps | GPU hours |\n| --- | ---: | ---: | ---: |")
     for group in sorted(totals, key=lambda name: name == "total"):
         total = totals[group]

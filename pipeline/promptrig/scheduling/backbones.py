@@ -35,7 +35,10 @@ def fetch(spec: RunSpec) -> None:
 def trained_weights(spec: RunSpec) -> int | None:
     """None, with a warning, where the model's configuration cannot be had."""
     shape = ModelSpec(**spec.model_dump(include=set(ModelSpec.model_fields)))
-    return _count(spec.backbone, spec.backbone_revision, shape)
+    try:
+        return _count(spec.backbone, spec.backbone_revision, shape)
+    except UserError as error:
+        raise UserError(f"{spec.name}: {error}") from error
 
 
 @cache
