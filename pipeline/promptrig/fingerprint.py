@@ -16,6 +16,7 @@ WITHOUT_EFFECT = (
     "promptrig.environment",
     "promptrig.errors",
     "promptrig.fingerprint",
+    "promptrig.network.allocation",
     "promptrig.runs.faults",
     "promptrig.runs.locks",
     "promptrig.runs.offline",

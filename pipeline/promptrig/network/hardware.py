@@ -1,8 +1,5 @@
 """The device, and the precision that is fastest on it."""
 
-import ctypes
-import os
-from contextlib import suppress
 from dataclasses import dataclass
 
 import torch
@@ -10,9 +7,7 @@ from torch import nn
 
 from promptrig.config.run_specs import Precision
 from promptrig.errors import UserError
-
-# See mallopt(3).
-M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+from promptrig.network.allocation import tune_allocation
 
 
 @dataclass(frozen=True)
@@ -44,15 +39,8 @@ def tune_process(hardware: Hardware) -> None:
     """These hold for the whole process, so they are for a run, and not for a library call."""
     if hardware.device.type == "cuda":
         torch.set_float32_matmul_precision("high" if hardware.tf32 else "highest")
-        return
-    # oneDNN keeps a kernel, of about half a megabyte, for each of the last 1,024 shapes.
-    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "256")
-    os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
-    # glibc would return each large tensor to the system, and fault it in again a step later.
-    with suppress(OSError, AttributeError):
-        library = ctypes.CDLL(None)
-        library.mallopt(M_MMAP_MAX, 0)
-        library.mallopt(M_TRIM_THRESHOLD, -1)
+    else:
+        tune_allocation()
 
 
 def hold_frozen_in_bf16(model: nn.Module) -> None:
