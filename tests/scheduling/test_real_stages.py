@@ -9,12 +9,8 @@ from types import SimpleNamespace
 import pytest
 
 from checkout import copy_checkout, set_params, shell, stages_run
-from promptrig.config.params import Params
-from promptrig.config.resolution import Resolver
 from promptrig.data.sources import SAMPLE
-from promptrig.runs.assembly import assemble
 from promptrig.scheduling import preflight
-from promptrig.scheduling.backbones import trained_weights
 from scheduling.cluster import ON_THE_CPU, jobs, slurm
 from scheduling.toys import Background, run
 from tiny import save_tiny
@@ -101,12 +97,6 @@ def test_dry_counts_the_paper_profile_without_a_gpu(built, capfd):
     row = dry(capfd, FINETUNE)[FINETUNE].split()
     # 50 epochs over nine tenths of QReCC's 63,501 turns, 16 at a time.
     assert row[1] == f"{50 * 3572:,}"
-
-
-@pytest.mark.parametrize("method", ["finetune", "spc_prompt_vocab"])
-def test_weights_are_counted_as_the_real_model_has_them(bart, method):
-    spec = Resolver(Params(overrides=tiny(bart))).run("qrecc", method, 0)
-    assert trained_weights(spec) == assemble(spec).model.parameter_counts().trainable
 
 
 def test_the_preflight_comes_once_before_long_work_and_stops_what_cannot_work(

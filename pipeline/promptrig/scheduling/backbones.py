@@ -1,35 +1,58 @@
 """Sizing and fetching models without holding their weights, which a login node could not."""
 
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import EntryNotFoundError
 
 from promptrig.config.checkpoints import SEQ2SEQ, find_checkpoint, unavailable
 from promptrig.config.run_specs import ModelSpec, RunSpec
 from promptrig.console import say
 from promptrig.errors import UserError
+from promptrig.files import read_json
 from promptrig.methods.causal import Causal
 from promptrig.methods.seq2seq import Seq2Seq
 from promptrig.network.loading import CLASSES, load_tokenizer
 from promptrig.runs.assembly import spec_checkpoint
 
+# In transformers' order of preference. A model's repository often has several of them.
+WEIGHT_FILES = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
+
 
 def fetch(spec: RunSpec) -> None:
-    """Exactly the files that a run loads, so that it needs no network."""
+    """The files that a run loads, so that it needs no network."""
     checkpoint = spec_checkpoint(spec)
     load_tokenizer(checkpoint)
-    if checkpoint.is_folder:
+    if not checkpoint.is_folder:
+        try:
+            fetch_weights(partial(hf_hub_download, checkpoint.name, revision=checkpoint.revision))
+        except Exception as error:  # The hub client's errors share no narrower base.
+            raise unavailable(checkpoint.name, error) from error
+
+
+def fetch_weights(download: Callable[[str], str]) -> None:
+    absences = []
+    for name in WEIGHT_FILES:
+        try:
+            path = Path(download(name))
+        except EntryNotFoundError as error:
+            absences.append(error)
+            continue
+        shards = read_json(path)["weight_map"].values() if path.suffix == ".json" else ()
+        for shard in sorted(set(shards)):
+            download(shard)
         return
-    transformers.logging.disable_progress_bar()
-    model_class = getattr(transformers, CLASSES[checkpoint.architecture])
-    try:
-        model_class.from_pretrained(
-            checkpoint.name, revision=checkpoint.revision, device_map="meta"
-        )
-    except Exception as error:  # The hub client's errors share no narrower base.
-        raise unavailable(checkpoint.name, error) from error
+    raise absences[0]
 
 
 def trained_weights(spec: RunSpec) -> int | None:
