@@ -1,5 +1,6 @@
 """A stage's training steps and disk, before it runs. None stands for what cannot be known yet."""
 
+import math
 from collections.abc import Collection, Sequence
 from itertools import permutations
 from typing import NamedTuple
@@ -78,4 +79,4 @@ def _data_disk(stage: Stage) -> Disk | None:
 
 
 def size_text(size: float) -> str:
-    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{math.ceil(size / 1e5) / 10} MB"
