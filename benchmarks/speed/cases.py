@@ -62,7 +62,7 @@ CASES = {
         batches=6,
     ),
     "analogy": Case(
-        "Analogy fine-tuning", 1.3, _spec("analogy", "any_term"), batches=12, cpu_attention="eager"
+        "Analogy fine-tuning", 1.3, _spec("analogy", "any_term"), batches=40, cpu_attention="eager"
     ),
     "search_prefix": Case(
         "Beam search, decoder prefix, QReCC",
