@@ -14,6 +14,7 @@ from promptrig.files import (
     file_hash,
     read_json,
     read_jsonl,
+    value_hash,
     write_json,
     write_jsonl,
 )
@@ -64,6 +65,11 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     manifest: dict[str, Any] = read_json(folder / "manifest.json")
     check_format(manifest, FORMAT, folder / "manifest.json")
     return manifest
+
+
+def data_hash(folder: Path) -> str:
+    """What a run records of its data. Analogies have a manifest of the same form."""
+    return value_hash(read_json(folder / "manifest.json")["splits"])
 
 
 def read_split(folder: Path, split: str, most: int | None = None) -> Iterator[Row]:

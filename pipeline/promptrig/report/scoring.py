@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 from promptrig.analogy.definition import Analogy
 from promptrig.analogy.solver import solve_position
 from promptrig.claims.verdicts import Measured
-from promptrig.data.prepared import read_manifest, read_split
+from promptrig.data.prepared import data_hash, read_split
 from promptrig.errors import UserError
 from promptrig.evaluation.analogy import score_each_answer
 from promptrig.evaluation.estimates import COUNTED, DISTANCE, GRADED, measure
 from promptrig.evaluation.metrics import Score, score_examples
-from promptrig.files import value_hash
 from promptrig.runs.folder import RunFolder
 
 SCALES = {"rouge2": GRADED, "rougeL": GRADED, "distance": DISTANCE}
@@ -36,13 +35,13 @@ class Scorer:
         """`runs` differ only in their seeds. An analogy's `metric` starts with its set: `sa/`."""
         test_set, _, name = metric.rpartition("/")
         seedless = baseline or runs[0].spec.family == "untuned"
-        if len({_data_hash(run) for run in runs}) > 1:
+        if len({_tested_on(run) for run in runs}) > 1:
             raise UserError(f"{runs[0].path} and its other seeds had other data. Run `dvc repro`.")
         scored = [self._score(run, test_set, baseline) for run in (runs[:1] if seedless else runs)]
         estimate = measure(
             [each.scores[name] for each in scored],
             [] if seedless else [run.spec.seed for run in runs],
-            f"{_data_hash(runs[0])}/{test_set}",
+            f"{_tested_on(runs[0])}/{test_set}",
             scored[0].groups,
             SCALES.get(name, COUNTED),
         )
@@ -52,7 +51,7 @@ class Scorer:
 
     def _score(self, run: RunFolder, test_set: str, baseline: bool) -> Scored:
         # All runs on the same data have the same baseline.
-        key = (_data_hash(run) if baseline else run.path, test_set)
+        key = (_tested_on(run) if baseline else run.path, test_set)
         if key not in self._scored:
             rows = run.predictions(test_set)
             if run.spec.paper == "analogy":
@@ -65,13 +64,13 @@ class Scorer:
         return self._scored[key]
 
     def _trivial(self, run: RunFolder) -> list[str]:
-        if _data_hash(run) not in self._folders:
+        if _tested_on(run) not in self._folders:
             raise UserError(f"The data that {run.path} was tested on has changed. Run `dvc repro`.")
-        return [row["baseline"] for row in read_split(self._folders[_data_hash(run)], "test")]
+        return [row["baseline"] for row in read_split(self._folders[_tested_on(run)], "test")]
 
     @cached_property
     def _folders(self) -> dict[str, Path]:
-        return {value_hash(read_manifest(folder)["splits"]): folder for folder in self._prepared}
+        return {data_hash(folder): folder for folder in self._prepared}
 
 
 def _analogies(rows: list[dict[str, Any]], by_solver: bool) -> Scored:
@@ -84,5 +83,5 @@ def _analogies(rows: list[dict[str, Any]], by_solver: bool) -> Scored:
     return Scored(score_each_answer(analogies, answers), range(len(analogies)))
 
 
-def _data_hash(run: RunFolder) -> str:
+def _tested_on(run: RunFolder) -> str:
     return str(run.record["provenance"]["data_hash"])

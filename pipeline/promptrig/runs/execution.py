@@ -10,6 +10,7 @@ from typing import Any
 from safetensors.torch import save_file
 
 from promptrig.console import say
+from promptrig.data.prepared import data_hash
 from promptrig.errors import UserError
 from promptrig.files import (
     read_json,
@@ -50,7 +51,7 @@ class Execution:
         manifest = read_json(task.folder / "manifest.json")
         origins = {
             "model_revision": checkpoint.revision,
-            "data_hash": value_hash(manifest["splits"]),
+            "data_hash": data_hash(task.folder),
             "code_hash": code,
             "init_from": init_from.key if init_from else None,
         }

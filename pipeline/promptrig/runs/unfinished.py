@@ -14,10 +14,10 @@ from pathlib import Path
 
 from promptrig.config.stages import Job, Stage
 from promptrig.console import say
+from promptrig.data.prepared import data_hash
 from promptrig.environment import state_folder
 from promptrig.files import (
     folder_hash,
-    read_json,
     remove,
     remove_drafts,
     staged_folder,
@@ -39,10 +39,6 @@ def checkpoints_folder() -> Path:
 
 def lock_file(name: str) -> Path:
     return state_folder() / "locks" / name
-
-
-def data_hash(prepared: Path) -> str:
-    return value_hash(read_json(prepared / "manifest.json")["splits"])
 
 
 @dataclass(frozen=True)

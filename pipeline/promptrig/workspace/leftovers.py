@@ -15,13 +15,14 @@ from promptrig.config.run_specs import RunSpec
 from promptrig.config.stages import Job
 from promptrig.config.validation import read_params
 from promptrig.console import say
+from promptrig.data.prepared import data_hash
 from promptrig.environment import project_root, state_folder
 from promptrig.errors import UserError
 from promptrig.files import DRAFT, read_json, remove
 from promptrig.fingerprint import fingerprint, source_file
 from promptrig.plan.writing import draw_up
 from promptrig.runs.locks import Taken, is_held, locked
-from promptrig.runs.unfinished import ABOUT, FORMAT, checkpoints_folder, data_hash, lock_file
+from promptrig.runs.unfinished import ABOUT, FORMAT, checkpoints_folder, lock_file
 
 # Another host's processes cannot be seen, so its drafts are judged by their age.
 QUIET_SECONDS = 7 * 24 * 3600
