@@ -1,4 +1,5 @@
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,6 +18,13 @@ with suppress(ModuleNotFoundError):
 
     settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
     settings.load_profile("seeded")
+
+# rouge-score brings absl, whose handler would hold pytest's capture file, and close it when a
+# library that is imported later, such as submitit, configures logging.
+with suppress(ModuleNotFoundError):
+    from absl.logging import get_absl_handler
+
+    get_absl_handler().python_handler.stream = sys.__stderr__
 
 REAL_DATA = Path(__file__).parents[2] / "shared" / "data"
 
