@@ -42,9 +42,10 @@ def compare(options: argparse.Namespace, scratch: Path) -> None:
     from promptrig.runs.provenance import machine
 
     hardware = choose_hardware(options.precision)
-    peak = in_own_process(measuring.peak_operations_a_second, options.precision)
-    speeds, agreements, texts = [], [], []
+    peak, measured, agreements, texts = 0.0, [], [], []
     for name in options.cases:
+        # Again and again, since a shared machine can be slow for the whole of one measurement.
+        peak = max(peak, in_own_process(measuring.peak_operations_a_second, options.precision))
         case = replace(CASES[name], batches=CASES[name].batches * options.scale)
         case = case.changed(precision=options.precision, compile=options.compile)
         if options.random:
@@ -61,8 +62,8 @@ def compare(options: argparse.Namespace, scratch: Path) -> None:
                 trial = Trial(case.changed(seed=seed), *examples, options.random, side)
                 found[side] = in_own_process(measuring.measure, trial)
             repeats.append((found[sides[0]], found[sides[1]]))
-        speeds.append(summary.speed_row(case, repeats, peak))
-        say(" | ".join(speeds[-1]))
+        measured.append((case, repeats))
+        say(" | ".join(summary.speed_row(case, repeats, peak)))
         if case.generates:
             texts.append(summary.same_text(case, repeats))
         else:
@@ -75,7 +76,7 @@ def compare(options: argparse.Namespace, scratch: Path) -> None:
         f"{facts['device']}, {facts['threads']} threads, {hardware.precision}, with a measured "
         f"peak of {peak / 1e9:,.0f} GFLOP/s. {', '.join(versions)}. "
         f"{'Random' if options.random else 'Real'} weights and data, {options.repeats} repeats.",
-        summary.table(summary.SPEED, speeds),
+        summary.table(summary.SPEED, [summary.speed_row(*each, peak) for each in measured]),
         *(["Validation loss:", summary.table(summary.AGREEMENT, agreements)] if agreements else []),
         *texts,
         sep="\n\n",
