@@ -1,9 +1,10 @@
 # `plan` turns params.yaml, the data files and the code into one file for each stage, and a stage
 # runs again only when its file or its inputs change. A training stage leaves a receipt, so that a
 # table can depend on a folder of them, whatever the lists of methods and seeds.
+# Without `exec`, a shell such as dash stays between DVC and the stage, which then misses signals.
 stages:
   plan:
-    cmd: python3 -m stages.plan
+    cmd: exec python3 -m stages.plan
     always_changed: true
     params:
     - params.yaml:
@@ -13,7 +14,7 @@ stages:
   # ---- The SPC paper's targets. Table 2 stands first, so that it is built first.
 
   spc_table2:
-    cmd: python3 -m stages.table results/${profile}/plan/spc_table2.json
+    cmd: exec python3 -m stages.table results/${profile}/plan/spc_table2.json
     deps:
     - results/${profile}/plan/spc_table2.json
     - results/${profile}/receipts/qrecc
@@ -28,7 +29,7 @@ stages:
     - results/${profile}/metrics/spc_table2.json
 
   spc_table3:
-    cmd: python3 -m stages.table results/${profile}/plan/spc_table3.json
+    cmd: exec python3 -m stages.table results/${profile}/plan/spc_table3.json
     deps:
     - results/${profile}/plan/spc_table3.json
     - results/${profile}/receipts/xsum
@@ -43,7 +44,7 @@ stages:
     - results/${profile}/metrics/spc_table3.json
 
   spc_table7:
-    cmd: python3 -m stages.table results/${profile}/plan/spc_table7.json
+    cmd: exec python3 -m stages.table results/${profile}/plan/spc_table7.json
     deps:
     - results/${profile}/plan/spc_table7.json
     outs:
@@ -54,7 +55,7 @@ stages:
     - results/${profile}/pages/spc_table7.json
 
   spc_table1:
-    cmd: python3 -m stages.table results/${profile}/plan/spc_table1.json
+    cmd: exec python3 -m stages.table results/${profile}/plan/spc_table1.json
     deps:
     - results/${profile}/plan/spc_table1.json
     outs:
@@ -65,7 +66,7 @@ stages:
     - results/${profile}/pages/spc_table1.json
 
   spc_table8:
-    cmd: python3 -m stages.table results/${profile}/plan/spc_table8.json
+    cmd: exec python3 -m stages.table results/${profile}/plan/spc_table8.json
     deps:
     - results/${profile}/plan/spc_table8.json
     outs:
@@ -76,7 +77,7 @@ stages:
     - results/${profile}/pages/spc_table8.json
 
   spc_figure2:
-    cmd: python3 -m stages.table results/${profile}/plan/spc_figure2.json
+    cmd: exec python3 -m stages.table results/${profile}/plan/spc_figure2.json
     deps:
     - results/${profile}/plan/spc_figure2.json
     - results/${profile}/receipts/qrecc
@@ -91,7 +92,7 @@ stages:
     - results/${profile}/plots/spc_figure2.csv
 
   spc_cost:
-    cmd: python3 -m stages.table results/${profile}/plan/spc_cost.json
+    cmd: exec python3 -m stages.table results/${profile}/plan/spc_cost.json
     deps:
     - results/${profile}/plan/spc_cost.json
     - results/${profile}/receipts/qrecc
@@ -103,7 +104,7 @@ stages:
     - results/${profile}/pages/spc_cost.json
 
   spc_table4:
-    cmd: python3 -m stages.table results/${profile}/plan/spc_table4.json
+    cmd: exec python3 -m stages.table results/${profile}/plan/spc_table4.json
     deps:
     - results/${profile}/plan/spc_table4.json
     - results/${profile}/receipts/domains
@@ -115,7 +116,7 @@ stages:
     - results/${profile}/pages/spc_table4.json
 
   spc_table5:
-    cmd: python3 -m stages.table results/${profile}/plan/spc_table5.json
+    cmd: exec python3 -m stages.table results/${profile}/plan/spc_table5.json
     deps:
     - results/${profile}/plan/spc_table5.json
     - results/${profile}/receipts/paraphrase
@@ -127,7 +128,7 @@ stages:
     - results/${profile}/pages/spc_table5.json
 
   spc_table6:
-    cmd: python3 -m stages.table results/${profile}/plan/spc_table6.json
+    cmd: exec python3 -m stages.table results/${profile}/plan/spc_table6.json
     deps:
     - results/${profile}/plan/spc_table6.json
     - results/${profile}/receipts/tasks
@@ -139,7 +140,7 @@ stages:
     - results/${profile}/pages/spc_table6.json
 
   spc_figure3:
-    cmd: python3 -m stages.table results/${profile}/plan/spc_figure3.json
+    cmd: exec python3 -m stages.table results/${profile}/plan/spc_figure3.json
     deps:
     - results/${profile}/plan/spc_figure3.json
     - results/${profile}/receipts/length
@@ -154,7 +155,7 @@ stages:
     - results/${profile}/plots/spc_figure3.csv
 
   spc_position:
-    cmd: python3 -m stages.table results/${profile}/plan/spc_position.json
+    cmd: exec python3 -m stages.table results/${profile}/plan/spc_position.json
     deps:
     - results/${profile}/plan/spc_position.json
     - results/${profile}/receipts/position
@@ -168,7 +169,7 @@ stages:
   # ---- The analogy paper's targets.
 
   analogy_models:
-    cmd: python3 -m stages.table results/${profile}/plan/analogy_models.json
+    cmd: exec python3 -m stages.table results/${profile}/plan/analogy_models.json
     deps:
     - results/${profile}/plan/analogy_models.json
     - results/${profile}/receipts/analogy/gpt2
@@ -185,7 +186,7 @@ stages:
     - results/${profile}/metrics/analogy_models.json
 
   analogy_positions:
-    cmd: python3 -m stages.table results/${profile}/plan/analogy_positions.json
+    cmd: exec python3 -m stages.table results/${profile}/plan/analogy_positions.json
     deps:
     - results/${profile}/plan/analogy_positions.json
     - results/${profile}/receipts/analogy/term_d
@@ -199,7 +200,7 @@ stages:
     - results/${profile}/pages/analogy_positions.json
 
   analogy_layers:
-    cmd: python3 -m stages.table results/${profile}/plan/analogy_layers.json
+    cmd: exec python3 -m stages.table results/${profile}/plan/analogy_layers.json
     deps:
     - results/${profile}/plan/analogy_layers.json
     - results/${profile}/receipts/analogy/any_term
@@ -216,7 +217,7 @@ stages:
     - results/${profile}/pages/analogy_layers.json
 
   analogy_templates:
-    cmd: python3 -m stages.table results/${profile}/plan/analogy_templates.json
+    cmd: exec python3 -m stages.table results/${profile}/plan/analogy_templates.json
     deps:
     - results/${profile}/plan/analogy_templates.json
     - results/${profile}/receipts/analogy/gpt2
@@ -233,7 +234,7 @@ stages:
     - results/${profile}/pages/analogy_templates.json
 
   analogy_examples:
-    cmd: python3 -m stages.table results/${profile}/plan/analogy_examples.json
+    cmd: exec python3 -m stages.table results/${profile}/plan/analogy_examples.json
     deps:
     - results/${profile}/plan/analogy_examples.json
     - results/${profile}/receipts/analogy/gpt2
@@ -250,7 +251,7 @@ stages:
     - results/${profile}/pages/analogy_examples.json
 
   analogy_statistics:
-    cmd: python3 -m stages.table results/${profile}/plan/analogy_statistics.json
+    cmd: exec python3 -m stages.table results/${profile}/plan/analogy_statistics.json
     deps:
     - results/${profile}/plan/analogy_statistics.json
     - results/${profile}/data/analogy
@@ -262,7 +263,7 @@ stages:
     - results/${profile}/pages/analogy_statistics.json
 
   analogy_lengths:
-    cmd: python3 -m stages.table results/${profile}/plan/analogy_lengths.json
+    cmd: exec python3 -m stages.table results/${profile}/plan/analogy_lengths.json
     deps:
     - results/${profile}/plan/analogy_lengths.json
     - results/${profile}/data/analogy
@@ -276,7 +277,7 @@ stages:
     - results/${profile}/figures/analogy_lengths.svg
 
   analogy_overlap:
-    cmd: python3 -m stages.table results/${profile}/plan/analogy_overlap.json
+    cmd: exec python3 -m stages.table results/${profile}/plan/analogy_overlap.json
     deps:
     - results/${profile}/plan/analogy_overlap.json
     - results/${profile}/data/analogy
@@ -288,7 +289,7 @@ stages:
     - results/${profile}/pages/analogy_overlap.json
 
   analogy_clusters:
-    cmd: python3 -m stages.table results/${profile}/plan/analogy_clusters.json
+    cmd: exec python3 -m stages.table results/${profile}/plan/analogy_clusters.json
     deps:
     - results/${profile}/plan/analogy_clusters.json
     - results/${profile}/data/clusters
@@ -304,7 +305,7 @@ stages:
   prepare:
     matrix:
       data: [qrecc, xsum, domains, qqp, mrpc]
-    cmd: python3 -m stages.prepare results/${profile}/plan/prepare@${key}.json
+    cmd: exec python3 -m stages.prepare results/${profile}/plan/prepare@${key}.json
     deps:
     - results/${profile}/plan/prepare@${key}.json
     outs:
@@ -315,7 +316,7 @@ stages:
       task: [qrecc, xsum]
       method: ${methods}
       seed: ${seeds}
-    cmd: python3 -m stages.train results/${profile}/plan/train@${key}.json
+    cmd: exec python3 -m stages.train results/${profile}/plan/train@${key}.json
     deps:
     - results/${profile}/plan/train@${key}.json
     - results/${profile}/data/${item.task}
@@ -328,7 +329,7 @@ stages:
       task: ${extra_seeds.tasks}
       method: ${extra_seeds.methods}
       seed: ${extra_seeds.seeds}
-    cmd: python3 -m stages.train results/${profile}/plan/train_extra@${key}.json
+    cmd: exec python3 -m stages.train results/${profile}/plan/train_extra@${key}.json
     deps:
     - results/${profile}/plan/train_extra@${key}.json
     - results/${profile}/data/${item.task}
@@ -339,7 +340,7 @@ stages:
   untuned:
     matrix:
       task: [qrecc, xsum]
-    cmd: python3 -m stages.train results/${profile}/plan/untuned@${key}.json
+    cmd: exec python3 -m stages.train results/${profile}/plan/untuned@${key}.json
     deps:
     - results/${profile}/plan/untuned@${key}.json
     - results/${profile}/data/${item.task}
@@ -352,7 +353,7 @@ stages:
       domain: [sport, business, politics, entertainment, technology]
       method: ${transfer_methods}
       seed: ${seeds}
-    cmd: python3 -m stages.train results/${profile}/plan/train_domain@${key}.json
+    cmd: exec python3 -m stages.train results/${profile}/plan/train_domain@${key}.json
     deps:
     - results/${profile}/plan/train_domain@${key}.json
     - results/${profile}/data/domains/${item.domain}
@@ -365,7 +366,7 @@ stages:
       domain: [sport, business, politics, entertainment, technology]
       method: ${transfer_methods}
       seed: ${seeds}
-    cmd: python3 -m stages.train results/${profile}/plan/transfer_domain@${key}.json
+    cmd: exec python3 -m stages.train results/${profile}/plan/transfer_domain@${key}.json
     deps:
     - results/${profile}/plan/transfer_domain@${key}.json
     - results/${profile}/data/domains
@@ -380,7 +381,7 @@ stages:
       size: [small, large]
       method: [prompt_vocab, spc_prompt_vocab]
       seed: ${seeds}
-    cmd: python3 -m stages.train results/${profile}/plan/train_paraphrase@${key}.json
+    cmd: exec python3 -m stages.train results/${profile}/plan/train_paraphrase@${key}.json
     deps:
     - results/${profile}/plan/train_paraphrase@${key}.json
     - results/${profile}/data/${item.task}
@@ -394,7 +395,7 @@ stages:
       size: [small, large]
       method: [prompt_vocab, spc_prompt_vocab]
       seed: ${seeds}
-    cmd: python3 -m stages.train results/${profile}/plan/transfer_paraphrase@${key}.json
+    cmd: exec python3 -m stages.train results/${profile}/plan/transfer_paraphrase@${key}.json
     deps:
     - results/${profile}/plan/transfer_paraphrase@${key}.json
     - results/${profile}/data/qqp
@@ -409,7 +410,7 @@ stages:
       task: [qrecc, xsum]
       method: ${transfer_methods}
       seed: ${seeds}
-    cmd: python3 -m stages.train results/${profile}/plan/transfer_task@${key}.json
+    cmd: exec python3 -m stages.train results/${profile}/plan/transfer_task@${key}.json
     deps:
     - results/${profile}/plan/transfer_task@${key}.json
     - results/${profile}/data/qrecc
@@ -423,7 +424,7 @@ stages:
     matrix:
       task: [qrecc, xsum]
       seed: ${seeds}
-    cmd: python3 -m stages.train results/${profile}/plan/sweep_length@${key}.json
+    cmd: exec python3 -m stages.train results/${profile}/plan/sweep_length@${key}.json
     deps:
     - results/${profile}/plan/sweep_length@${key}.json
     - results/${profile}/data/${item.task}
@@ -435,7 +436,7 @@ stages:
     matrix:
       task: [qrecc, mrpc]
       seed: ${seeds}
-    cmd: python3 -m stages.train results/${profile}/plan/sweep_position@${key}.json
+    cmd: exec python3 -m stages.train results/${profile}/plan/sweep_position@${key}.json
     deps:
     - results/${profile}/plan/sweep_position@${key}.json
     - results/${profile}/data/${item.task}
@@ -446,14 +447,14 @@ stages:
   # ---- The analogy paper's data and runs.
 
   parse:
-    cmd: python3 -m stages.parse results/${profile}/plan/parse.json
+    cmd: exec python3 -m stages.parse results/${profile}/plan/parse.json
     deps:
     - results/${profile}/plan/parse.json
     outs:
     - results/${profile}/data/phrases
 
   mine:
-    cmd: python3 -m stages.mine results/${profile}/plan/mine.json
+    cmd: exec python3 -m stages.mine results/${profile}/plan/mine.json
     deps:
     - results/${profile}/plan/mine.json
     - results/${profile}/data/phrases
@@ -461,7 +462,7 @@ stages:
     - results/${profile}/data/clusters
 
   split:
-    cmd: python3 -m stages.split results/${profile}/plan/split.json
+    cmd: exec python3 -m stages.split results/${profile}/plan/split.json
     deps:
     - results/${profile}/plan/split.json
     - results/${profile}/data/clusters
@@ -485,7 +486,7 @@ stages:
       - any_term_textual
       - any_term_bare
       seed: ${seeds}
-    cmd: python3 -m stages.train results/${profile}/plan/train_analogy@${key}.json
+    cmd: exec python3 -m stages.train results/${profile}/plan/train_analogy@${key}.json
     deps:
     - results/${profile}/plan/train_analogy@${key}.json
     - results/${profile}/data/analogy
@@ -498,7 +499,7 @@ stages:
   own_table:
     matrix:
       task: ${own_tasks}
-    cmd: python3 -m stages.table results/${profile}/plan/own_table@${key}.json
+    cmd: exec python3 -m stages.table results/${profile}/plan/own_table@${key}.json
     deps:
     - results/${profile}/plan/own_table@${key}.json
     - results/${profile}/data/own/${item.task}
@@ -515,7 +516,7 @@ stages:
   prepare_own:
     matrix:
       task: ${own_tasks}
-    cmd: python3 -m stages.prepare results/${profile}/plan/prepare_own@${key}.json
+    cmd: exec python3 -m stages.prepare results/${profile}/plan/prepare_own@${key}.json
     deps:
     - results/${profile}/plan/prepare_own@${key}.json
     outs:
@@ -524,7 +525,7 @@ stages:
   untuned_own:
     matrix:
       task: ${own_tasks}
-    cmd: python3 -m stages.train results/${profile}/plan/untuned_own@${key}.json
+    cmd: exec python3 -m stages.train results/${profile}/plan/untuned_own@${key}.json
     deps:
     - results/${profile}/plan/untuned_own@${key}.json
     - results/${profile}/data/own/${item.task}
@@ -537,7 +538,7 @@ stages:
       task: ${own_tasks}
       method: ${own_methods}
       seed: ${seeds}
-    cmd: python3 -m stages.train results/${profile}/plan/train_own@${key}.json
+    cmd: exec python3 -m stages.train results/${profile}/plan/train_own@${key}.json
     deps:
     - results/${profile}/plan/train_own@${key}.json
     - results/${profile}/data/own/${item.task}
@@ -551,7 +552,7 @@ stages:
       task: ${own_tasks}
       method: ${own_methods}
       seed: ${seeds}
-    cmd: python3 -m stages.train_domains results/${profile}/plan/train_own_domains@${key}.json
+    cmd: exec python3 -m stages.train_domains results/${profile}/plan/train_own_domains@${key}.json
     deps:
     - results/${profile}/plan/train_own_domains@${key}.json
     - results/${profile}/data/own/${item.task}
@@ -564,7 +565,7 @@ stages:
       task: ${own_tasks}
       method: ${own_methods}
       seed: ${seeds}
-    cmd: python3 -m stages.train_domains results/${profile}/plan/transfer_own_domains@${key}.json
+    cmd: exec python3 -m stages.train_domains results/${profile}/plan/transfer_own_domains@${key}.json
     deps:
     - results/${profile}/plan/transfer_own_domains@${key}.json
     - results/${profile}/data/own/${item.task}
@@ -575,7 +576,7 @@ stages:
 
   # Each table leaves a page, and the report depends on the folder of them. So it comes last.
   report:
-    cmd: python3 -m stages.report results/${profile}/plan/report.json
+    cmd: exec python3 -m stages.report results/${profile}/plan/report.json
     deps:
     - results/${profile}/plan/report.json
     - results/${profile}/pages

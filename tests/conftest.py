@@ -11,6 +11,8 @@ turn_telemetry_off()
 # Tiny models gain nothing from threads, and test processes run side by side.
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ.pop("MLFLOW_TRACKING_URI", None)
+# DVC starts stages with it. This is its default, and unlike bash it may stay as their parent.
+os.environ["SHELL"] = "/bin/sh"
 
 # A bare GPU node may lack it, and runs no test that needs it.
 with suppress(ModuleNotFoundError):

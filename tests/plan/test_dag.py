@@ -36,7 +36,7 @@ def test_dvc_knows_all_that_each_stage_reads_and_writes(project, params):
     for name, stage in draft.stages.items():
         args, deps = stage.args, [dep.def_path for dep in declared[name].deps]
         outs = [out.def_path for out in declared[name].outs]
-        assert declared[name].cmd == f"python3 -m stages.{stage.step} {deps[0]}"
+        assert declared[name].cmd == f"exec python3 -m stages.{stage.step} {deps[0]}"
         assert deps[0] == f"results/demo/plan/{name}.json"
         jobs = [Job.model_validate(job) for job in args.get("jobs", ())]
         written = [*(job.out for job in jobs), args.get("out"), args.get("receipt")]

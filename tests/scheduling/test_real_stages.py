@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from checkout import copy_checkout, set_params, shell, stages_run
+from held import STEP, Hold
 from promptrig.data.sources import SAMPLE
 from promptrig.scheduling import preflight
 from scheduling.cluster import ON_THE_CPU, jobs, slurm
@@ -131,22 +132,37 @@ def test_a_workspace_runs_with_a_preflight(tmp_path, bart):
     assert stages_run(shell(folder, "dvc repro")) == {"plan"}
 
 
+def test_a_job_is_requeued_at_its_time_limit_only_once_it_has_a_checkpoint(cluster, built, bart):
+    name = "train@qrecc-prompt_vocab-1"
+    set_params(built, overrides=tiny(bart, epochs=3), seeds=[1], slurm=ON_THE_CPU)
+    (hold := Hold(built, linger=5)).ask()
+    log = built / f".promptrig/logs/{name}.log"
+    with Background(built, name, "--slurm") as coordinator:
+        coordinator.until(hold.reached)
+        slurm("scancel", "--signal=USR2", *jobs(name))
+        coordinator.until(lambda: not jobs(name, "RUNNING"))
+        # By now a cluster with cgroups would be killing what is left of the job.
+        assert f"Stopped by SIGUSR2 after step {STEP}." in log.read_text()
+        coordinator.end()
+    assert f"resuming after step {STEP}." in log.read_text() and len(jobs(name)) == 1
+
+
 def test_slurm_builds_a_table_with_one_job_requeued_and_one_cancelled(cluster, built, bart):
-    # The gate holds every job but the prompt's, so that one can be cancelled before it ends.
-    gate = "[[ $SLURM_JOB_NAME = *prompt* ]] || until test -e go; do sleep 0.1; done"
-    overrides = tiny(bart, epochs=40) | {"qrecc": {"finetune": {"epochs": 2}}}
-    set_params(built, overrides=overrides, slurm=ON_THE_CPU | {"setup": [gate]})
+    # The gate holds the fine-tuning's job, so that it can be cancelled before it ends.
+    gate = "[[ $SLURM_JOB_NAME != *finetune* ]] || until test -e go; do sleep 0.1; done"
+    set_params(built, overrides=tiny(bart, epochs=3), slurm=ON_THE_CPU | {"setup": [gate]})
+    (hold := Hold(built)).ask()
     (built / "mlflow.db").unlink()
     with Background(built, "spc_table2", "--slurm", PROMPTRIG_CHECKPOINT_SECONDS="0") as first:
-        first.until(lambda: list(built.glob(".promptrig/checkpoints/**/checkpoint-*")))
+        first.until(hold.reached)
         slurm("scontrol", "requeue", *jobs(PROMPT))
         slurm("scancel", *jobs(FINETUNE))
         said = first.end(status=1)
     assert "job was cancelled" in said and "skipped  spc_table2" in said
     assert "resuming after step" in (built / f".promptrig/logs/{PROMPT}.log").read_text()
     with closing(sqlite3.connect(built / "mlflow.db")) as store:
-        mirrored = store.execute("SELECT name, status FROM runs").fetchall()
-    assert mirrored == [("qrecc-prompt_vocab-0", "FINISHED")]
+        mirrored = store.execute("SELECT name, status FROM runs ORDER BY name").fetchall()
+    assert mirrored == [("qrecc-prompt_vocab-0", "FINISHED"), ("qrecc-untuned-0", "FINISHED")]
     (built / "go").touch()
     assert "Table 2" in shell(built, "promptrig run spc_table2 --slurm")
     assert (len(jobs(PROMPT)), len(jobs(FINETUNE))) == (1, 2)

@@ -1,9 +1,10 @@
 # `plan` turns params.yaml, the data files and the code into one file for each stage, and a stage
 # runs again only when its file or its inputs change. A training stage leaves a receipt, so that a
 # table can depend on a folder of them, whatever the lists of methods and seeds.
+# Without `exec`, a shell such as dash stays between DVC and the stage, which then misses signals.
 stages:
   plan:
-    cmd: promptrig stage plan_own
+    cmd: exec promptrig stage plan_own
     always_changed: true
     params:
     - params.yaml:
@@ -13,7 +14,7 @@ stages:
   own_table:
     matrix:
       task: ${own_tasks}
-    cmd: promptrig stage table results/${profile}/plan/own_table@${key}.json
+    cmd: exec promptrig stage table results/${profile}/plan/own_table@${key}.json
     deps:
     - results/${profile}/plan/own_table@${key}.json
     - results/${profile}/data/own/${item.task}
@@ -30,7 +31,7 @@ stages:
   prepare_own:
     matrix:
       task: ${own_tasks}
-    cmd: promptrig stage prepare results/${profile}/plan/prepare_own@${key}.json
+    cmd: exec promptrig stage prepare results/${profile}/plan/prepare_own@${key}.json
     deps:
     - results/${profile}/plan/prepare_own@${key}.json
     outs:
@@ -39,7 +40,7 @@ stages:
   untuned_own:
     matrix:
       task: ${own_tasks}
-    cmd: promptrig stage train results/${profile}/plan/untuned_own@${key}.json
+    cmd: exec promptrig stage train results/${profile}/plan/untuned_own@${key}.json
     deps:
     - results/${profile}/plan/untuned_own@${key}.json
     - results/${profile}/data/own/${item.task}
@@ -52,7 +53,7 @@ stages:
       task: ${own_tasks}
       method: ${own_methods}
       seed: ${seeds}
-    cmd: promptrig stage train results/${profile}/plan/train_own@${key}.json
+    cmd: exec promptrig stage train results/${profile}/plan/train_own@${key}.json
     deps:
     - results/${profile}/plan/train_own@${key}.json
     - results/${profile}/data/own/${item.task}
@@ -66,7 +67,7 @@ stages:
       task: ${own_tasks}
       method: ${own_methods}
       seed: ${seeds}
-    cmd: promptrig stage train_domains results/${profile}/plan/train_own_domains@${key}.json
+    cmd: exec promptrig stage train_domains results/${profile}/plan/train_own_domains@${key}.json
     deps:
     - results/${profile}/plan/train_own_domains@${key}.json
     - results/${profile}/data/own/${item.task}
@@ -79,7 +80,7 @@ stages:
       task: ${own_tasks}
       method: ${own_methods}
       seed: ${seeds}
-    cmd: promptrig stage train_domains results/${profile}/plan/transfer_own_domains@${key}.json
+    cmd: exec promptrig stage train_domains results/${profile}/plan/transfer_own_domains@${key}.json
     deps:
     - results/${profile}/plan/transfer_own_domains@${key}.json
     - results/${profile}/data/own/${item.task}
@@ -90,7 +91,7 @@ stages:
 
   # Each table leaves a page, and the report depends on the folder of them. So it comes last.
   report:
-    cmd: promptrig stage report results/${profile}/plan/report.json
+    cmd: exec promptrig stage report results/${profile}/plan/report.json
     deps:
     - results/${profile}/plan/report.json
     - results/${profile}/pages
