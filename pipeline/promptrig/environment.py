@@ -14,6 +14,9 @@ QUIET = {
     "HF_DATASETS_DISABLE_PROGRESS_BARS": "1",
     "TRANSFORMERS_VERBOSITY": "error",
     "MLFLOW_LOGGING_LEVEL": "ERROR",
+    # transformers would fetch unpinned CUDA kernels, and a second copy of .bin weights.
+    "USE_HUB_KERNELS": "0",
+    "DISABLE_SAFETENSORS_CONVERSION": "1",
 }
 
 
@@ -21,6 +24,10 @@ def turn_telemetry_off() -> None:
     """Call before importing the libraries, which read these once."""
     for name, value in QUIET.items():
         os.environ.setdefault(name, value)
+    # OpenMP's idle threads spin for milliseconds. Beside a busy process they then hold the core
+    # that a working thread needs, and a run takes several times as long.
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "1000")
 
 
 def project_root() -> Path:

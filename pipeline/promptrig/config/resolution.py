@@ -40,6 +40,7 @@ UNUSED = {
     "prompt": ("lora_rank",),
     "prefix": ("lora_rank",),
 }
+SPC_DEFAULTS = {"spc_learning_rate": None, "spc_weight": 1.0, "joint_clipping": False}
 # What a run that trains nothing reads, and what a transfer takes from its target task.
 OF_THE_TASK = {"metric", "max_source_length", "max_target_length", *Decoding.model_fields}
 OF_THE_BACKBONE = {"backbone", "backbone_revision", "precision"}
@@ -115,7 +116,8 @@ class Resolver:
         if family == "untuned":
             values = {key: values[key] for key in values.keys() & (OF_THE_TASK | OF_THE_BACKBONE)}
             return values | {"epochs": 0} | fixed
-        unused = UNUSED.get(family, ()) + (() if fixed.get("spc") else ("spc_learning_rate",))
+        unused = UNUSED.get(family, ()) + (() if fixed.get("spc") else tuple(SPC_DEFAULTS))
+        values = SPC_DEFAULTS | values
         return {key: value for key, value in values.items() if key not in unused} | fixed
 
     def _chosen(self, scopes: Sequence[str], selectors: Sequence[str]) -> dict[str, Any]:

@@ -43,6 +43,10 @@ class TrainingSpec(Spec):
     learning_rate: float = 1e-4
     # Of the SPC heads, which blow up at the rates that T5's prompts need. None is the rate above.
     spc_learning_rate: float | None = None
+    # The SPC term's weight in the loss. The paper's is 1.
+    spc_weight: float | None = None
+    # Clip the method's gradient and the SPC heads' by one norm, as transformers' Trainer would.
+    joint_clipping: bool | None = None
     scheduler: Scheduler = "linear"
     warmup: float = 0.0
     weight_decay: float = 0.0

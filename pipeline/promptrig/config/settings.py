@@ -61,6 +61,8 @@ class RunSettings(SearchSpace):
     micro_batch_size: Positive | None = None
     devices_per_run: Positive | None = None
     spc_learning_rate: Rate | None = None
+    spc_weight: Annotated[Number, Field(ge=0)] | None = None
+    joint_clipping: Switch | None = None
     weight_decay: Annotated[Number, Field(ge=0)] | None = None
     max_gradient_norm: Rate | None = None
     backbone_dropout: Switch | None = None

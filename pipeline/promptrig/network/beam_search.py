@@ -36,6 +36,10 @@ def beam_search(
     last = max(decoding.max_new_tokens, forced + 1)
     for length in range(forced + 1, last + 1):
         totals = logits.log_softmax(2).add_(scores[:, :, None])
+        if forced and length == forced + 1:
+            # BART-large has the same logits before and after its forced <s>. Fine-tuning teaches
+            # it that <s> comes first, so it would repeat that token and write nothing.
+            totals[:, :, network.start_tokens[-1]] = -torch.inf
         if length <= decoding.min_new_tokens:
             totals[:, :, end] = -torch.inf
         # At most one candidate of each beam ends, so twice the beams leave enough to go on.

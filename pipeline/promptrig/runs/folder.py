@@ -56,11 +56,15 @@ class RunFolder:
     @cached_property
     def spec(self) -> RunSpec:
         try:
-            return RunSpec.model_validate(self.record["config"])
+            spec = RunSpec.model_validate(self.record["config"])
         except ValidationError as error:
             fault = error.errors()[0]
             key = ".".join(map(str, ("config", *fault["loc"])))
             raise UserError(f"{self.path / RECORD} is damaged: {key}: {fault['msg']}.") from None
+        if spec.spc and "spc_weight" not in self.record["config"]:
+            # This is how SPC was trained before these two settings existed.
+            return spec.model_copy(update={"spc_weight": 1.0, "joint_clipping": True})
+        return spec
 
     @property
     def key(self) -> str:
@@ -70,6 +74,11 @@ class RunFolder:
     @property
     def metrics(self) -> dict[str, float]:
         return dict(self.record["metrics"])
+
+    @property
+    def warnings(self) -> list[str]:
+        """Signs that training failed. A run from before they were recorded has none."""
+        return list(self.record.get("warnings", ()))
 
     def history(self) -> list[dict[str, float]]:
         return list(read_jsonl(self.path / HISTORY))

@@ -140,7 +140,7 @@ def _join(rank: int, count: int, threads: int, store: Path) -> None:
     os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
     os.environ["OMP_NUM_THREADS"] = str(threads)
     torch.set_num_threads(threads)
-    # Accelerate has no way yet to pass the option's new name.
+    # The oldest torch that we support does not know the option's new name.
     warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
     gpu = torch.device("cuda", rank) if torch.cuda.is_available() else None
     if gpu:

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 
 import torch
 from torch import Tensor
+from torch._functorch import config as functorch_config
 
 from promptrig.config.run_specs import TrainingSpec
 from promptrig.console import progress
@@ -16,11 +17,14 @@ from promptrig.training import devices
 from promptrig.training.examples import Examples
 from promptrig.training.schedule import Schedule, Step
 from promptrig.training.snapshot import Keeper, Snapshot, grouped
-from promptrig.training.update import MEASURES, Update
+from promptrig.training.update import Update
 
 # Reading a loss waits for the device, so a long run reads the mean of several steps' at a time.
 CURVE_POINTS = 1000
 MOST_STEPS_A_POINT = 50
+# Comparing the two loss terms' gradients takes a second backward pass, so few steps do it.
+TERM_COMPARISONS = 100
+MIN_STEPS_BETWEEN_COMPARISONS = 20
 
 Log = Callable[[dict[str, float]], None]
 
@@ -48,6 +52,8 @@ def train(
     model.backbone_dropout = spec.backbone_dropout
     model.gradient_checkpointing = spec.gradient_checkpointing
     if spec.compile:
+        # A compiled graph that reuses its buffers cannot go backward twice.
+        functorch_config.donated_buffer = False
         model.compile_feed_forward()
     start = keeper.restored()
     if start:
@@ -103,7 +109,7 @@ class _Training:
         self._validations_since_best = 0
         # Empty while the model's own weights are the ones to keep.
         self._best_weights: dict[str, Tensor] = {}
-        self._unread_losses: list[Tensor] = []
+        self._unread_losses: list[dict[str, Tensor]] = []
 
     def run(self, start: Snapshot | None) -> Outcome:
         if start:
@@ -126,12 +132,15 @@ class _Training:
     def _step(self, step: Step) -> None:
         outcome, unread, started = self._outcome, self._unread_losses, time.perf_counter()
         _seed_dropout(self._schedule.dropout_seed(step, devices.rank()), self._model.device)
-        unread.append(self._update(self._examples.batch(step.indices, step.epoch)))
+        between = max(self._schedule.total // TERM_COMPARISONS, MIN_STEPS_BETWEEN_COMPARISONS)
+        # A run without validation is a few steps on one batch, such as a transfer.
+        compare_terms = bool(self._validation) and (step.number - 1) % between == 0
+        unread.append(self._update(self._examples.batch(step.indices, step.epoch), compare_terms))
         outcome.steps = step.number
         outcome.examples_seen += len(step.indices)
         steps_a_point = min(math.ceil(self._schedule.total / CURVE_POINTS), MOST_STEPS_A_POINT)
         if len(unread) == steps_a_point or step.validates:
-            self._record(**dict(zip(MEASURES, torch.stack(unread).mean(0).tolist(), strict=False)))
+            self._record(**_means(unread))
             unread.clear()
         outcome.seconds += time.perf_counter() - started
         if self._validation:
@@ -174,7 +183,7 @@ class _Training:
             "outcome": asdict(self._outcome),
             "validation_due": self._validation_due,
             "validations_since_best": self._validations_since_best,
-            "unread_losses": [losses.tolist() for losses in self._unread_losses],
+            "unread_losses": [_means([row]) for row in self._unread_losses],
             "update": update.values,
         }
         weights = self._model.trained_weights()
@@ -187,11 +196,21 @@ class _Training:
         self._outcome = Outcome(**values["outcome"])
         self._validation_due = values["validation_due"]
         self._validations_since_best = values["validations_since_best"]
-        self._unread_losses = [torch.tensor(row, device=device) for row in values["unread_losses"]]
+        self._unread_losses = [
+            {name: torch.tensor(value, device=device) for name, value in row.items()}
+            for row in values["unread_losses"]
+        ]
         self._best_weights = start.group("best")
         self._update.restore(Snapshot(values["update"], start.group("update")))
         # Or else the run would hold a second copy of its weights to the end.
         start.tensors.clear()
+
+
+def _means(rows: list[dict[str, Tensor]]) -> dict[str, float]:
+    """Each value's mean over the steps that have it, read from the device at once."""
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    means = [torch.stack([row[name] for row in rows if name in row]).mean() for name in names]
+    return dict(zip(names, torch.stack(means).tolist(), strict=True))
 
 
 def _seed_dropout(seed: int, device: torch.device) -> None:
