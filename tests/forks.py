@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 
 import pytest
-from accelerate.state import AcceleratorState
 
 from promptrig.runs import processes
 
@@ -23,7 +22,6 @@ def start(function):
 
     def main():
         os.setpgid(0, 0)
-        AcceleratorState._reset_state(reset_partial_state=True)
         processes.START_METHOD = "fork"
         sys.stdout = sys.stderr = LOG.open("w", buffering=1)
         sys.exit(function())

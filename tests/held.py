@@ -12,14 +12,14 @@ def _hold_once():
 
     update, steps = Update.__call__, itertools.count(1)
 
-    def held(self, batch):
+    def held(self, *arguments):
         if next(steps) == {step} and Path({asked!r}).exists():
             Path({asked!r}).unlink()
             deadline = time.monotonic() + 60
             while not stopping.requested() and time.monotonic() < deadline:
                 time.sleep(0.02)
             time.sleep({linger})
-        return update(self, batch)
+        return update(self, *arguments)
 
     Update.__call__ = held
 

@@ -50,10 +50,10 @@ def test_search_finds_what_transformers_finds(kind, device):
     favour_the_end(model, sources)
     start = {"decoder_start_token_id": model.backbone.config.decoder_start_token_id}
     start |= {"forced_bos_token_id": START} if kind == "bart" else {}
-    lengths = set()
+    lengths, no_repeat = set(), {"begin_suppress_tokens": [START]} if kind == "bart" else {}
     for decoding in DECODINGS:
         found = generate(model, sources, decoding)
-        model.backbone.generation_config = settings(decoding, **start)
+        model.backbone.generation_config = settings(decoding, **start, **no_repeat)
         expected = model.backbone.generate(**inputs_of(sources, device=device))
         assert found == [to_end(row) for row in expected[:, len(start) :].tolist()], decoding
         lengths |= set(map(len, found))

@@ -42,11 +42,11 @@ def at_step(monkeypatch, number, action):
     """Do this in the middle of the attempt's `number`th step. Returns the list of steps taken."""
     update, taken = Update.__call__, []
 
-    def watched(self, batch):
+    def watched(self, batch, *more):
         taken.append(batch)
         if len(taken) == number:
             action()
-        return update(self, batch)
+        return update(self, batch, *more)
 
     monkeypatch.setattr(Update, "__call__", watched)
     return taken

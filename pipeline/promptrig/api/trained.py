@@ -20,6 +20,7 @@ class TrainedRun:
     def __init__(self, run: RunFolder, device: torch.device) -> None:
         self.spec: RunSpec = run.spec
         self.metrics: dict[str, float] = run.metrics
+        self.warnings: list[str] = run.warnings
         self.record: dict[str, Any] = run.record
         self._assembly = reassemble(run)
         # In bf16, a text's output would depend on the other texts in its batch.

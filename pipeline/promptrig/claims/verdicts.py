@@ -5,9 +5,11 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from promptrig.claims.basis import Basis, basis
+from promptrig.claims.caveats import footnotes
 from promptrig.claims.declared import Claim
 from promptrig.claims.rules import Alternatives, Contrast, Key
 from promptrig.evaluation.estimates import Estimate, shared_seeds, weighted_sum
+from promptrig.evaluation.health import STILL_IMPROVING, summary
 from promptrig.evaluation.intervals import ALPHA, interval
 from promptrig.runs.folder import RunFolder
 
@@ -51,6 +53,8 @@ class Verdict:
     leads: dict[str, float] = field(default_factory=dict)
     seeds: tuple[int, ...] = ()
     basis: Basis = field(default_factory=Basis)
+    # Of the runs behind it. A failed run is counted like any other, and never left out.
+    warnings: tuple[str, ...] = ()
 
     @property
     def scope(self) -> str:
@@ -60,12 +64,25 @@ class Verdict:
 
     @property
     def headline(self) -> bool:
-        """One seed cannot show how far runs differ."""
-        return self.scope not in ("", ONE_RUN)
+        """One seed cannot show how far runs differ, and a failed run says little of its method."""
+        return self.scope not in ("", ONE_RUN) and not self.rests_on_failed_runs
+
+    @property
+    def rests_on_failed_runs(self) -> bool:
+        """A run that was still improving has learned, and speaks for its budget of steps."""
+        return any(summary(warning) != STILL_IMPROVING for warning in self.warnings)
+
+    @property
+    def caveat(self) -> str:
+        if not self.warnings or not self.scope:
+            return ""
+        if self.rests_on_failed_runs:
+            return "but it rests on failed runs"
+        return "but its runs were still improving"
 
     @property
     def reading(self) -> str:
-        return f"{self.word} {self.scope}".strip()
+        return ", ".join(filter(None, (f"{self.word} {self.scope}".strip(), self.caveat)))
 
 
 def decide(
@@ -97,7 +114,12 @@ def decide(
     effect = Effect(effect_of(alternatives, values), *bounds(alternatives, estimates, alpha))
     leads = {each.name: _value(each, values) for each in alternatives[0] if each.name}
     verdict = replace(
-        verdict, effect=effect, leads=leads, seeds=seeds, basis=basis(runs, overrides)
+        verdict,
+        effect=effect,
+        leads=leads,
+        seeds=seeds,
+        basis=basis(runs, overrides),
+        warnings=tuple(footnotes(runs).values()),
     )
     if any(run.spec.profile == "demo" and run.spec.paper != "own" for run in runs):
         return replace(verdict, why_none=DEMO)

@@ -78,3 +78,5 @@ def train(
     print("metric", method, "baseline", sep="\t")
     for name, value in run.metrics.items():
         print(name, f"{value:.2f}", f"{run.record['baseline'][name]:.2f}", sep="\t")
+    for warning in run.warnings:
+        say(f"Warning: {warning}")

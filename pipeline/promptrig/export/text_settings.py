@@ -35,7 +35,7 @@ def generation_config(assembly: Assembly) -> Any:
         if forced:
             # The forced token counts as a new one, and search always adds one more.
             settings["forced_bos_token_id"] = forced[0]
-            settings["bad_words_ids"] = [[start, forced[0], forced[0]]]
+            settings["begin_suppress_tokens"] = forced
             settings["max_new_tokens"] = max(spec.max_new_tokens, 2)
     return GenerationConfig(**settings)
 

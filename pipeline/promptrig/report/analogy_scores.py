@@ -60,7 +60,9 @@ def layers(inputs: Inputs) -> Table:
         names = [side.replace("_", " ").capitalize() for side in sides]
         rows["/".join(sides)] = (names, {"tuned_layers": choice})
     _by_run(table, inputs, ["Encoder", "Decoder"], rows)
-    table.notes.append("Embeddings and the output head are tuned only where all layers are.")
+    table.notes.append(
+        "The All/All row also tunes the embeddings and the output head. No other does."
+    )
     return table
 
 

@@ -46,7 +46,7 @@ def gain(ours: Cell, base: Cell) -> Cell:
     """Over the seeds that both have."""
     assert ours.measured and base.measured
     estimate = relative_gain(ours.measured.estimate, base.measured.estimate)
-    return Cell.of(Measured(estimate)) if estimate else Cell(None)
+    return Cell.of(Measured(estimate, [*ours.runs, *base.runs])) if estimate else Cell(None)
 
 
 def headline(table: Table, task: str, metric: str, rows: Sequence[str]) -> None:

@@ -17,6 +17,8 @@ def caption(figure: Any, inputs: Inputs, *remarks: str) -> None:
     """A figure gets copied without its table, so it says itself what it rests on."""
     parts = [f"{inputs.profile} profile", *inputs.distinct("backbone"), *inputs.overrides, *remarks]
     warning = ". It shows the machinery, and is no evidence." * (inputs.profile == "demo")
+    if any(run.warnings for run in inputs.runs):
+        warning = f"{warning or '.'}\nSome runs have warnings, which the figure's table lists."
     text = ", ".join(parts) + warning
     figure.supxlabel(text, fontsize="small", color=GREY, parse_math=False)
 

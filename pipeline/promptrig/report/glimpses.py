@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
 
 from promptrig.report.names import task_name
 from promptrig.runs.folder import RunFolder
 
-TERMS = ("cross_entropy", "validation_cross_entropy", "spc_loss")
+TERMS = (
+    *("cross_entropy", "validation_cross_entropy", "spc_loss"),
+    *("cross_entropy_gradient_norm", "spc_gradient_norm", "gradient_cosine"),
+)
 MOST_POINTS, SAMPLES, LONGEST_TEXT = 60, 3, 500
 
 # Steps and losses.
@@ -29,6 +32,7 @@ class Glimpse:
     heading: str
     curves: dict[str, Curve]
     samples: list[Sample]
+    warnings: list[str] = field(default_factory=list)
 
 
 def glimpses(runs: Sequence[RunFolder]) -> list[Glimpse]:
@@ -46,6 +50,7 @@ def _glimpse(run: RunFolder) -> Glimpse:
         heading=", ".join(filter(None, heading)),
         curves={term: thinned(curve) for term, curve in curves.items() if curve},
         samples=_samples(run),
+        warnings=run.warnings,
     )
 
 

@@ -49,7 +49,7 @@ def latex(sheet: Sheet) -> str:
     title = PAPER_NUMBER.sub(
         lambda found: f"{found[2].upper()}{found[3]} (the paper's {found[1]})", sheet.title
     )
-    notes = " ".join(map(escape, sheet.notes))
+    notes = " ".join(map(escape, [*sheet.warnings, *sheet.notes]))
     lines += [rf"\caption{{{escape(title)}.}}", rf"\label{{tab:{sheet.target}}}"]
     lines += [rf"\smallskip\parbox{{\linewidth}}{{\scriptsize {notes}}}", r"\end{table*}"]
     return "\n".join(lines) + "\n"
@@ -91,7 +91,7 @@ def _heading(text: str, over_numbers: bool) -> str:
 def _entry(entry: Text) -> str:
     text = rf"\textbf{{{escape(entry.text)}}}" if entry.bold else escape(entry.text)
     text = rf"\underline{{{text}}}" if entry.underline else text
-    if not entry.interval:
-        return text
-    low, high = entry.interval
-    return rf"{text}$\,_{{{low}}}^{{{high}}}$"
+    if entry.interval:
+        low, high = entry.interval
+        text = rf"{text}$\,_{{{low}}}^{{{high}}}$"
+    return rf"{text}\textsuperscript{{{entry.marks}}}" if entry.marks else text

@@ -16,7 +16,7 @@ def markdown(sheet: Sheet) -> str:
     parts = [f"## {escape(sheet.title)}"]
     if sheet.has_figure:
         parts.append(f"![{escape(sheet.title)}](../figures/{sheet.target}.png)")
-    parts += [*map(_titled, sheet.grids), _bullets(sheet.notes)]
+    parts += [*map(_titled, sheet.grids), _bullets([*sheet.warnings, *sheet.notes])]
     if sheet.verdicts:
         parts.append(_verdicts({"Claims": sheet.verdicts}))
     return "\n\n".join(filter(None, parts)) + "\n"
@@ -65,4 +65,5 @@ def _grid(grid: Grid) -> str:
 def _entry(entry: Text) -> str:
     text = f"**{escape(entry.text)}**" if entry.bold else escape(entry.text)
     text = f"<u>{text}</u>" if entry.underline else text
-    return f"{text} ({' to '.join(entry.interval)})" if entry.interval else text
+    text = f"{text} ({' to '.join(entry.interval)})" if entry.interval else text
+    return f"{text} ({entry.marks})" if entry.marks else text

@@ -37,6 +37,7 @@ def common_notes(inputs: Inputs, table: Table) -> list[str]:
         notes += _data(runs)
         notes += [note for run in runs for note in run.record["data"]["notes"]]
         notes += _truncation(runs)
+        notes += _spc_settings(runs)
     elif inputs.data:
         manifest = read_json(inputs.data / "manifest.json")
         notes += [f"Data: {manifest['description']}.", *manifest["notes"]]
@@ -96,6 +97,20 @@ def _truncation(runs: list[RunFolder]) -> Iterator[str]:
         if cut:
             limits, most = span({limit for limit, _ in cut}), max(share for _, share in cut)
             yield f"Up to {most:.3g}% of a split's {side}s were truncated, at {limits} tokens."
+
+
+def _spc_settings(runs: list[RunFolder]) -> Iterator[str]:
+    """Where SPC is not as the paper has it, be that by our default or by the user's choice."""
+    specs = [run.spec for run in runs if run.spec.spc and run.spec.epochs]
+    if reweighted := [f"{s.spc_weight:g} for {s.method}" for s in specs if s.spc_weight != 1]:
+        yield f"The SPC term's weight is {_listed(reweighted)}. The paper's is 1."
+    if apart := [f"{s.spc_learning_rate:g} for {s.method}" for s in specs if s.spc_learning_rate]:
+        yield f"Unlike the paper's, the SPC heads have their own learning rate: {_listed(apart)}."
+    if joint := [spec.method for spec in specs if spec.joint_clipping]:
+        yield (
+            f"The SPC heads' gradient was clipped together with the method's for {_listed(joint)}, "
+            "which confounds the comparison with the same method without SPC."
+        )
 
 
 def _listed(values: Iterable[Any]) -> str:

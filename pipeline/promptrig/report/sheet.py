@@ -14,6 +14,8 @@ class Text:
     bold: bool = False
     underline: bool = False
     interval: tuple[str, str] | None = None
+    # The footnote marks of the warnings of the runs behind a score.
+    marks: str = ""
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class Sheet:
     notes: list[str] = field(default_factory=list)
     verdicts: list[Verdict] = field(default_factory=list)
     has_figure: bool = False
+    # The footnotes to those marks.
+    warnings: list[str] = field(default_factory=list)
 
 
 def prose(header: Sequence[str], rows: Sequence[Sequence[str]], title: str = "") -> Grid:

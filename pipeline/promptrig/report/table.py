@@ -5,12 +5,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+from promptrig.claims.caveats import marks
 from promptrig.claims.declared import Claim
 from promptrig.claims.rules import Key
 from promptrig.claims.verdicts import Measured
 from promptrig.evaluation.intervals import interval
 from promptrig.report.published import published
 from promptrig.report.sheet import PAPER, Grid, Text, prose
+from promptrig.runs.folder import RunFolder
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,10 @@ class Cell:
     high: float | None = None
     # What a claim or a gain needs, to pair this cell with another.
     measured: Measured | None = None
+
+    @property
+    def runs(self) -> Sequence[RunFolder]:
+        return self.measured.runs if self.measured else ()
 
     @classmethod
     def of(cls, measured: Measured) -> Self:
@@ -99,10 +105,10 @@ class Table:
 
 
 def _shown(cell: Cell, column: Column) -> Text:
-    text = format(cell.value, column.format)
+    text = Text(format(cell.value, column.format), marks=marks(cell.runs))
     if cell.low is None or cell.high is None or math.isinf(cell.high):
-        return Text(text)
-    return Text(
+        return text
+    return replace(
         text,
         interval=(f"{cell.low:{column.interval_format}}", f"{cell.high:{column.interval_format}}"),
     )

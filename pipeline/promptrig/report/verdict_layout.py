@@ -5,18 +5,29 @@ from dataclasses import astuple
 from typing import Any
 
 from promptrig.claims.verdicts import ONE_RUN, Verdict
+from promptrig.evaluation.health import summary
 from promptrig.report.csv_text import csv_text
 from promptrig.report.sheet import PAPER, Grid, Text
 
-GROUPS = ("Over several seeds", ONE_RUN.capitalize(), "No evidence")
+SEVERAL_SEEDS, ONE_SEED = "Over several seeds", ONE_RUN.capitalize()
+FAILED_RUNS, NO_EVIDENCE = "Resting on failed runs", "No evidence"
+GROUPS = (SEVERAL_SEEDS, ONE_SEED, FAILED_RUNS, NO_EVIDENCE)
 
 
 def grouped(verdicts: Iterable[Verdict]) -> dict[str, list[Verdict]]:
     """By how much they rest on, the firmest first."""
     groups: dict[str, list[Verdict]] = {title: [] for title in GROUPS}
     for verdict in verdicts:
-        groups[GROUPS[0 if verdict.headline else 1 if verdict.scope else 2]].append(verdict)
+        groups[_group(verdict)].append(verdict)
     return {title: group for title, group in groups.items() if group}
+
+
+def _group(verdict: Verdict) -> str:
+    if not verdict.scope:
+        return NO_EVIDENCE
+    if verdict.rests_on_failed_runs:
+        return FAILED_RUNS
+    return SEVERAL_SEEDS if verdict.headline else ONE_SEED
 
 
 def numbered_bases(verdicts: Iterable[Verdict]) -> dict[str, int]:
@@ -45,7 +56,12 @@ def verdict_notes(verdicts: Sequence[Verdict]) -> list[str]:
     )
     bases = (f"Basis {number}: {text}" for text, number in numbered_bases(verdicts).items())
     reasons = filter(None, (each.why_none for each in verdicts))
-    return list(dict.fromkeys([*levels, *bases, *reasons]))
+    warnings = (
+        f"Warning for “{each.says.rstrip('.')}”: {'; '.join(map(summary, each.warnings)).lower()}."
+        for each in verdicts
+        if each.caveat
+    )
+    return list(dict.fromkeys([*warnings, *levels, *bases, *reasons]))
 
 
 def shown_effect(verdict: Verdict) -> Text:
@@ -84,5 +100,9 @@ def _lines(verdicts: Iterable[Verdict]) -> Iterator[tuple[Any, ...]]:
             *(each.claim, each.word, each.scope, *effect, each.confidence, each.paper),
             *(each.says, each.where, each.table, " ".join(map(str, each.seeds))),
             *(each.basis.backbone, each.basis.size, each.basis.data, each.basis.unlike_paper),
-            f"{each.why_none} {each.remark}".strip(),
+            " ".join(
+                filter(
+                    None, (each.why_none, *map("Warning: {}".format, each.warnings), each.remark)
+                )
+            ),
         )

@@ -4,6 +4,7 @@ import base64
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from statistics import fmean
 
 import yaml
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
@@ -13,7 +14,7 @@ from markupsafe import Markup
 from promptrig.claims.verdicts import Effect, Verdict
 from promptrig.report import verdict_layout
 from promptrig.report.charts import HEIGHT, WIDTH, chart
-from promptrig.report.glimpses import Glimpse
+from promptrig.report.glimpses import Curve, Glimpse
 from promptrig.report.page import Page
 from promptrig.report.sheet import PAPER
 
@@ -32,7 +33,7 @@ def web_page(pages: Sequence[Page], profile: str) -> str:
     )
     environment.globals |= {"layout": verdict_layout, "chart": chart, "places": _places}
     environment.globals |= {"PAPER": PAPER, "WIDTH": WIDTH, "HEIGHT": HEIGHT}
-    environment.filters |= {"data_uri": _data_uri, "tally": _tally}
+    environment.filters |= {"data_uri": _data_uri, "tally": _tally, "mean": _mean}
     parts: dict[str, list[Page]] = {}
     for page in pages:
         titles = (name for start, name in PAPERS.items() if page.sheet.target.startswith(start))
@@ -81,6 +82,10 @@ def _places(effect: Effect) -> list[float]:
     """The low end, the value and the high end, in percent of a bar with zero in its middle."""
     reach = max(abs(effect.low), abs(effect.high)) or 1
     return [round(50 + 47 * each / reach, 1) for each in (effect.low, effect.value, effect.high)]
+
+
+def _mean(curve: Curve) -> float:
+    return fmean(value for _, value in curve)
 
 
 def _tally(verdicts: Sequence[Verdict]) -> str:

@@ -5,6 +5,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
+from promptrig.claims.caveats import footnotes
 from promptrig.files import staged, write_json, write_text
 from promptrig.report.csv_text import csv_text
 from promptrig.report.glimpses import glimpses
@@ -27,7 +28,9 @@ def write_table(table: Table, inputs: Inputs, origin: Provenance, results: Path)
     # A Decimal keeps the printed digits, and is not taken for text.
     paper = {key: Decimal(text) for key, text in published(name).items()}
     notes, verdicts = common_notes(inputs, table) + table.notes, judge(table, inputs.overrides)
-    sheet = Sheet(name, table.title, table.grids, notes, verdicts, has_figure=bool(table.draw))
+    scored = [run for cell in table.cells.values() for run in cell.runs] or inputs.runs
+    warnings = [f"Warning ({mark}): {text}" for mark, text in footnotes(scored).items()]
+    sheet = Sheet(name, table.title, table.grids, notes, verdicts, bool(table.draw), warnings)
     cells = (
         (*key, cell.value, cell.low, cell.high, paper.get(key)) for key, cell in table.cells.items()
     )
@@ -47,15 +50,32 @@ def write_table(table: Table, inputs: Inputs, origin: Provenance, results: Path)
         points = (point.values() for point in table.plot)
         write_text(results / f"plots/{name}.csv", csv_text(list(table.plot[0]), points))
     keys = [run.key for run in inputs.runs]
-    return write_listing(results, name, inputs.profile, keys, [*texts, *figures])
+    return write_listing(results, name, inputs.profile, keys, [*texts, *figures], _by_cell(table))
+
+
+def _by_cell(table: Table) -> list[dict[str, str]]:
+    return [
+        {"row": row, "column": column, "run": run.spec.name, "warning": warning}
+        for (row, column), cell in table.cells.items()
+        for run in cell.runs
+        for warning in run.warnings
+    ]
 
 
 def write_listing(
-    results: Path, target: str, profile: str, runs: Sequence[str], files: Sequence[str]
+    results: Path,
+    target: str,
+    profile: str,
+    runs: Sequence[str],
+    files: Sequence[str],
+    warnings: Sequence[dict[str, str]] = (),
 ) -> Path:
-    """What MLflow shows of a target."""
+    """What MLflow shows of a target, and the warnings for a program that reads its CSV."""
     listing = {"target": target, "profile": profile, "runs": runs, "files": files}
-    write_json(path := results / f"tables/{target}.json", {"format": LISTING_FORMAT, **listing})
+    write_json(
+        path := results / f"tables/{target}.json",
+        {"format": LISTING_FORMAT, **listing, "warnings": warnings},
+    )
     return path
 
 

@@ -57,6 +57,12 @@ def spec_checkpoint(spec: RunSpec) -> Checkpoint:
     return find_checkpoint(spec.backbone, spec.backbone_revision, architectures)
 
 
+def assemble_untuned(spec: RunSpec) -> Assembly:
+    """The spec's backbone as it was pretrained, with the same lengths and decoding."""
+    family = "causal" if spec.family == "causal" else "untuned"
+    return assemble(spec.model_copy(update={"family": family, "spc": False}))
+
+
 def assemble(spec: RunSpec) -> Assembly:
     """On the CPU, in fp32, with the seed's initial weights."""
     checkpoint = spec_checkpoint(spec)

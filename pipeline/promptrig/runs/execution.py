@@ -1,17 +1,20 @@
 """Train and test one run, and write its folder."""
 
+import gc
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from safetensors.torch import save_file
+from torch import Tensor
 
 from promptrig.console import say
 from promptrig.data.prepared import data_hash
 from promptrig.errors import UserError
+from promptrig.evaluation import health
 from promptrig.files import (
     read_json,
     share_like,
@@ -20,21 +23,29 @@ from promptrig.files import (
     write_json,
     write_jsonl,
 )
-from promptrig.methods.trainable import Trainable
 from promptrig.network.hardware import Hardware, choose_hardware, tune_process
 from promptrig.runs import folder
-from promptrig.runs.assembly import Assembly, assemble, load_weights, spec_checkpoint
+from promptrig.runs.assembly import (
+    Assembly,
+    assemble,
+    assemble_untuned,
+    load_weights,
+    spec_checkpoint,
+)
 from promptrig.runs.faults import memory_for
 from promptrig.runs.folder import RunFolder
 from promptrig.runs.processes import Send, run_on_devices
 from promptrig.runs.provenance import machine, reset_peak_memory
 from promptrig.runs.resumption import Resumption
-from promptrig.tasks.base import Evaluation, Task
+from promptrig.tasks.base import Answer, Evaluation, MainTest, Outputs, Task
 from promptrig.training import devices, stopping
 from promptrig.training.encoder_cache import EncoderCache
 from promptrig.training.examples import FixedExamples
 from promptrig.training.generation import generate
 from promptrig.training.loop import Log, Outcome, train
+
+# The untuned model answers a few test examples, and more only while the comparison is close.
+UNTUNED_EXAMPLES = (24, 200)
 
 
 class Execution:
@@ -119,9 +130,19 @@ class Execution:
                 assembly = _copy_on(hardware, assembly)
             evaluation = self._test(assembly, cache)
         self.record["notes"] += notes
+        weights = {
+            name: weight.detach().cpu().contiguous()
+            for name, weight in assembly.model.trained_weights().items()
+            if keep_weights
+        }
+        # The untuned model needs the memory, and a model's modules refer to each other.
+        del assembly
+        gc.collect()
+        with memory_for("generating"):
+            self.record["warnings"] = list(self._warnings(evaluation, hardware, cache))
         provenance |= {"test_precision": hardware.precision, "finished": time.time()}
         if devices.is_writer():
-            self._write(out, assembly.model if keep_weights else None, evaluation, durable)
+            self._write(out, weights, evaluation, durable)
         return self.record
 
     def _assemble(self, hardware: Hardware) -> Assembly:
@@ -156,15 +177,8 @@ class Execution:
         self.record["data"]["rows"] = rows
 
     def _test(self, assembly: Assembly, cache_folder: Path | None) -> Evaluation:
-        model, codec, record = assembly.model, assembly.codec, self.record
-        cache = EncoderCache(model, assembly.checkpoint.revision, cache_folder)
-
-        def answer(texts: Sequence[str], label: str) -> list[str]:
-            sources = devices.own_share(codec.sources(texts, label))
-            cache.remember(sources)
-            return codec.decode(devices.joined(generate(model, sources, self.spec)))
-
-        evaluation = self._task.evaluate(codec, answer)
+        codec, record = assembly.codec, self.record
+        evaluation = self._task.evaluate(codec, _answerer(assembly, cache_folder))
         record["metrics"] = evaluation.metrics
         record["baseline"] = evaluation.baseline
         record["validation"] = evaluation.validation
@@ -175,18 +189,57 @@ class Execution:
             say(note)
         return evaluation
 
+    def _warnings(
+        self, evaluation: Evaluation, hardware: Hardware, cache: Path | None
+    ) -> Iterator[str]:
+        test, metric = evaluation.main, self.spec.metric
+        if self.spec.family != "untuned":
+            yield from self._against_untuned(test, hardware, cache)
+            if test.should_beat_baseline:
+                scores = evaluation.metrics[metric], evaluation.baseline[metric]
+                problem = health.NO_BETTER_THAN_BASELINE
+                yield from health.score_warnings(problem, metric, *scores, len(test.sources))
+        yield from health.output_warnings(*test.outputs, test.labels)
+        yield from health.curve_warnings(self.history)
+
+    def _against_untuned(
+        self, test: MainTest, hardware: Hardware, cache: Path | None
+    ) -> Iterator[str]:
+        untuned = assemble_untuned(self.spec)
+        untuned.model.put_on(hardware)
+        answer, outputs = _answerer(untuned, cache), list[str]()
+        for count in UNTUNED_EXAMPLES:
+            outputs += answer(test.sources[len(outputs) : count], "").texts
+            ours, theirs = test.score(test.outputs.texts[:count]), test.score(outputs)
+            if health.leads_clearly(ours.by_example, theirs.by_example):
+                break
+        problem, metric = health.NO_BETTER_THAN_UNTUNED, self.spec.metric
+        return health.score_warnings(problem, metric, ours.value, theirs.value, len(outputs))
+
     def _write(
-        self, out: Path, model: Trainable | None, evaluation: Evaluation, durable: bool
+        self, out: Path, weights: dict[str, Tensor], evaluation: Evaluation, durable: bool
     ) -> None:
         with staged_folder(out, durable) as draft:
-            if model and (weights := model.trained_weights()):
-                tensors = {name: weight.detach().contiguous() for name, weight in weights.items()}
-                save_file(tensors, draft / folder.WEIGHTS)
+            if weights:
+                save_file(weights, draft / folder.WEIGHTS)
             for name, predictions in evaluation.predictions.items():
                 write_jsonl(draft / folder.predictions_name(name), predictions)
             write_jsonl(draft / folder.HISTORY, self.history)
             write_json(draft / folder.RECORD, self.record)
             share_like(draft / folder.RECORD, draft.glob("*.safetensors"))
+
+
+def _answerer(assembly: Assembly, cache_folder: Path | None) -> Answer:
+    model, codec = assembly.model, assembly.codec
+    cache = EncoderCache(model, assembly.checkpoint.revision, cache_folder)
+
+    def answer(texts: Sequence[str], label: str) -> Outputs:
+        sources = devices.own_share(codec.sources(texts, label))
+        cache.remember(sources)
+        tokens = devices.joined(generate(model, sources, assembly.spec))
+        return Outputs(codec.decode(tokens), list(map(codec.is_cut_off, tokens)))
+
+    return answer
 
 
 def _copy_on(hardware: Hardware, trained: Assembly) -> Assembly:

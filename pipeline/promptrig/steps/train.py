@@ -40,6 +40,8 @@ def _run_job(job: Job, stage: Stage, state: StageState) -> RunFolder:
     metric = job.spec.metric
     score, baseline = finished.metrics[metric], finished.record["baseline"][metric]
     say(f"{job.spec.name}: {metric} {score:.2f} (trivial baseline {baseline:.2f})")
+    for warning in finished.warnings:
+        say(f"Warning: {warning}")
     # A model's modules refer to each other, and the next job needs their memory.
     del execution
     gc.collect()

@@ -26,7 +26,6 @@ LIBRARIES = (
     "transformers.models.t5.modeling_t5",
     "transformers.models.gpt2.modeling_gpt2",
     "transformers.optimization",
-    "accelerate",
     "rouge_score.rouge_scorer",
     "mlflow",
     "mlflow.store.tracking.sqlalchemy_store",

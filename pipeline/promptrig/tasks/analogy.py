@@ -10,8 +10,8 @@ from promptrig.analogy.solver import solve_position
 from promptrig.analogy.store import Analogies, load_set
 from promptrig.analogy.templates import MASKINGS, answered, draw_mask, mask_term, question
 from promptrig.config.run_specs import RunSpec
-from promptrig.evaluation.analogy import score_answers
-from promptrig.tasks.base import Answer, Evaluation, Task
+from promptrig.evaluation.analogy import score_answers, score_each_answer
+from promptrig.tasks.base import Answer, Evaluation, MainTest, Outputs, Task
 from promptrig.training.codec import Codec
 from promptrig.training.examples import Batch, FixedExamples
 
@@ -71,12 +71,12 @@ class AnalogyTask(Task):
         return FixedExamples(pairs, codec, "validation")
 
     def evaluate(self, codec: Codec, answer: Answer) -> Evaluation:
-        evaluation = Evaluation()
         # Only the comparison of masking schemes needs all positions, which take four times as long.
         positions = POSITIONS if self.spec.method in MASKINGS else ("D",)
-        for name in TEST_SETS:
+        asked = {name: self._ask(name, positions, codec, answer) for name in TEST_SETS}
+        evaluation = Evaluation(self._main_test(*asked["pa"]))
+        for name, (rows, _) in asked.items():
             analogies = load_set(self.folder, name)
-            rows = self._ask(name, positions, codec, answer)
             solved = {
                 position: [solve_position(analogy, position) or "" for analogy in analogies]
                 for position in positions
@@ -87,15 +87,26 @@ class AnalogyTask(Task):
         for scores in (evaluation.metrics, evaluation.baseline):
             scores |= {metric: scores[f"pa/{metric}"] for metric in ("accuracy", "distance")}
         shown = ("D",) if codec.causal else ("D", "A")
-        evaluation.predictions["examples"] = self._ask("examples", shown, codec, answer)
-        answers = _by_position(self._ask("validation", ("D",), codec, answer))
+        evaluation.predictions["examples"] = self._ask("examples", shown, codec, answer)[0]
+        answers = _by_position(self._ask("validation", ("D",), codec, answer)[0])
         scores = score_answers(load_set(self.folder, "validation"), answers)
         evaluation.validation = {"accuracy": scores["accuracy"]}
         return evaluation
 
+    def _main_test(self, rows: list[dict[str, Any]], outputs: Outputs) -> MainTest:
+        """Term D of the phrase analogies, which is asked last."""
+        analogies = list(load_set(self.folder, "pa"))
+        last = slice(-len(analogies), None)
+        return MainTest(
+            spaced(row["source"] for row in rows[last]),
+            Outputs(outputs.texts[last], outputs.cut_off[last]),
+            lambda texts: score_each_answer(analogies[: len(texts)], {"D": texts})["accuracy"],
+            should_beat_baseline=False,
+        )
+
     def _ask(
         self, name: str, positions: Sequence[str], codec: Codec, answer: Answer
-    ) -> list[dict[str, Any]]:
+    ) -> tuple[list[dict[str, Any]], Outputs]:
         analogies: list[Analogy] = list(load_set(self.folder, name))
         rows: list[dict[str, Any]] = [
             {
@@ -111,7 +122,9 @@ class AnalogyTask(Task):
         ]
         label = "" if name == "validation" else name
         outputs = answer(spaced(row["source"] for row in rows), label)
-        return [row | {"prediction": output} for row, output in zip(rows, outputs, strict=True)]
+        for row, text in zip(rows, outputs.texts, strict=True):
+            row["prediction"] = text
+        return rows, outputs
 
 
 def _by_position(rows: list[dict[str, Any]]) -> dict[str, list[str]]:

@@ -5,12 +5,16 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from promptrig.config.catalogue import LABEL_METRICS
 from promptrig.data.prepared import Row, read_manifest, read_split
 from promptrig.errors import UserError
-from promptrig.evaluation.metrics import caveats, score
-from promptrig.tasks.base import Answer, Evaluation, Task
+from promptrig.evaluation.metrics import caveats, score, score_examples
+from promptrig.tasks.base import Answer, Evaluation, MainTest, Task
 from promptrig.training.codec import Codec
 from promptrig.training.examples import FixedExamples
+
+# Exact match also scores free text. Its targets, unlike labels, seldom occur in training.
+MIN_KNOWN_LABELS = 0.9
 
 
 class TextTask(Task):
@@ -33,17 +37,36 @@ class TextTask(Task):
 
     def evaluate(self, codec: Codec, answer: Answer) -> Evaluation:
         rows = list(read_split(self.folder, "test"))
-        outputs = answer([row["source"] for row in rows], "test")
+        metric = self.spec.metric
+        sources, references = ([row[key] for row in rows] for key in ("source", "target"))
+        main = MainTest(
+            sources,
+            answer(sources, "test"),
+            lambda texts: score_examples(metric, references[: len(texts)], texts)[metric],
+            self._labels(references),
+        )
+        outputs = main.outputs.texts
         evaluation = Evaluation(
+            main,
             metrics=self._score(rows, outputs),
             sizes={"test": len(rows)},
             predictions={"": [_prediction(*pair) for pair in zip(rows, outputs, strict=True)]},
             baseline=self._score(rows, [row["baseline"] for row in rows]),
-            notes=caveats(self.spec.metric, [row["target"] for row in rows]),
+            notes=caveats(metric, references),
         )
         if rows := self._validation_rows():
-            evaluation.validation = self._score(rows, answer([row["source"] for row in rows], ""))
+            outputs = answer([row["source"] for row in rows], "").texts
+            evaluation.validation = self._score(rows, outputs)
         return evaluation
+
+    def _labels(self, references: list[str]) -> set[str] | None:
+        if self.spec.metric not in LABEL_METRICS:
+            return None
+        known = {row["target"].strip() for row in read_split(self.folder, "train")}
+        tested = [reference.strip() for reference in references]
+        if sum(label in known for label in tested) < MIN_KNOWN_LABELS * len(tested):
+            return None
+        return known.union(tested)
 
     def _validation_rows(self) -> list[Row]:
         if self.spec.shots is not None:

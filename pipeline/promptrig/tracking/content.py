@@ -30,13 +30,16 @@ def tags(record: Mapping[str, Any]) -> dict[str, str]:
     """A run that is still training has only some of its provenance."""
     config, provenance = record["config"], record["provenance"]
     versions = provenance.get("versions", {})
-    notes = [*record.get("data", {}).get("notes", ()), *record.get("notes", ())]
+    warnings = record.get("warnings", ())
+    notes = [f"Warning: {warning}" for warning in warnings]
+    notes += [*record.get("data", {}).get("notes", ()), *record.get("notes", ())]
     return {
         KEY_TAG: record["key"],
         "pair": twin(config["method"]),
         **_texts(config, LABELS),
         **_texts(provenance, ORIGINS),
         **{f"version.{library}": version for library, version in versions.items()},
+        **({"warnings": " ".join(warnings)} if warnings else {}),
         **({DESCRIPTION_TAG: "\n\n".join(notes)[:LONGEST_TAG]} if notes else {}),
     }
 
@@ -58,6 +61,7 @@ def scores(record: Mapping[str, Any]) -> list[Point]:
         **{f"baseline_{key}": value for key, value in record.get("baseline", {}).items()},
         **{f"validation_{key}": value for key, value in record.get("validation", {}).items()},
         "best_validation_cross_entropy": training.get("validation_cross_entropy"),
+        "warnings": len(record["warnings"]) if "warnings" in record else None,
         "best_step": training.get("best_step"),
         "training_steps": training.get("steps"),
         "training_seconds": training.get("seconds"),

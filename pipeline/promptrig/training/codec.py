@@ -53,6 +53,9 @@ class Codec:
         options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
         return [self._tokenizer.decode(tokens, **options).strip() for tokens in outputs]
 
+    def is_cut_off(self, output: Sequence[int]) -> bool:
+        return self._tokenizer.eos_token_id not in output
+
     def _room(self, side: str) -> int:
         return self._limits[side] - sum(map(len, self._frames[side]))
 

@@ -1,0 +1,68 @@
+"""A run's warning stands wherever its score does."""
+
+import csv
+import io
+
+import pytest
+
+from promptrig.files import read_json
+from promptrig.report import spc_methods
+from promptrig.report.page import read_page
+from promptrig.report.verdict_layout import claims_csv
+from promptrig.report.web import web_page
+from promptrig.tracking import content
+from report.studies import Study
+
+FAILED = "No better than the untuned model: rouge2 10.00 against 12.00 on 200 test examples."
+IMPROVING = "Validation was still improving at the end: its cross-entropy fell. Try more epochs."
+
+
+def built(folder, warning, **settings):
+    study = Study(folder)
+    for seed in range(3):
+        study.add("finetune", range(180 + seed), seed=seed)
+        study.add("spc_finetune", range(20 + seed), seed=seed, **settings)
+    study.runs[3].record["warnings"] = [warning]
+    study.write("spc_table2", spc_methods.build)
+    return study, read_page(folder / "pages/spc_table2.json")
+
+
+def test_one_failed_seed_marks_its_cells_and_its_verdict(tmp_path):
+    study, page = built(tmp_path, FAILED)
+    text = (tmp_path / "tables/spc_table2.md").read_text()
+    rows = {line.split("|")[1].strip(): line for line in text.splitlines() if line[:1] == "|"}
+    # Both scores, and both gains.
+    assert (rows["SPC+Finetune"].count("(a)"), rows["Finetune"].count("(a)")) == (4, 0)
+    footnote = "Warning (a): No better than the untuned model: qrecc-spc_finetune-1 (rouge2 10.00"
+    assert footnote in text
+    assert "contradicted over 3 seeds, but it rests on failed runs" in text
+    assert r"\textsuperscript{a}" in (tmp_path / "tables/spc_table2.tex").read_text()
+    listed = read_json(tmp_path / "tables/spc_table2.json")["warnings"]
+    assert {(each["row"], each["warning"]) for each in listed} == {("spc_finetune", FAILED)}
+
+    line = next(csv.DictReader(io.StringIO(claims_csv(page.sheet.verdicts))))
+    assert (line["verdict"], line["seeds"]) == ("contradicted", "0 1 2")
+    assert "qrecc-spc_finetune-1" in line["note"]
+    html = web_page([page], "small")
+    assert footnote in html and FAILED in html and "Resting on failed runs" in html
+    assert "contradicted firm" not in html
+    assert content.tags(study.runs[3].record)["warnings"] == FAILED
+    assert "warnings" not in content.tags(study.runs[2].record)
+
+
+def test_a_run_that_was_still_improving_has_not_failed(tmp_path):
+    verdict = built(tmp_path, IMPROVING)[1].sheet.verdicts[0]
+    assert verdict.headline
+    assert verdict.reading == "contradicted over 3 seeds, but its runs were still improving"
+
+
+@pytest.mark.parametrize(
+    ("settings", "note"),
+    [
+        ({"spc_weight": 0.01}, "weight is 0.01 for spc_finetune. The paper's is 1."),
+        ({"spc_weight": 1, "joint_clipping": True}, "clipped together with the method's"),
+    ],
+)
+def test_a_table_says_where_spc_is_not_the_papers(tmp_path, settings, note):
+    built(tmp_path, IMPROVING, spc=True, **settings)
+    assert note in (tmp_path / "tables/spc_table2.md").read_text()

@@ -1,0 +1,87 @@
+"""A method and its SPC version differ by the SPC term's gradient, and by nothing else."""
+
+import pytest
+import torch
+from torch.nn.functional import cosine_similarity
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+from engine import KINDS, SOURCES, TARGETS, TUNED, batch_of, build, spec_of
+from promptrig.network.hardware import choose_hardware
+from promptrig.runs.assembly import assemble
+from promptrig.training.examples import FixedExamples
+from promptrig.training.loop import train
+from promptrig.training.update import Update
+
+
+def flat(tensors):
+    return torch.cat([tensor.detach().flatten() for tensor in tensors])
+
+
+def method_weights(model):
+    return [w for name, w in model.trained_weights().items() if not name.startswith("spc.")]
+
+
+def trained(kind, method, **settings):
+    sizes = {"epochs": 2, "batch_size": 4, "micro_batch_size": 3, "learning_rate": 0.01}
+    assembly = assemble(spec_of(kind, method, max_gradient_norm=0.05, **sizes, **settings))
+    model = assembly.model.put_on(choose_hardware(assembly.spec.precision))
+    examples = FixedExamples(zip(SOURCES, TARGETS, strict=True), assembly.codec, "")
+    train(model, examples, examples, assembly.spec, lambda _: None)
+    return flat(method_weights(model))
+
+
+@pytest.mark.parametrize(
+    ("dropout", "precision"), [(False, "fp32"), (True, "fp32"), (True, "bf16")]
+)
+@pytest.mark.parametrize("method", TUNED)
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_weight_of_zero_gives_the_plain_methods_weights(kind, method, dropout, precision):
+    settings = {"backbone_dropout": dropout, "precision": precision}
+    plain = trained(kind, method, **settings)
+    assert torch.equal(trained(kind, method, spc=True, spc_weight=0, **settings), plain)
+
+
+@pytest.mark.parametrize(
+    "change", [{"spc_weight": 1e-3}, {"spc_weight": 1, "joint_clipping": True}]
+)
+def test_any_other_weight_does_not(change):
+    assert not torch.equal(trained("bart", "lora", spc=True, **change), trained("bart", "lora"))
+
+
+@pytest.mark.parametrize("checkpointing", [False, True])
+@pytest.mark.parametrize("method", ["finetune", "lora", "prompt_both", "prefix_decoder"])
+def test_the_logged_gradients_are_autograds(method, checkpointing):
+    assembly = build("bart", method, spc=True, spc_weight=0.25, micro_batch_size=4)
+    model, batch = assembly.model, batch_of(assembly)
+    model.backbone_dropout, model.gradient_checkpointing = False, checkpointing
+    losses = model(*batch)
+    terms = losses.cross_entropy / sum(map(len, batch[1])), 0.25 * losses.spc / len(SOURCES)
+    first, second = (
+        flat(torch.autograd.grad(t, method_weights(model), retain_graph=True)) for t in terms
+    )
+    expected = {
+        "cross_entropy_gradient_norm": first.norm(),
+        "spc_gradient_norm": second.norm(),
+        "gradient_cosine": cosine_similarity(first, second, dim=0),
+        "gradient_norm": (first + second).norm(),
+        "spc_heads_gradient_norm": flat(
+            torch.autograd.grad(terms[1], model.spc.parameters())
+        ).norm(),
+    }
+    logged = Update(model, assembly.spec, 1)(batch, compare_terms=True)
+    for name, value in expected.items():
+        assert logged[name].item() == pytest.approx(value.item(), rel=1e-3, abs=1e-5), name
+
+
+@pytest.mark.parametrize("joint", [False, True])
+def test_each_group_is_clipped_by_its_own_norm_unless_asked_otherwise(joint):
+    assembly = build("t5", "lora", spc=True, max_gradient_norm=0.01, joint_clipping=joint)
+    seen = []
+
+    def note(optimizer, *_):
+        seen.extend(flat(w.grad for w in group["params"]) for group in optimizer.param_groups)
+
+    with register_optimizer_step_pre_hook(note):
+        Update(assembly.model, assembly.spec, 1)(batch_of(assembly))
+    norms = [each.norm().item() for each in ([flat(seen)] if joint else seen)]
+    assert norms == pytest.approx([0.01] * len(norms), rel=1e-3)
