@@ -24,7 +24,7 @@ runs:
       transfer_steps: 2
     any_finetune: {learning_rate: 5.0e-4}
     any_prefix: {learning_rate: 1.0e-3}
-    any_prompt: {learning_rate: 5.0, spc_learning_rate: 5.0e-3}
+    any_prompt: {learning_rate: 5.0, spc_learning_rate: 5.0e-3, spc_weight: 0.01}
   paraphrase:
     all: {metric: f1, prompt_position: encoder, max_target_length: 3, max_new_tokens: 1, num_beams: 1}
     any_prompt: {learning_rate: 2.0, epochs: 3}

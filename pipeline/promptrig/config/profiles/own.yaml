@@ -21,4 +21,5 @@ runs:
   # T5's embeddings are far larger than BART's, and a prompt must move as far.
   t5:
     any_finetune: {learning_rate: 3.0e-4}
-    any_prompt: {learning_rate: 1.0, spc_learning_rate: 1.0e-2}
+    # For the same reason its gradient from the cross-entropy is tiny, and SPC's would drown it.
+    any_prompt: {learning_rate: 1.0, spc_learning_rate: 1.0e-2, spc_weight: 0.01}

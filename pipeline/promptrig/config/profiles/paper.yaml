@@ -22,10 +22,11 @@ runs:
     any_finetune: {learning_rate: 1.0e-5}
     any_prefix: {learning_rate: 5.0e-5}
     any_prompt: {learning_rate: 1.0e-2}
+  # Decoding follows Li and Liang's XSum recipe, as the SPC paper does.
   xsum:
-    all: {validation_share: 0.1, micro_batch_size: 8}
+    all: &summaries {validation_share: 0.1, micro_batch_size: 8, num_beams: 6, min_new_tokens: 11}
   domains:
-    all: {validation_share: 0.1, micro_batch_size: 8}
+    all: *summaries
   paraphrase:
     all:
       backbone: google/t5-small-lm-adapt
