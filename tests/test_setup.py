@@ -1,11 +1,13 @@
 """Set-up on a copy of its files. The install itself needs a registry, and CI runs that."""
 
+import ast
 import importlib.util
 import os
 import shutil
 import subprocess
 import sys
 import tomllib
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import pytest
@@ -128,3 +130,41 @@ def test_the_lock_pins_every_dependency_within_its_range_and_names_no_registry()
     for needed in map(Requirement, settings["project"]["dependencies"] + extras):
         assert locked[canonicalize_name(needed.name)] in needed.specifier
     assert settings["tool"]["uv"]["dependency-metadata"][0]["version"] == locked["torch"]
+
+
+def declared(*extras):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    optional = [each for extra in extras for each in project["optional-dependencies"][extra]]
+    needs = map(Requirement, project["dependencies"] + optional)
+    return {canonicalize_name(needed.name): needed.specifier for needed in needs}
+
+
+def imported(folder):
+    for path in (ROOT / folder).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name.partition(".")[0] for alias in node.names)
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                yield node.module.partition(".")[0]
+
+
+def test_every_library_that_the_package_imports_is_declared():
+    libraries = {*imported("pipeline"), *imported("stages")} - {*sys.stdlib_module_names}
+    providers, allowed = packages_distributions(), declared("parser").keys()
+    undeclared = [
+        name
+        for name in libraries - {"promptrig"}
+        if allowed.isdisjoint(map(canonicalize_name, providers.get(name, [name])))
+    ]
+    assert "torch" in libraries and not undeclared
+
+
+def test_a_users_torch_stays_and_libraries_whose_internals_we_use_stay_as_tested():
+    ranges = declared()
+    assert all(version in ranges["torch"] for version in ("2.11.0+cu126", "2.14.0"))
+    assert "2.10.0" not in ranges["torch"]
+    for line in (ROOT / "requirements.lock").read_text().splitlines():
+        name, _, version = line.partition("==")
+        if name in ("dvc", "transformers"):
+            major, minor = map(int, version.split(".")[:2])
+            assert not any(f"{major}.{other}.0" in ranges[name] for other in (minor - 1, minor + 1))
