@@ -64,10 +64,16 @@ PINNED = {
     "google/flan-t5-small": ("t5", "0fc9ddf78a1e988dac52e2dac162b0ede4fd74ab"),
     "google/flan-t5-base": ("t5", "7bcac572ce56db69c1ea7c8af255c5d7c9672fc2"),
     "distilbert/distilgpt2": ("gpt2", "2290a62682d06624634c1f46a6ad5be0f47f38aa"),
+    # The SPC paper's. Other public code pins these commits, and no run of ours has tried them.
+    "facebook/bart-large": ("bart", "cb48c1365bd826bd521f650dc2e0940aee54720c"),
+    "google/t5-small-lm-adapt": ("t5", "4ff52753a4ddd906de166c573db99280719b22f9"),
+    "google/t5-xl-lm-adapt": ("t5", "f9843a55f0bdc37c957ddba20be0be4870b0a994"),
 }
 # Where the SPC paper puts the prompt.
 DEFAULT_POSITIONS: dict[str, Position] = {"bart": "decoder", "t5": "encoder"}
 MAX_POSITIONS = {"facebook/bart-base": 1024, "facebook/bart-large": 1024}
+# A stage that was given a GPU has this variable. Without the GPU, it is to "refuse" or to "warn".
+WITHOUT_GPU = "PROMPTRIG_WITHOUT_GPU"
 
 
 def twin(method: str) -> str:

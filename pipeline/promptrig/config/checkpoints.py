@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from promptrig.config.revisions import known_commit
 from promptrig.environment import in_project
 from promptrig.errors import UserError
 from promptrig.files import folder_hash, read_json
@@ -24,12 +25,20 @@ class Checkpoint:
         return Path(self.name).is_absolute()
 
 
-@cache
 def find_checkpoint(
     name: str, revision: str | None = None, architectures: tuple[str, ...] = SEQ2SEQ
 ) -> Checkpoint:
     """Pin a name down and check its architecture, before any weights are fetched."""
     folder = in_project(name).resolve()
+    if not folder.is_dir():
+        revision = known_commit("models", name, revision) or revision
+    return _find(name, folder, revision, architectures)
+
+
+@cache
+def _find(
+    name: str, folder: Path, revision: str | None, architectures: tuple[str, ...]
+) -> Checkpoint:
     try:
         if folder.is_dir():
             config, location, found = folder / "config.json", str(folder), folder_hash(folder)

@@ -11,6 +11,7 @@ from promptrig.config import catalogue
 from promptrig.config.checkpoints import SEQ2SEQ, find_checkpoint
 from promptrig.config.data_specs import Spec
 from promptrig.config.params import Params
+from promptrig.config.revisions import known_commit
 from promptrig.config.run_specs import Decoding, RunSpec
 from promptrig.config.settings import DataName, PaperDataSettings, Scoped, SearchSpace, given
 from promptrig.environment import in_project
@@ -148,7 +149,7 @@ def _revision(backbone: str) -> str | None:
     folder = in_project(backbone)
     if folder.is_dir():
         return _hash_once(folder)
-    return catalogue.PINNED[backbone][1] if backbone in catalogue.PINNED else None
+    return known_commit("models", backbone)
 
 
 _hash_once = cache(folder_hash)

@@ -10,16 +10,23 @@ from promptrig.plan import checks
 from promptrig.plan.analogy import plan_analogy
 from promptrig.plan.draft import PARAMS_COPY, Draft
 from promptrig.plan.own import plan_own
+from promptrig.plan.pinning import Pinner, PinningResolver
 from promptrig.plan.spc import plan_spc
 
 
-def draw_up(params_file: Path, papers: bool = True) -> Draft:
-    """Without `papers`, as in a workspace, the plan holds the user's own tasks alone."""
+def draw_up(params_file: Path, papers: bool = True, pin: bool = False) -> Draft:
+    """Without `papers`, as in a workspace, the plan holds the user's own tasks alone.
+
+    With `pin`, each model and data set of the hub that has no commit yet gets one.
+    """
     params, mistakes = read_params(params_file)
     mistakes += checks.missing_things(params, papers)
     if papers and params.profile == "own":
         mistakes.append("profile: should be demo, small or paper. Only a workspace uses own.")
+    pinner = Pinner(add=pin and not mistakes)
+    params = pinner.with_pinned_data(params)
     draft = Draft(params)
+    draft.resolver = PinningResolver(params, pinner)
     if checks.can_be_drafted(params, papers):
         if papers:
             plan_spc(draft)
@@ -38,7 +45,7 @@ def draw_up(params_file: Path, papers: bool = True) -> Draft:
 
 
 def write_plan(params_file: Path, papers: bool = True) -> None:
-    draft = draw_up(params_file, papers)
+    draft = draw_up(params_file, papers, pin=True)
     with staged_folder(draft.results / "plan") as folder:
         for name, stage in draft.stages.items():
             (folder / f"{name}.json").write_text(stage.model_dump_json(indent=2), encoding="utf-8")

@@ -58,7 +58,7 @@ def _differences(key: str, old: Any, new: Any) -> Iterator[str]:
         for pair in zip(old, new, strict=True):
             yield from _differences(key, *pair)
     elif key == "backbone_revision":
-        yield "the backbone's files changed"
+        yield "the backbone's files or revision changed"
     elif isinstance(old, list | dict) or isinstance(new, list | dict):
         yield WORDS.get(key, f"{key} changed")
     else:
