@@ -39,8 +39,10 @@ benchmark: setup
 # For a bare GPU node: it installs nothing, and uses no network.
 gpu-check: export PYTHONPATH := pipeline$(if $(PYTHONPATH),:$(PYTHONPATH))
 gpu-check: export HF_HUB_OFFLINE = 1
+gpu-check: export USE_HUB_KERNELS = 0
 gpu-check:
-	@"$(PYTHON)" -c "import sys, torch; torch.cuda.is_available() or sys.exit('Error: torch finds no GPU.')"
+	@"$(PYTHON)" -c "import sys; from promptrig.network.hardware import why_no_gpu; \
+		cause = why_no_gpu(); sys.exit(cause and 'Error: torch finds no GPU. ' + cause)"
 	"$(PYTHON)" -m pytest -m gpu tests/methods tests/training
 	"$(PYTHON)" -m benchmarks.speed --random --scale 10 $(ARGS)
 

@@ -105,7 +105,7 @@ def test_a_stage_gets_dvc_s_variables_and_its_threads(
 
 
 def test_each_training_has_gpus_of_its_own_and_a_light_stage_none(project, monkeypatch, capfd):
-    monkeypatch.setattr(gpus, "_count", lambda: 3)
+    monkeypatch.setattr(gpus, "survey", lambda: gpus.Survey(3))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6")
     note = "echo $CUDA_VISIBLE_DEVICES > $DVC_STAGE.gpus"
     stages = {
@@ -119,13 +119,6 @@ def test_each_training_has_gpus_of_its_own_and_a_light_stage_none(project, monke
     seen = {path.stem: path.read_text().strip() for path in project.glob("*.gpus")}
     assert seen == {"a": "4", "b": "6", "two": "4,6", "light": ""}
     assert "devices_per_run is 3, and --devices names 2" in capfd.readouterr().err
-
-
-def test_devices_without_a_gpu_warn(project, monkeypatch, capfd):
-    monkeypatch.setattr(gpus, "_count", lambda: 0)
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    assert gpus.named_gpus("1,0") == ["1", "0"]
-    assert "trains on the CPU" in capfd.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -143,7 +136,7 @@ def test_devices_without_a_gpu_warn(project, monkeypatch, capfd):
 def test_a_mistake_gets_one_message_and_runs_nothing(
     project, monkeypatch, capfd, arguments, message
 ):
-    monkeypatch.setattr(gpus, "_count", lambda: 2)
+    monkeypatch.setattr(gpus, "survey", lambda: gpus.Survey(2))
     monkeypatch.setenv("PATH", os.devnull)
     make(project, table=stage("table"))
     assert run(*arguments.split()) == 2

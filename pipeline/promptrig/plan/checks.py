@@ -34,10 +34,10 @@ def missing_things(params: Params, papers: bool) -> Iterator[str]:
         if not getattr(params, key):
             yield f"{key}: name at least one method."
     needs_gpu = papers and params.profile == "paper" and not params.allow_cpu
-    if needs_gpu and TRAINS_ELSEWHERE not in os.environ and not _has_gpu():
+    if needs_gpu and TRAINS_ELSEWHERE not in os.environ and (cause := _why_no_gpu()):
         yield (
-            "profile: paper needs a GPU, and there is none. Choose small, or set allow_cpu to "
-            "true to start all the same."
+            f"profile: paper needs a GPU, and there is none. {cause} Choose small, or set "
+            "allow_cpu to true to start all the same."
         )
 
 
@@ -68,7 +68,7 @@ def _problems(spec: RunSpec) -> Iterator[str]:
         )
 
 
-def _has_gpu() -> bool:
-    import torch
+def _why_no_gpu() -> str | None:
+    from promptrig.network.hardware import why_no_gpu  # It imports torch, which few plans need.
 
-    return torch.cuda.is_available()
+    return why_no_gpu()

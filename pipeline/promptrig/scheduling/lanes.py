@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import psutil
 
+from promptrig.config.catalogue import WITHOUT_GPU
 from promptrig.errors import UserError
 from promptrig.tracking.location import ON_ANOTHER_HOST
 
@@ -63,6 +64,12 @@ def on_slurm(max_jobs: int, threads: int | None) -> Lanes:
     variables = {ON_ANOTHER_HOST: "1", "PROMPTRIG_WARM_START": "0"}
     variables |= {THREADS: str(threads)} if threads else {}
     return Lanes(Lane("slurm", _numbered(max_jobs), variables), _light_lane(_threads(None, 1)))
+
+
+def expecting_gpus(lanes: Lanes, allow_cpu: bool) -> Lanes:
+    """A training stage that then finds no GPU refuses, or with `allow_cpu` warns."""
+    variables = {**lanes.training.variables, WITHOUT_GPU: "warn" if allow_cpu else "refuse"}
+    return lanes._replace(training=replace(lanes.training, variables=variables))
 
 
 def _light_lane(threads: Mapping[str, str]) -> Lane:

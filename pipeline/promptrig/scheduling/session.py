@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import chdir, contextmanager
 from typing import NoReturn
 
-from promptrig.config.slurm import SlurmSettings
+from promptrig.config.params import Params
 from promptrig.config.validation import read_params
 from promptrig.console import say
 from promptrig.environment import project_root
 from promptrig.plan.checks import TRAINS_ELSEWHERE
-from promptrig.scheduling import dry, lanes
+from promptrig.scheduling import dry, gpus, lanes
 from promptrig.scheduling.board import Board
 from promptrig.scheduling.coordinator import Coordinator
 from promptrig.scheduling.ledger import Ledger
@@ -41,11 +41,18 @@ def build(
     """Without lanes `here`, training goes to Slurm. A failure or a signal raises SystemExit."""
     with _opened() as (project, ledger):
         # The plan names any mistake in these.
-        slurm = _slurm_settings()
-        if not here:
+        params = _params()
+        slurm = params.slurm
+        if here:
+            given_gpus = here.training.kind == "gpu" and gpus.check_gpus(params.allow_cpu)
+        else:
             check_slurm(slurm)
+            given_gpus = slurm.use_gpus
         nodes = _plan(project, ledger, targets, trains_elsewhere=not here and slurm.use_gpus)
-        pool = Pool(here or lanes.on_slurm(slurm.max_jobs, threads), Slurm(slurm))
+        places = here or lanes.on_slurm(slurm.max_jobs, threads)
+        if given_gpus:
+            places = lanes.expecting_gpus(places, params.allow_cpu)
+        pool = Pool(places, Slurm(slurm))
         board = Board([node.name for node in nodes])
 
         def build_with_needs(wanted: Sequence[Node]) -> None:
@@ -85,9 +92,9 @@ def _opened() -> Iterator[tuple[Project, Ledger]]:
             ledger.write()
 
 
-def _slurm_settings() -> SlurmSettings:
+def _params() -> Params:
     path = project_root() / "params.yaml"
-    return read_params(path)[0].slurm if path.exists() else SlurmSettings()
+    return read_params(path)[0] if path.exists() else Params()
 
 
 def _plan(

@@ -16,7 +16,8 @@ TO_REACH_THE_CLUSTER = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 
 
 def check_slurm(settings: SlurmSettings) -> None:
-    for command in ("sbatch", "srun", "squeue", "scancel"):
+    # A job requeues itself with scontrol.
+    for command in ("sbatch", "srun", "squeue", "scancel", "scontrol"):
         if not shutil.which(command):
             raise UserError(f"--slurm needs {command}, and this host has none.")
     if settings.warning_seconds >= 60 * settings.time_minutes:
