@@ -13,7 +13,7 @@ from promptrig.console import say
 from promptrig.environment import project_root, state_folder
 from promptrig.errors import UserError
 from promptrig.files import value_hash, write_text
-from promptrig.scheduling import planned
+from promptrig.scheduling import logs, planned
 from promptrig.scheduling.board import Board, elapsed
 from promptrig.scheduling.costs import Costs, size_text
 from promptrig.scheduling.forecast import forecast
@@ -148,6 +148,7 @@ class Preflight:
                     f"The preflight failed after {elapsed(attempt)}, and nothing was trained. "
                     f"--no-preflight skips it.\n{pool.failure(attempt).removeprefix('Error: ')}"
                 )
+            self._board.warn(logs.warnings(attempt.log))
             say(attempt.printed.read_text(encoding="utf-8").rstrip())
         finally:
             if pool.state(attempt):

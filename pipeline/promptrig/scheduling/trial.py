@@ -10,11 +10,12 @@ from functools import partial
 from promptrig.config.run_specs import RunSpec
 from promptrig.console import say
 from promptrig.errors import UserError
-from promptrig.network.hardware import choose_hardware
+from promptrig.network.hardware import choose_hardware, tune_process
 from promptrig.runs.assembly import assemble
 from promptrig.runs.faults import memory_for
 from promptrig.runs.processes import Send, run_on_devices
 from promptrig.runs.provenance import machine, peak_memory_mb, reset_peak_memory
+from promptrig.scheduling.rehearsal import one_for_each_backbone, rehearse
 from promptrig.training.examples import FixedExamples
 from promptrig.training.loop import train
 
@@ -26,6 +27,7 @@ NEW_TOKENS = 4
 def try_run(spec: RunSpec, _: Send | None = None) -> str:
     """What it ran on, and the memory that it took."""
     hardware = choose_hardware(spec.precision)
+    tune_process(hardware)
     reset_peak_memory(hardware.device)
     with memory_for("loading the model"):
         assembly = assemble(spec)
@@ -49,18 +51,24 @@ def try_run(spec: RunSpec, _: Send | None = None) -> str:
     return f"{peak_memory_mb(hardware.device):,} MB on {device}, {hardware.precision}"
 
 
+def _try_on_its_devices(spec: RunSpec) -> str:
+    if spec.devices_per_run == 1:
+        return try_run(spec)
+    return run_on_devices(spec.devices_per_run, partial(try_run, spec), lambda _: None)
+
+
 def main(arguments: list[str]) -> int:
-    for spec in map(RunSpec.model_validate_json, arguments):
-        say(f"Trying {spec.name}")
+    specs = list(map(RunSpec.model_validate_json, arguments))
+    trials = [(spec.name, spec, _try_on_its_devices) for spec in specs]
+    trials += [(spec.backbone, spec, rehearse) for spec in one_for_each_backbone(specs)]
+    for name, spec, trial in trials:
+        say(f"Trying {name}")
         try:
-            if spec.devices_per_run == 1:
-                used = try_run(spec)
-            else:
-                used = run_on_devices(spec.devices_per_run, partial(try_run, spec), lambda _: None)
+            found = trial(spec)
         except (UserError, OSError) as error:
             say(f"Error: {spec.name}: {error}")
             return 2
-        print(f"{spec.name}: {used}", flush=True)
+        print(f"{name}: {found}", flush=True)
         gc.collect()
     return 0
 
