@@ -1,7 +1,8 @@
 import os
 import sys
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
@@ -31,12 +32,21 @@ with suppress(ModuleNotFoundError):
 REAL_DATA = Path(__file__).parents[2] / "shared" / "data"
 
 
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu"):
-        import torch
+@pytest.fixture(autouse=True)
+def gpu_or_its_simulation(request):
+    """A test marked `gpu` runs offline, and on a simulated device if there is no card."""
+    with ExitStack() as stack:
+        if request.node.get_closest_marker("gpu"):
+            import torch
 
-        if not torch.cuda.is_available():
-            pytest.skip("needs a GPU")
+            stack.enter_context(patch("huggingface_hub.constants.HF_HUB_OFFLINE", True))
+            if not torch.cuda.is_available():
+                from support.pretend_gpu import NEED_A_CARD, pretend_gpu
+
+                if lacking := NEED_A_CARD.get(request.node.originalname):
+                    pytest.skip(f"needs a real GPU, for its {lacking}")
+                stack.enter_context(pretend_gpu())
+        yield
 
 
 @pytest.fixture(scope="session")

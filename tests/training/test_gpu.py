@@ -10,10 +10,10 @@ from transformers import T5Config
 
 from benchmarks.speed.backbones import T5_XL, random_backbone
 from checkout import ROOT
-from engine import KINDS, NEEDS_GPU, batch_of, build, spec_of
+from engine import KINDS, NEEDS_GPU, assert_close, batch_of, build, spec_of
 from promptrig.errors import UserError
 from promptrig.methods.seq2seq import Seq2Seq
-from promptrig.network.hardware import choose_hardware, tune_process
+from promptrig.network.hardware import Hardware, choose_hardware, tune_process
 from promptrig.training.encoder_cache import EncoderCache
 from promptrig.training.update import Update
 
@@ -72,6 +72,52 @@ def test_a_step_never_waits_for_the_device(kind, method, dropout):
 
 
 @NEEDS_GPU
+def test_a_read_by_the_host_and_a_mix_of_devices_are_noticed():
+    there = torch.ones(2, device="cuda")
+    with pytest.raises(RuntimeError, match="same device"):
+        there + torch.ones(2)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        for read in (there.sum().item, there.cpu):
+            with pytest.raises(RuntimeError, match="synchronizing"):
+                read()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
+@NEEDS_GPU
+@pytest.mark.parametrize("order", [("cpu", "cuda"), ("cuda", "cpu")], ids="-".join)
+def test_one_process_trains_on_both_kinds_of_device(order):
+    measured = []
+    for device in order:
+        assembly = build("bart", "prompt_both")
+        model = assembly.model.put_on(Hardware(torch.device(device), bf16=False))
+        model.backbone_dropout = False
+        update = Update(model, assembly.spec, 2)
+        measures = [update(batch_of(assembly)) for _ in range(2)][-1]
+        assert {tensor.device.type for tensor in (measures, *model.parameters())} == {device}
+        measured.append(measures.cpu())
+    assert_close(*measured, 1e-3)
+
+
+@NEEDS_GPU
+def test_a_run_turns_cudnn_attention_off():
+    torch.backends.cuda.enable_cudnn_sdp(True)
+    tune_process(choose_hardware())
+    assert not torch.backends.cuda.cudnn_sdp_enabled()
+
+
+@NEEDS_GPU
+@pytest.mark.parametrize("kind", KINDS)
+def test_training_fetches_no_kernel_whatever_the_environment_says(kind, monkeypatch):
+    monkeypatch.setenv("USE_HUB_KERNELS", "1")
+    assembly = build(kind, "finetune")
+    model = assembly.model.put_on(choose_hardware()).train()
+    assert model(*batch_of(assembly)).cross_entropy.isfinite()
+    assert not getattr(model.backbone, "use_kernels", False)
+
+
+@NEEDS_GPU
 @pytest.mark.slow
 def test_t5_xl_trains_at_the_papers_lengths_on_one_card():
     if torch.cuda.get_device_properties(0).total_memory < 30 * 2**30:
@@ -82,4 +128,5 @@ def test_t5_xl_trains_at_the_papers_lengths_on_one_card():
     torch.cuda.reset_peak_memory_stats()
     batch = tuple([np.arange(2, 2 + length, dtype=np.int32)] * 16 for length in (256, 2))
     assert Update(model, spec, 1)(batch).isfinite().all()
-    assert torch.cuda.max_memory_allocated() < 80e9
+    # The frozen weights take 11 GB in fp32, and this leaves room for the rest on a 24 GB card.
+    assert torch.cuda.max_memory_allocated() < 20 * 2**30
