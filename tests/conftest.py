@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from contextlib import ExitStack, suppress
@@ -47,6 +48,11 @@ def gpu_or_its_simulation(request):
                     pytest.skip(f"needs a real GPU, for its {lacking}")
                 stack.enter_context(pretend_gpu())
         yield
+
+
+def pytest_collection_finish():
+    # Every run collects garbage once, which would otherwise visit all that torch has imported.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -14,7 +14,7 @@ import torch
 
 import promptrig
 
-LIBRARIES = ("torch", "transformers", "tokenizers", "accelerate", "peft", "rouge-score", "numpy")
+LIBRARIES = ("torch", "transformers", "tokenizers", "peft", "rouge-score", "numpy")
 # See proc(5).
 PROCESS, RESET_PEAK = Path("/proc/self"), "5"
 

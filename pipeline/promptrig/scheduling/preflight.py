@@ -26,7 +26,8 @@ DATA_STEPS = ("prepare", "parse", "mine", "split")
 # Runs that differ in nothing else take the same path through the code, and the same memory.
 NOT_OF_A_KIND = {
     *("paper", "profile", "task", "method", "variant", "kind", "source_task", "shots", "seed"),
-    *("learning_rate", "spc_learning_rate", "scheduler", "warmup", "weight_decay", "epochs"),
+    *("learning_rate", "spc_learning_rate", "spc_weight", "joint_clipping"),
+    *("scheduler", "warmup", "weight_decay", "epochs"),
     *("train_share", "validation_share", "validations_per_epoch", "patience", "metric"),
     *("template", "masking", "prompt_start", "prompt_length", "batch_size", "micro_batch_size"),
 }

@@ -27,7 +27,8 @@ runs:
     any_prompt: {learning_rate: 5.0, spc_learning_rate: 5.0e-3, spc_weight: 0.01}
   paraphrase:
     all: {metric: f1, prompt_position: encoder, max_target_length: 3, max_new_tokens: 1, num_beams: 1}
-    any_prompt: {learning_rate: 2.0, epochs: 3}
+    # Fewer steps do not teach T5 to answer with the two labels.
+    any_prompt: {learning_rate: 3.0, prompt_length: 10, batch_size: 4, epochs: 3, transfer_learning_rate: 0.3}
   qqp_large:
     all: {backbone: google/flan-t5-small}
   mrpc_large:
