@@ -16,10 +16,10 @@ from typing import Any
 import numpy as np
 
 from promptrig.analogy.mining import mine_analogies
+from promptrig.analogy.parsing import extract_phrases, read_trees
 from promptrig.analogy.store import save_set, write_manifest
-from promptrig.analogy.trees import harvest, read_trees
-from promptrig.data.drawing import draw
-from promptrig.data.tabular import read_lines
+from promptrig.data.splitting import shuffle_key
+from promptrig.data.text import read_lines
 from promptrig.environment import turn_telemetry_off
 
 COPIES = 10
@@ -28,8 +28,8 @@ TRAINING_STEPS = 3
 
 
 def phrases_of(trees: Path) -> list[str]:
-    found = harvest(read_trees("\n".join(read_lines(trees))), 2, 6)
-    return sorted(found.phrases, key=lambda phrase: draw(0, phrase))
+    found = extract_phrases(read_trees("\n".join(read_lines(trees))), 2, 6)
+    return sorted(found.phrases, key=lambda phrase: shuffle_key(0, phrase))
 
 
 def scaled(phrases: list[str], scale: float, shared: Sequence[str]) -> list[str]:

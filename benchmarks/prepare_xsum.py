@@ -1,6 +1,5 @@
 """Time and peak memory of preparing data of XSum's full size: python benchmarks/prepare_xsum.py"""
 
-import importlib
 import json
 import multiprocessing
 import random
@@ -13,7 +12,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from promptrig.config.data_specs import DataSpec
-from promptrig.data.sources import XSUM_FILES, XSUM_URL_FILE
+from promptrig.data.datasets import get_dataset
+from promptrig.data.datasets.domains import XSUM_URL_FILE
+from promptrig.data.datasets.xsum import XSUM_FILES
 from promptrig.environment import turn_telemetry_off
 
 ARTICLES = {"train": 204_045, "validation": 11_332, "test": 11_334}
@@ -54,10 +55,10 @@ def generate(folder: Path, share: float = 1.0) -> None:
 
 
 def measure(name: str, folder: Path) -> tuple[float, float]:
-    """Seconds with imports, and the process's peak resident megabytes, mapped files included."""
+    """Seconds, and the process's peak resident megabytes."""
     started = time.perf_counter()
-    spec = DataSpec.model_validate({"name": name, "origin": "folder", "data_dir": str(folder)})
-    importlib.import_module(f"promptrig.data.{name}").prepare(spec, folder / "prepared" / name)
+    spec = DataSpec(name=name, origin="folder", data_dir=str(folder))
+    get_dataset(name).prepare(spec, folder / "prepared" / name)
     bytes_per_unit = 1 if sys.platform == "darwin" else 1024
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * bytes_per_unit
     return time.perf_counter() - started, peak / 1e6

@@ -1,14 +1,16 @@
 import pytest
 
-from promptrig.analogy import mine_corpus, parse_corpus, split_corpus
+from promptrig.analogy.mining import mine_corpus
+from promptrig.analogy.parsing import parse_corpus
+from promptrig.analogy.splits import split_corpus
 from promptrig.config.data_specs import AnalogySplitSpec, PhraseSpec
 
 
 @pytest.fixture(scope="session")
 def mined_sample(tmp_path_factory):
     folder = tmp_path_factory.mktemp("mined")
-    parse_corpus.run(PhraseSpec(origin="sample"), folder / "phrases")
-    mine_corpus.run(folder / "phrases", folder / "mined")
+    parse_corpus(PhraseSpec(origin="sample"), folder / "phrases")
+    mine_corpus(folder / "phrases", folder / "mined")
     return folder / "mined"
 
 
@@ -16,5 +18,5 @@ def mined_sample(tmp_path_factory):
 def small_sets(mined_sample, tmp_path_factory):
     folder = tmp_path_factory.mktemp("sets") / "sets"
     sizes = {"train_rows": 32, "validation_rows": 4, "test_rows": 4, "sentence_rows": 3}
-    split_corpus.run(AnalogySplitSpec(origin="sample", **sizes), mined_sample, folder)
+    split_corpus(AnalogySplitSpec(origin="sample", **sizes), mined_sample, folder)
     return folder

@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from promptrig.analogy import arrays, clusters, limits, ratios
+from promptrig.analogy import arrays, mining, ratios
 from promptrig.analogy.definition import canonical, is_analogy, pattern
 from promptrig.analogy.mining import mine_analogies
-from promptrig.analogy.patterns import commonest, pattern_codes
+from promptrig.analogy.patterns import pattern_codes, top_patterns
 
 # Words that share letters, so that distances differ where word differences are equal.
 WORDS = ("a", "ab", "ba", "of", "the")
@@ -112,21 +112,22 @@ def test_the_result_depends_on_no_order_and_no_batch_size(monkeypatch):
     corpus = dense_corpus(0, 80)
     expected = clusters_of(mine_analogies(corpus))
     assert clusters_of(mine_analogies(corpus[::-1] + corpus)) == expected
-    for module in (arrays, clusters):
-        monkeypatch.setattr(module, "ROWS_AT_ONCE", 7)
-    monkeypatch.setattr(clusters, "SMALL_GROUP", 0)
+    for module in (arrays, mining):
+        monkeypatch.setattr(module, "CHUNK_ROWS", 7)
+    monkeypatch.setattr(mining, "SMALL_GROUP", 0)
     assert sorted(clusters_of(mine_analogies(corpus))) == sorted(expected)
 
 
 @pytest.mark.parametrize("corpus", [[], [""], ["one"], ["a b", "c d"], ["a b", "b a", "a c"]])
 def test_phrases_without_analogies_give_none(corpus):
     mined = mine_analogies(corpus)
-    assert (list(mined.analogies), commonest(mined.analogies)) == ([], [])
+    assert (list(mined.analogies), top_patterns(mined.analogies)) == ([], [])
 
 
 def test_phrases_that_merely_share_a_word_are_never_paired(monkeypatch):
     steps = []
-    monkeypatch.setattr(ratios.limits, "check", lambda what, count: steps.append(count))
+    for module in (ratios, mining):
+        monkeypatch.setattr(module, "check_limit", lambda what, count: steps.append(count))
     # Each noun has a second phrase, so that none is dropped as lone before the search.
     corpus = [f"{word} n{i}" for i in range(3000) for word in ("the", f"w{i // 2}")]
     assert len(mine_analogies(corpus).analogies) == 1500
@@ -141,11 +142,11 @@ def test_long_sentences_are_mined_and_overlong_ones_reported():
     assert mined.notes == ["Left out for having more than 64 words: 1 phrases."]
 
 
-@pytest.mark.parametrize("what", limits.MOST)
+@pytest.mark.parametrize("what", ratios.LIMITS)
 def test_past_a_limit_a_sample_is_mined_and_that_is_said(monkeypatch, what):
     corpus = [f"{word} n{i}" for i in range(40) for word in ("the", "of the", "a")]
     whole = set(mine_analogies(corpus).analogies)
-    monkeypatch.setitem(limits.MOST, what, 200)
+    monkeypatch.setitem(ratios.LIMITS, what, 200)
     mined = mine_analogies(corpus)
     assert set() < set(mined.analogies) < whole
     assert list(mined.analogies) == list(mine_analogies(corpus[::-1]).analogies)
@@ -155,7 +156,7 @@ def test_past_a_limit_a_sample_is_mined_and_that_is_said(monkeypatch, what):
 
 
 def test_reordered_phrases_count_against_the_limit(monkeypatch):
-    monkeypatch.setitem(limits.MOST, "steps between splits", 100_000)
+    monkeypatch.setitem(ratios.LIMITS, "steps between splits", 100_000)
     mined = mine_analogies(map(" ".join, permutations("abcdef")))
     assert mined.notes
 
@@ -165,6 +166,6 @@ def test_pattern_codes_are_equal_where_patterns_are():
     texts, codes = list(map(pattern, analogies)), pattern_codes(analogies).tolist()
     assert len(set(texts)) == len(set(codes)) == len(set(zip(texts, codes, strict=True))) > 10
     counts = Counter(texts)
-    top = commonest(analogies)
+    top = top_patterns(analogies)
     assert [counts[text] for text, _ in top] == sorted(counts.values(), reverse=True)[:10]
     assert all(share == pytest.approx(100 * counts[text] / len(texts)) for text, share in top)

@@ -2,16 +2,15 @@ import json
 import shutil
 from collections import Counter
 from itertools import combinations
+from unittest.mock import Mock
 
 import datasets
 import pytest
 from scipy import stats
 
-from promptrig.analogy import sentences, split_corpus
 from promptrig.analogy.definition import canonical, forms, is_analogy, pattern
 from promptrig.analogy.mining import mine_analogies
-from promptrig.analogy.sentences import read_analogies, sentence_analogies
-from promptrig.analogy.splits import split
+from promptrig.analogy.splits import read_analogies, sentence_analogies, split, split_corpus
 from promptrig.analogy.store import load_set, read_manifest
 from promptrig.analogy.templates import answered
 from promptrig.config.data_specs import AnalogySplitSpec, Sizes
@@ -25,7 +24,7 @@ NORMAL_ROW = ("I row , too .", "I sail , too .", "We row .", "We sail .")
 
 
 def split_sample(mined, out, **settings):
-    split_corpus.run(AnalogySplitSpec(origin="sample", **SIZES | settings), mined, out)
+    split_corpus(AnalogySplitSpec(origin="sample", **SIZES | settings), mined, out)
     return {name: list(load_set(out, name)) for name in read_manifest(out)["splits"]}
 
 
@@ -133,7 +132,7 @@ def test_a_users_file_may_have_any_usual_layout(tmp_path, name, content):
         ("a.tsv", "w\tx\ty\tz\n\nw\tx\ty\n", "line 3 has 3 terms"),
         ("a.tsv", "w\tx\t \tz\n", "3 terms in 4 columns"),
         ("a.tsv", "A\tB\tC\tD\n", "holds no analogy"),
-        ("a.csv", 'w,x,y,"z\n', "line 1 cannot be read"),
+        ("a.csv", 'w,x,y,"z\n', "line 1 opens a quote"),
     ],
 )
 def test_a_bad_row_is_named(tmp_path, name, content, message):
@@ -142,11 +141,13 @@ def test_a_bad_row_is_named(tmp_path, name, content, message):
         read_analogies(tmp_path / name)
 
 
-def test_the_hubs_english_column_is_mined(monkeypatch):
+def test_the_hubs_english_column_is_mined_at_a_pinned_commit(monkeypatch):
     table = datasets.Dataset.from_dict({"english": [*ROW, None], "non_english": ["x"] * 5})
-    monkeypatch.setattr(sentences.downloads, "hub_dataset", lambda *_, **__: table)
+    load = Mock(return_value=table)
+    monkeypatch.setattr("datasets.load_dataset", load)
     [found], _ = sentence_analogies(AnalogySplitSpec(origin="download"))
     assert found in forms(term.lower() for term in NORMAL_ROW)
+    assert len(load.call_args.kwargs["revision"]) == 40
 
 
 def test_too_few_analogies_are_refused():

@@ -11,11 +11,10 @@ from nltk.tokenize import TreebankWordTokenizer
 from scipy import stats
 
 from promptrig.analogy import solver
-from promptrig.analogy.definition import canonical, forms, is_analogy, pattern
-from promptrig.analogy.slides import slide_examples
+from promptrig.analogy.definition import canonical, forms, is_analogy, pattern, slide_examples
 from promptrig.analogy.solver import solve, solve_position
 from promptrig.analogy.templates import answered, draw_mask, mask_term, overlaps, question
-from promptrig.analogy.words import normalise
+from promptrig.analogy.text import normalise
 
 ANALOGY = ("the mill", "of the mill", "a barge", "of a barge")
 pieces = [
@@ -133,5 +132,5 @@ def test_the_solver_can_find_no_answer(terms):
 
 
 def test_the_solver_gives_up_on_endless_walks(monkeypatch):
-    monkeypatch.setattr(solver, "MOST_STATES", 2000)
+    monkeypatch.setattr(solver, "MAX_STATES", 2000)
     assert solve("a b " * 30 + "x y", "b a " * 40 + "y x", "a b " * 40) is None

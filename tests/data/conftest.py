@@ -1,4 +1,3 @@
-import importlib
 import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -10,8 +9,9 @@ import pytest
 from ruamel.yaml import YAML
 
 from promptrig.config.data_specs import DataSpec
+from promptrig.data.datasets import get_dataset
+from promptrig.data.origins import SAMPLE
 from promptrig.data.prepared import SPLITS, read_manifest, read_split
-from promptrig.data.sources import SAMPLE
 
 
 @pytest.fixture
@@ -20,7 +20,7 @@ def prepare(project):
 
     def run(name, origin="folder", data_dir="copy", part="", **fields):
         spec = DataSpec(name=name, origin=origin, data_dir=str(data_dir), **fields)
-        importlib.import_module(f"promptrig.data.{name}").prepare(spec, project / "out")
+        get_dataset(name).prepare(spec, project / "out")
         folder = project / "out" / part
         splits = {split: list(read_split(folder, split)) for split in SPLITS}
         return SimpleNamespace(**splits, splits=splits, manifest=read_manifest(folder))

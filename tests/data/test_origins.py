@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 
 from promptrig.config.data_specs import DataSpec
-from promptrig.data import domains, downloads, glue, qrecc, sources, xsum
+from promptrig.data.datasets import domains, glue, local_files, qrecc, xsum
+from promptrig.data.origins import SAMPLE, fetch
 from promptrig.data.prepared import SPLITS
-from promptrig.data.sources import SAMPLE
 from promptrig.errors import UserError
 from promptrig.files import read_jsonl
 
@@ -34,7 +34,7 @@ def online(server, publish, monkeypatch):
         for path in (SAMPLE / "qrecc").iterdir():
             archive.write(path, path.name)
     server.files["qrecc.zip"] = stream.getvalue()
-    server.files["urls.txt"] = (SAMPLE / sources.XSUM_URL_FILE).read_bytes()
+    server.files["urls.txt"] = (SAMPLE / domains.XSUM_URL_FILE).read_bytes()
     monkeypatch.setattr(qrecc, "URL", f"{server.url}/qrecc.zip")
     monkeypatch.setattr(qrecc, "CHECKSUM", checksum(server.files["qrecc.zip"]))
     monkeypatch.setattr(domains, "URL_LIST", f"{server.url}/urls.txt")
@@ -46,10 +46,10 @@ def online(server, publish, monkeypatch):
 def publish_glue(publish, name):
     if name == "mrpc":
         columns = {"#1 String": "sentence1", "#2 String": "sentence2", "Quality": "label"}
-        splits = {split: glue_rows(file, columns) for split, file in sources.MRPC_FILES.items()}
+        splits = {split: glue_rows(file, columns) for split, file in glue.MRPC.files.items()}
     else:
         columns = {"question1": "question1", "question2": "question2", "is_duplicate": "label"}
-        splits = {split: glue_rows(file, columns) for split, file in sources.QQP_FILES.items()}
+        splits = {split: glue_rows(file, columns) for split, file in glue.QQP.files.items()}
         splits["test"] = [{"question1": "a", "question2": "b", "label": -1}]
     publish(glue.HUB_NAME, splits, name)
 
@@ -69,7 +69,7 @@ def test_the_three_origins_give_the_same_rows(prepare, copy, online, publish, na
 @pytest.mark.parametrize("name", PARTS)
 def test_the_manifest_hashes_the_files_that_the_plan_watches(prepare, copy, project, name):
     manifest = prepare(name, part=PARTS[name]).manifest
-    watched = sources.local_files(DataSpec(name=name, origin="folder", data_dir="copy"))
+    watched = local_files(DataSpec(name=name, origin="folder", data_dir="copy"))
     hashes = {path.relative_to(copy).as_posix(): checksum(path.read_bytes()) for path in watched}
     assert manifest["inputs"] == hashes
     for split, stated in manifest["splits"].items():
@@ -81,10 +81,10 @@ def test_the_manifest_hashes_the_files_that_the_plan_watches(prepare, copy, proj
 def test_a_download_is_fetched_once_and_again_if_its_copy_is_damaged(project, server):
     server.files["a.txt"] = b"whole"
     arguments = f"{server.url}/a.txt", checksum(b"whole")
-    downloads.fetch(*arguments)
-    downloads.fetch(*arguments).write_bytes(b"damaged")
+    fetch(*arguments)
+    fetch(*arguments).write_bytes(b"damaged")
     assert server.requests == ["a.txt"]
-    assert downloads.fetch(*arguments).read_bytes() == b"whole"
+    assert fetch(*arguments).read_bytes() == b"whole"
 
 
 @pytest.mark.parametrize(

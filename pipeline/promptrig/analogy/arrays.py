@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-# Large intermediate results are made in parts of about this many rows.
-ROWS_AT_ONCE = 2**20
+# Large intermediate results are made in chunks of about this many rows.
+CHUNK_ROWS = 2**20
 
 
-def firsts(*columns: np.ndarray) -> np.ndarray:
+def is_run_start(*columns: np.ndarray) -> np.ndarray:
     """True where a row differs from the one before it in any column."""
     changes = np.zeros(len(columns[0]), bool)
     changes[:1] = True
@@ -19,7 +19,7 @@ def firsts(*columns: np.ndarray) -> np.ndarray:
 
 def runs(*columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The start and the size of each run of equal rows."""
-    starts = np.flatnonzero(firsts(*columns))
+    starts = np.flatnonzero(is_run_start(*columns))
     return starts, np.diff(starts, append=len(columns[0]))
 
 
@@ -33,20 +33,20 @@ def count_pairs(sizes: np.ndarray) -> int:
 
 
 def pairs_within(starts: np.ndarray, sizes: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Every two rows of each run, the earlier one first, in parts."""
+    """Every two rows of each run, the earlier one first, in chunks."""
     rows = ranges(starts, sizes)
     later = np.repeat(starts + sizes, sizes) - rows - 1
-    for part in parts(later):
-        yield np.repeat(rows[part], later[part]), ranges(rows[part] + 1, later[part])
+    for chunk in chunks(later):
+        yield np.repeat(rows[chunk], later[chunk]), ranges(rows[chunk] + 1, later[chunk])
 
 
-def parts(weights: np.ndarray) -> Iterator[slice]:
-    """Slices that cover `weights`. Each weighs `ROWS_AT_ONCE` at most, its first item aside."""
-    starts, sizes = runs(np.cumsum(weights) // ROWS_AT_ONCE)
+def chunks(weights: np.ndarray) -> Iterator[slice]:
+    """Slices that cover `weights`. Each sums to at most `CHUNK_ROWS`, plus its first item."""
+    starts, sizes = runs(np.cumsum(weights) // CHUNK_ROWS)
     return map(slice, starts.tolist(), (starts + sizes).tolist())
 
 
 def distinct(values: np.ndarray) -> np.ndarray:
     """As `np.unique`, but it sorts `values` in place, which takes less time and memory."""
     values.sort()
-    return values[firsts(values)]
+    return values[is_run_start(values)]

@@ -4,16 +4,16 @@ from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 
 from promptrig.analogy.definition import POSITIONS, is_analogy
-from promptrig.analogy.words import normalise
+from promptrig.analogy.text import normalise
 
 # Terms that repeat a few words many times can be walked in exponentially many ways.
-MOST_STATES = 200_000
+MAX_STATES = 200_000
 # For each position, the three others in the order of a form that ends with it.
 KNOWN_TERMS = {"A": (3, 1, 2), "B": (2, 3, 0), "C": (1, 0, 3), "D": (0, 1, 2)}
 
 Words = tuple[str, ...]
 # Which of B and C is copied, the words walked in A, in B and in C, and the answer so far.
-State = tuple[int, int, tuple[int, int], Words]
+SearchState = tuple[int, int, tuple[int, int], Words]
 
 
 def solve(a: str, b: str, c: str) -> str | None:
@@ -40,9 +40,9 @@ def _answers(a: list[str], others: tuple[list[str], list[str]]) -> Iterator[str]
     if min(wanted.values(), default=0) < 0:
         return
     ends = (len(others[0]), len(others[1]))
-    waiting: deque[State] = deque([(0, 0, (0, 0), ()), (1, 0, (0, 0), ())])
-    seen: set[State] = set()
-    while waiting and len(seen) < MOST_STATES:
+    waiting: deque[SearchState] = deque([(0, 0, (0, 0), ()), (1, 0, (0, 0), ())])
+    seen: set[SearchState] = set()
+    while waiting and len(seen) < MAX_STATES:
         state = waiting.popleft()
         if state in seen:
             continue

@@ -19,7 +19,7 @@ MANIFEST = "manifest.json"
 # What the parse stage writes, and the one set of the mining stage.
 PHRASES = "phrases.json"
 MINED = "analogies"
-ROWS_READ_AT_ONCE = 10_000
+CHUNK_ROWS = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,10 +50,8 @@ class Analogies(Sequence[Analogy]):
 
     def __iter__(self) -> Iterator[Analogy]:
         terms = np.array(self.terms, object)
-        for first in range(0, len(self), ROWS_READ_AT_ONCE):
-            yield from map(
-                Analogy._make, terms[self.rows[first : first + ROWS_READ_AT_ONCE]].tolist()
-            )
+        for first in range(0, len(self), CHUNK_ROWS):
+            yield from map(Analogy._make, terms[self.rows[first : first + CHUNK_ROWS]].tolist())
 
 
 def save_set(folder: Path, name: str, analogies: Analogies) -> dict[str, Any]:

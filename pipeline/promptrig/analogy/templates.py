@@ -8,20 +8,20 @@ import numpy as np
 
 from promptrig.analogy.definition import POSITIONS
 
-# What stands after A, after B and after C.
+# The separators after A, after B and after C.
 TEMPLATES = {
     "symbolic": ("\u2236", "\u2237", "\u2236"),
     "textual": ("is to", "as", "is to"),
     "bare": ("", "", ""),
 }
 MASKINGS = ("term_d", "any_term", "any_span")
-OVERLAP_DRAWS = 20_000
+OVERLAP_SAMPLES = 20_000
 
 # Words of an answered prompt: the first, and the one after the last.
 Span = tuple[int, int]
 
 
-class Masked(NamedTuple):
+class MaskedPrompt(NamedTuple):
     source: str
     target: str
 
@@ -35,7 +35,7 @@ def question(template: str, terms: Sequence[str]) -> str:
     return answered(template, (*terms[:3], ""))
 
 
-def mask_term(template: str, terms: Sequence[str], position: str, mask: str) -> Masked:
+def mask_term(template: str, terms: Sequence[str], position: str, mask: str) -> MaskedPrompt:
     """The prompt with `mask` in place of the term at `position`, "A" to "D"."""
     words, spans = _layout(template, terms)
     return _masked(words, spans[POSITIONS.index(position)], mask)
@@ -43,22 +43,22 @@ def mask_term(template: str, terms: Sequence[str], position: str, mask: str) -> 
 
 def draw_mask(
     template: str, terms: Sequence[str], masking: str, rng: np.random.Generator, mask: str
-) -> Masked:
+) -> MaskedPrompt:
     words, spans = _layout(template, terms)
     return _masked(words, _draw_span(spans, masking, rng), mask)
 
 
 def overlaps(analogies: Sequence[Sequence[str]], seed: int = 0) -> dict[str, float]:
-    """The percentages of drawn spans that are a term, and of drawn terms that are D."""
+    """The percentages of sampled spans that are a term, and of sampled terms that are D."""
     rng = np.random.default_rng(seed)
     terms = last_terms = 0
-    for index in rng.integers(len(analogies), size=OVERLAP_DRAWS).tolist():
+    for index in rng.integers(len(analogies), size=OVERLAP_SAMPLES).tolist():
         _, spans = _layout("symbolic", analogies[index])
         terms += _draw_span(spans, "any_span", rng) in spans
         last_terms += _draw_span(spans, "any_term", rng) == _draw_span(spans, "term_d", rng)
     return {
-        "any_term/any_span": 100 * terms / OVERLAP_DRAWS,
-        "term_d/any_term": 100 * last_terms / OVERLAP_DRAWS,
+        "any_term/any_span": 100 * terms / OVERLAP_SAMPLES,
+        "term_d/any_term": 100 * last_terms / OVERLAP_SAMPLES,
     }
 
 
@@ -83,6 +83,6 @@ def _draw_span(terms: list[Span], masking: str, rng: np.random.Generator) -> Spa
     raise ValueError(f"{masking} is none of {MASKINGS}")
 
 
-def _masked(words: list[str], span: Span, mask: str) -> Masked:
+def _masked(words: list[str], span: Span, mask: str) -> MaskedPrompt:
     start, end = span
-    return Masked(" ".join([*words[:start], mask, *words[end:]]), " ".join(words[start:end]))
+    return MaskedPrompt(" ".join([*words[:start], mask, *words[end:]]), " ".join(words[start:end]))

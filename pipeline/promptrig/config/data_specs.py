@@ -1,4 +1,4 @@
-"""What a data stage is asked to do. The plan writes these; nothing in them is left to resolve."""
+"""What a data stage is asked to do. The plan writes these, with every value resolved."""
 
 from typing import Literal
 
@@ -12,7 +12,7 @@ class Spec(BaseModel):
 
 
 class Sizes(Spec):
-    """The most rows to keep in each split; None keeps all."""
+    """The maximum number of rows in each split. None keeps all."""
 
     data_seed: int = 0
     train_rows: int | None = None
@@ -21,9 +21,10 @@ class Sizes(Spec):
 
 
 class DataSpec(Sizes):
-    """One of the SPC paper's data sets. For `domains`, the sizes hold in each domain."""
+    """A built-in data set. For `domains`, the sizes hold in each domain."""
 
-    name: Literal["qrecc", "xsum", "domains", "mrpc", "qqp"]
+    # A key of `promptrig.data.datasets.DATASETS`.
+    name: str
     origin: Origin
     # As the user wrote it, so that a moved or cloned project keeps its results.
     data_dir: str | None = None
@@ -45,10 +46,12 @@ class OwnSource(Spec):
     target: str
     domain: str | None = None
     group: str | None = None
+    # Of the text files. None detects UTF-8, UTF-16, UTF-32 or Windows-1252.
+    encoding: str | None = None
 
 
 class OwnDataSpec(OwnSource, Sizes):
-    # It decides the trivial baseline: the commonest training target, or a copy of the source.
+    # It decides the trivial baseline: the most common training target, or a copy of the source.
     labels: bool = False
     # A domain with fewer training rows is left out; few-shot transfer needs its shots.
     domain_train_rows: int = 1

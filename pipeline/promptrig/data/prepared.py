@@ -4,7 +4,9 @@ A row has `id`, `source`, `target` and `baseline` (the trivial answer), and `gro
 belong together. Training rows are shuffled by the data seed, so any prefix is a random sample.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -23,6 +25,34 @@ FORMAT = 1
 SPLITS = ("train", "validation", "test")
 
 Row = dict[str, Any]
+
+
+@dataclass
+class ReadLog:
+    """What the manifest will record, collected while the data is read."""
+
+    description: str
+    # The hash of each file, or the revision of each hub data set.
+    inputs: dict[str, str] = field(default_factory=dict)
+    read: int = 0
+    # Counts of rows, by the reason that they were dropped.
+    dropped: Counter[str] = field(default_factory=Counter)
+    notes: list[str] = field(default_factory=list)
+
+
+def write_sampled(
+    folder: Path, splits: Mapping[str, Iterable[Row]], log: ReadLog, not_sampled: int
+) -> None:
+    """`write_prepared` from a log. `not_sampled` counts the rows beyond the sizes asked for."""
+    write_prepared(
+        folder,
+        splits,
+        description=log.description,
+        read=log.read,
+        dropped={**log.dropped, "not sampled": not_sampled},
+        inputs=log.inputs,
+        notes=log.notes,
+    )
 
 
 def write_prepared(
@@ -72,5 +102,5 @@ def data_hash(folder: Path) -> str:
     return value_hash(read_json(folder / "manifest.json")["splits"])
 
 
-def read_split(folder: Path, split: str, most: int | None = None) -> Iterator[Row]:
-    return islice(read_jsonl(folder / f"{split}.jsonl"), most)
+def read_split(folder: Path, split: str, limit: int | None = None) -> Iterator[Row]:
+    return islice(read_jsonl(folder / f"{split}.jsonl"), limit)

@@ -8,11 +8,11 @@ import sys
 import pytest
 from typer.testing import CliRunner
 
-from promptrig.analogy import mine_corpus, parse_corpus
 from promptrig.analogy.definition import is_analogy
+from promptrig.analogy.mining import mine_corpus
+from promptrig.analogy.parsing import extract_phrases, parse_corpus, read_trees
 from promptrig.analogy.sources import local_files
 from promptrig.analogy.store import load_set, read_manifest
-from promptrig.analogy.trees import harvest, read_trees
 from promptrig.cli.analogy import app
 from promptrig.config.data_specs import AnalogySplitSpec, PhraseSpec
 from promptrig.errors import UserError
@@ -42,9 +42,9 @@ def write(path, content):
 
 
 def test_phrases_are_constituents_without_traces_or_codes():
-    found = harvest(read_trees(TREEBANK), 2, 6)
+    found = extract_phrases(read_trees(TREEBANK), 2, 6)
     assert found.phrases == {"( 1/2 )", "The barge ( 1/2 )", "was sold"}
-    assert harvest(read_trees(TREEBANK), 3, 4).phrases == {"( 1/2 )"}
+    assert extract_phrases(read_trees(TREEBANK), 3, 4).phrases == {"( 1/2 )"}
 
 
 @pytest.mark.parametrize(
@@ -53,14 +53,14 @@ def test_phrases_are_constituents_without_traces_or_codes():
     ids=range(4),
 )
 def test_a_broken_tree_is_counted_and_costs_no_other(broken):
-    found = harvest(read_trees(MILL + broken + BARGE), 2, 6)
+    found = extract_phrases(read_trees(MILL + broken + BARGE), 2, 6)
     assert (found.sentences, found.unparsed) == (3, 1)
     assert found.phrases == {"the mill", "of the mill", "the barge", "of the barge"}
 
 
 def test_masc_gives_phrases_without_traces_or_codes(real_data):
     texts = [path.read_text(encoding="utf-8") for path in sorted(real_data.glob("masc/*.mrg"))]
-    found = harvest((tree for text in texts for tree in read_trees(text)), 2, 6)
+    found = extract_phrases((tree for text in texts for tree in read_trees(text)), 2, 6)
     assert found.sentences == 737
     assert found.unparsed <= sum(text.count("(CODE") for text in texts)
     assert len(found.phrases) > 4000
@@ -70,8 +70,8 @@ def test_masc_gives_phrases_without_traces_or_codes(real_data):
 
 @pytest.mark.slow
 def test_newstest2011_gives_the_papers_scale(real_data, tmp_path):
-    parse_corpus.run(PhraseSpec(origin="folder", data_dir=str(real_data)), tmp_path / "phrases")
-    mine_corpus.run(tmp_path / "phrases", tmp_path / "mined")
+    parse_corpus(PhraseSpec(origin="folder", data_dir=str(real_data)), tmp_path / "phrases")
+    mine_corpus(tmp_path / "phrases", tmp_path / "mined")
     manifest = read_manifest(tmp_path / "mined")
     assert (manifest["counts"]["sentences"], manifest["counts"]["unparsed"]) == (3003, 0)
     assert manifest["counts"]["analogies"] == pytest.approx(1_440_000, rel=0.01)
@@ -86,8 +86,8 @@ def test_the_stages_read_a_folders_trees_and_account_for_them(project):
     ]
     write(project / "data/wmt/a.en", "Trees win over text.\n")
     assert local_files(FOLDER) == files
-    parse_corpus.run(FOLDER, project / "phrases")
-    mine_corpus.run(project / "phrases", project / "mined")
+    parse_corpus(FOLDER, project / "phrases")
+    mine_corpus(project / "phrases", project / "mined")
     manifest = read_json(project / "mined/manifest.json")
     counts = {"sentences": 3, "unparsed": 1, "phrases": 4, "clusters": 2, "analogies": 1}
     assert manifest["counts"] == counts
@@ -104,7 +104,7 @@ def test_the_stages_read_a_folders_trees_and_account_for_them(project):
 def test_a_folder_without_phrases_is_refused_and_leaves_no_output(project, name, message):
     write(project / "data/wmt" / name, "Only text.\n")
     with pytest.raises(UserError, match=message):
-        parse_corpus.run(FOLDER, project / "phrases")
+        parse_corpus(FOLDER, project / "phrases")
     assert [path.name for path in project.iterdir()] == ["data"]
 
 
@@ -122,8 +122,8 @@ def test_local_files_follow_what_a_stage_reads(project):
 
 
 def test_another_process_mines_the_same_bytes(mined_sample, tmp_path):
-    code = "import sys, pathlib; from promptrig.analogy.mine_corpus import run; "
-    code += "run(*map(pathlib.Path, sys.argv[1:]))"
+    code = "import sys, pathlib; from promptrig.analogy.mining import mine_corpus; "
+    code += "mine_corpus(*map(pathlib.Path, sys.argv[1:]))"
     arguments = [sys.executable, "-c", code, mined_sample.parent / "phrases", tmp_path / "mined"]
     subprocess.run(arguments, check=True)
     assert folder_hash(tmp_path / "mined") == folder_hash(mined_sample)

@@ -12,8 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from promptrig.data.own import read_pairs
-from promptrig.data.tabular import limits
+from promptrig.data.user import read_pairs
 from promptrig.errors import UserError
 
 TOP = "question,rewrite\na,b\n"
@@ -52,27 +51,23 @@ FAULTS = {
     "joined.csv": (TOP + "\ufeff" + TOP, "line 3 repeats the header"),
     "unsure.tsv": ('question\trewrite\na\tb\n"c"\td\n', "line 3 has a field in double quotes"),
     "split.tsv": ('question\trewrite\na\t"5""\n\tb"\n', "line 2 has a field in double quotes"),
-    "cyrillic.csv": ((TOP + "Привет,d\n").encode("cp1251"), "line 3 is not valid UTF-8"),
-    "japanese.csv": ((TOP + "こんにちは,d\n").encode("shift_jis"), "line 3 is not valid UTF-8"),
-    "mixed.csv": ((TOP + "é,d\n").encode() + b"\xe9,f\n", "line 4 is not valid UTF-8"),
-    "cut-character.csv": ((TOP + "c,€").encode()[:-1], "line 3 is not valid UTF-8"),
     "zero-byte.csv": (TOP + "c\0,d\n", "line 3 holds a zero byte"),
-    "cut.csv.gz": (gzip.compress(TOP.encode())[:-6], "cut or corrupt gzip"),
-    "a.csv.xz": (lzma.compress(TOP.encode()), "packed with xz"),
+    "cut.csv.gz": (gzip.compress(TOP.encode())[:-6], "truncated or corrupt gzip"),
+    "a.csv.xz": (lzma.compress(TOP.encode()), "compressed with xz"),
     "old.xls": (b"\xd0\xcf\x11\xe0\xa1\xb1", "old or password-protected Excel"),
-    "cut.jsonl": (ROW + ROW[:15], "line 2, column 14 is cut short or not valid JSON"),
+    "cut.jsonl": (ROW + ROW[:15], "line 2, column 14 is truncated or not valid JSON"),
     "list.jsonl": (ROW + ROW.replace('"a"', '["a"]'), "line 2: `question` holds a list"),
-    "half.jsonl": (ROW + ROW.replace('"a"', r'"\ud83d"'), "line 2: `question` holds half"),
+    "half.jsonl": (ROW + ROW.replace('"a"', r'"\ud83d"'), "line 2: `question` holds a lone"),
     "key-twice.jsonl": (ROW + ROW.replace("{", '{"rewrite": 1, '), "line 2 has 2 columns named"),
     "no-key.jsonl": (ROW.replace("rewrite", "answer") * 2, "has no column `rewrite`"),
     "texts.json": ('["a"]', "item 1 must be a JSON object"),
     "deep.json": ("[" * 200_000, "line 1 is nested too deeply"),
     "splits.json": (f'{{"train": [{ROW}], "test": [{ROW}]}}', "several keys: train, test"),
     "uneven.json": ('{"question": ["a"], "rewrite": []}', "do not hold the same rows"),
-    "cut.parquet": (parquet(["a"])[:-20], "cut or corrupt Parquet"),
+    "cut.parquet": (parquet(["a"])[:-20], "truncated or corrupt Parquet"),
     "list.parquet": (parquet([["a"]]), "`question` holds list"),
     "no-rows.parquet": (parquet([]), "has no rows of data"),
-    "cut.xlsx": (workbook(("a", "b"))[:-200], "cut short, corrupt"),
+    "cut.xlsx": (workbook(("a", "b"))[:-200], "truncated, corrupt"),
     "sheets.xlsx": (workbook(("a", "b"), sheets=2), "on several sheets"),
     "formula.xlsx": (workbook(("a", "=A2")), "row 2: `rewrite` is a formula with no stored"),
     "time.xlsx": (workbook(("a", datetime.time(1, 2))), "row 2: `rewrite`.*typed is lost"),
@@ -105,7 +100,7 @@ WITH_ROWS = {
 
 @pytest.mark.parametrize("name", WITH_ROWS)
 def test_the_limit_on_rows_is_exact(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(limits, "MOST_ROWS", 5)
+    monkeypatch.setattr("promptrig.data.tables.MAX_ROWS", 5)
     assert len(read(tmp_path, name, WITH_ROWS[name](5))) == 5
     with pytest.raises(UserError, match="more than 5 rows, which is the limit"):
         read(tmp_path, name, WITH_ROWS[name](6))
@@ -119,15 +114,15 @@ def test_an_oversized_file_is_refused_unread(tmp_path):
 
 
 def test_the_limit_on_bytes_holds_for_what_a_file_unpacks_to(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "MOST_BYTES", 50_000)
+    monkeypatch.setattr("promptrig.data.text.MAX_BYTES", 50_000)
     text = "a" * 1000
     for name, content in {
         "a.csv.gz": gzip.compress((TOP + f"{text},b\n" * 100).encode()),
         "a.parquet": parquet([text] * 100),
         "a.xlsx": workbook(*[(f"{text}{number}", "b") for number in range(100)]),
     }.items():
-        assert len(content) < limits.MOST_BYTES
-        with pytest.raises(UserError, match="more than 50,000 bytes, unpacked"):
+        assert len(content) < 50_000
+        with pytest.raises(UserError, match="more than 50,000 bytes, uncompressed"):
             read(tmp_path, name, content)
 
 

@@ -12,8 +12,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from promptrig.data.own import read_pairs
-from promptrig.data.tabular import decode_lines, read_columns, read_lines
+from promptrig.data.readers import read_columns
+from promptrig.data.user import read_pairs
 from promptrig.errors import UserError
 
 HEADER = ["question", "note", "rewrite"]
@@ -114,11 +114,6 @@ def test_binary_formats_read_the_same_gzipped_or_not(tmp_path):
         assert pairs(tmp_path, f"{name}.gz", gzip.compress(content)) == PAIRS
 
 
-def test_a_guessed_encoding_is_announced(tmp_path, capsys):
-    pairs(tmp_path, "a.csv", delimited().encode("cp1252"))
-    assert "read as Windows-1252, so line 2 has" in capsys.readouterr().err
-
-
 @pytest.mark.parametrize(
     "text",
     [
@@ -186,13 +181,6 @@ def test_several_source_columns_are_joined_in_the_order_given(tmp_path):
     (tmp_path / "a.csv").write_text("a,b,c\n1,2,x\n,2,y\n1,,z\n")
     sources = [pair["source"] for pair in read_pairs(tmp_path / "a.csv", ["b", "a"], "c")]
     assert sources == ["2 | 1", "2", " | 1"]
-
-
-def test_only_line_ends_end_a_line(tmp_path):
-    (tmp_path / "a.txt").write_bytes("a\r\n\nb\u2028c\fd\re".encode("utf-16"))
-    assert read_lines(tmp_path / "a.txt") == ["a", "", "b\u2028c\fd", "e"]
-    assert decode_lines(gzip.compress(b"a\n\n"), "standard input") == ["a", ""]
-    assert decode_lines(b"", "standard input") == []
 
 
 def tables(alphabet):

@@ -6,7 +6,7 @@ import datasets
 import pytest
 
 from promptrig.config.data_specs import OwnDataSpec
-from promptrig.data import own
+from promptrig.data import user
 from promptrig.data.prepared import SPLITS, read_manifest, read_split
 from promptrig.errors import UserError
 
@@ -22,7 +22,7 @@ def reviews(prefix, labels):
 
 
 def prepare(project, **fields):
-    own.prepare(OwnDataSpec(hub=NAME, source=("text",), target="label", **fields), project / "out")
+    user.prepare(OwnDataSpec(hub=NAME, source=("text",), target="label", **fields), project / "out")
     rows = {split: read_split(project / "out", split) for split in SPLITS}
     splits = {split: {row["source"]: row["target"] for row in rows[split]} for split in SPLITS}
     return splits, read_manifest(project / "out")

@@ -5,8 +5,8 @@ from itertools import combinations
 
 import pytest
 
-from promptrig.data.domains import url_domain
-from promptrig.data.xsum import first_sentence
+from promptrig.data.datasets.domains import url_domain
+from promptrig.data.datasets.xsum import first_sentence
 from promptrig.errors import UserError
 from promptrig.files import read_json, read_jsonl, write_jsonl
 

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from promptrig.config.data_specs import OwnDataSpec
-from promptrig.data import own, own_sources
+from promptrig.data import user
 from promptrig.data.prepared import SPLITS, read_manifest, read_split
 from promptrig.errors import UserError
 
@@ -27,7 +27,7 @@ def numbered(count, start=0, topic=""):
 
 def prepare(folder, rows, **fields):
     spec = OwnDataSpec(file=save(folder / "data.csv", rows), source=("q",), target="a", **fields)
-    own.prepare(spec, folder / "out")
+    user.prepare(spec, folder / "out")
     return splits_of(folder / "out")
 
 
@@ -179,8 +179,8 @@ def test_files_are_found_from_the_projects_root(project, monkeypatch):
     save(project / "data.csv", numbered(9))
     monkeypatch.chdir(project.parent)
     spec = OwnDataSpec(file="data.csv", test_file="date.csv", source=("q",), target="a")
-    assert own_sources.local_files(spec) == [project / "data.csv"]
+    assert user.local_files(spec) == [project / "data.csv"]
     with pytest.raises(UserError, match=r"date\.csv is missing\. Did you mean data\.csv"):
-        own_sources.check_columns(spec)
+        user.check_source(spec)
     with pytest.raises(UserError, match="either `file` or `hub`"):
-        own_sources.check_columns(spec.model_copy(update={"hub": "team/set"}))
+        user.check_source(spec.model_copy(update={"hub": "team/set"}))

@@ -11,9 +11,9 @@ import transformers
 from nltk import Tree
 from typer.testing import CliRunner
 
-from promptrig.analogy import parse_corpus, parser
+from promptrig.analogy import parsing
+from promptrig.analogy.parsing import extract_phrases, parse_corpus
 from promptrig.analogy.store import read_manifest
-from promptrig.analogy.trees import harvest
 from promptrig.cli.analogy import app
 from promptrig.config.data_specs import PhraseSpec
 from promptrig.errors import UserError
@@ -28,7 +28,7 @@ TREES = {
     "Bees (wild) hum.": "(S (NP (N Bees) (PRN (L -LRB-) (J wild) (L -RRB-))) (VP (V hum)) (. .))",
 }
 GOLD = [Tree.fromstring(f"(TOP {tree})") for tree in TREES.values()]
-PHRASES = sorted(harvest(GOLD, 2, 6).phrases)
+PHRASES = sorted(extract_phrases(GOLD, 2, 6).phrases)
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +71,7 @@ def model(tmp_path_factory):
         words = ptb_unescape.ptb_unescape(tree.leaves())
         examples.append(Gold(words, ptb_unescape.guess_space_after(words)))
         examples[-1].tree = tree
-    parser.restore_end_token()
+    parsing.restore_end_token()
     torch.manual_seed(0)
     labels = decode_chart.ChartDecoder.build_vocab(GOLD)
     chart = parse_chart.ChartParser({"UNK": 0}, labels, None, hparams, str(folder))
@@ -86,7 +86,7 @@ def model(tmp_path_factory):
         optimizer.step()
     config.benepar = chart.config
     config.save_pretrained(folder)
-    torch.save(chart.state_dict(), folder / parser.WEIGHTS)
+    torch.save(chart.state_dict(), folder / parsing.WEIGHTS)
     return folder
 
 
@@ -107,7 +107,7 @@ def test_text_gives_the_trees_phrases_and_failures_are_counted(model, project, c
     lines = [*TREES, "", too_long, invisible]
     (project / "data/wmt/news.en").write_text("\n".join(lines), encoding="utf-8")
     spec = PhraseSpec(origin="folder", data_dir="data", parser=str(model))
-    parse_corpus.run(spec, project / "phrases")
+    parse_corpus(spec, project / "phrases")
     assert read_json(project / "phrases/phrases.json") == PHRASES
     manifest = read_manifest(project / "phrases")
     assert (manifest["counts"]["sentences"], manifest["counts"]["unparsed"]) == (6, 2)
@@ -119,11 +119,11 @@ def test_corpus_and_model_are_downloaded_once(model, project, server, monkeypatc
     served, address = server
     (served / "news.en").write_text("\n".join(TREES))
     shutil.make_archive(served / "model", "zip", model.parent, model.name)
-    for module, kind, name in ((parse_corpus, "CORPUS", "news.en"), (parser, "MODEL", "model.zip")):
-        monkeypatch.setattr(module, f"{kind}_URL", f"{address}/{name}")
-        monkeypatch.setattr(module, f"{kind}_CHECKSUM", f"sha256:{file_hash(served / name)}")
+    for kind, name in (("CORPUS", "news.en"), ("PARSER", "model.zip")):
+        monkeypatch.setattr(parsing, f"{kind}_URL", f"{address}/{name}")
+        monkeypatch.setattr(parsing, f"{kind}_CHECKSUM", f"sha256:{file_hash(served / name)}")
     for out in ("first", "second"):
-        parse_corpus.run(PhraseSpec(origin="download"), project / out)
+        parse_corpus(PhraseSpec(origin="download"), project / out)
         assert read_json(project / out / "phrases.json") == PHRASES
         shutil.rmtree(served, ignore_errors=True)
 
@@ -136,7 +136,7 @@ def test_the_command_parses_text_on_request(model, tmp_path):
 
 def test_a_missing_or_damaged_model_is_named(model, project):
     with pytest.raises(UserError, match="not a benepar model"):
-        parser.load_parser("nowhere")
-    (shutil.copytree(model, project / "cut") / parser.WEIGHTS).write_bytes(b"cut")
+        parsing.load_parser("nowhere")
+    (shutil.copytree(model, project / "cut") / parsing.WEIGHTS).write_bytes(b"cut")
     with pytest.raises(UserError, match="Cannot load the benepar model"):
-        parser.load_parser("cut")
+        parsing.load_parser("cut")

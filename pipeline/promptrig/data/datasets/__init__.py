@@ -1,0 +1,53 @@
+"""The table of built-in data sets.
+
+To add one, write a module with `prepare` and `local_files` (`xsum` is a short example) and give it
+a line in `DATASETS`. The plan imports every such module, so import heavy libraries in functions.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from promptrig.config.data_specs import DataSpec
+from promptrig.data.datasets import domains, glue, qrecc, xsum
+from promptrig.errors import UserError, suggestion
+
+
+@dataclass(frozen=True)
+class DatasetEntry:
+    title: str
+    # Writes the prepared format to the given folder.
+    prepare: Callable[[DataSpec, Path], None]
+    # The existing local files that `prepare` reads, which the plan hashes.
+    local_files: Callable[[DataSpec], list[Path]]
+    # The key and the title of the trivial baseline's row in result tables.
+    baseline_key: str
+    baseline_title: str
+
+
+DATASETS = {
+    "qrecc": DatasetEntry(
+        "QReCC", qrecc.prepare, qrecc.local_files, "copy_question", "Copy the question"
+    ),
+    "xsum": DatasetEntry(
+        "XSum", xsum.prepare, xsum.local_files, "first_sentence", "First sentence"
+    ),
+    "domains": DatasetEntry(
+        "News domains", domains.prepare, domains.local_files, "first_sentence", "First sentence"
+    ),
+    "qqp": DatasetEntry("QQP", glue.prepare_qqp, glue.qqp_files, "always_same", 'Always "same"'),
+    "mrpc": DatasetEntry(
+        "MRPC", glue.prepare_mrpc, glue.mrpc_files, "always_same", 'Always "same"'
+    ),
+}
+
+
+def get_dataset(name: str) -> DatasetEntry:
+    if name not in DATASETS:
+        raise UserError(f"There is no data set named {name}. {suggestion(name, DATASETS)}")
+    return DATASETS[name]
+
+
+def local_files(spec: DataSpec) -> list[Path]:
+    """The existing local files that preparing `spec` reads."""
+    return get_dataset(spec.name).local_files(spec)

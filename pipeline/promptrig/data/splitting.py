@@ -1,0 +1,276 @@
+"""Seeded shuffles, and the random splits and domains of a user's data.
+
+No group, and no pair of source and target, is both in training and in a held-out split.
+"""
+
+import hashlib
+import math
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+from promptrig.config.data_specs import OwnDataSpec
+from promptrig.data.prepared import SPLITS, ReadLog
+from promptrig.errors import UserError
+
+HELD_OUT_SHARE = 0.1
+# Validation runs many times in training, and more rows would not pick a better checkpoint.
+MAX_VALIDATION_ROWS = 1000
+DUPLICATE = "duplicate of a held-out row"
+# Transfer runs between every two domains.
+MAX_DOMAINS = 50
+MAX_SLUG_LENGTH = 40
+
+
+def shuffle_key(seed: int, name: str) -> bytes:
+    """A random sort key that depends on no library's version and on no other row."""
+    return hashlib.sha256(f"{seed}:{name}".encode()).digest()
+
+
+def share_of(count: int, share: float) -> int:
+    """`share` of `count`, rounded up so that a small set keeps a row."""
+    # The inner rounding removes float error: 0.07 * 100 is slightly more than 7.
+    return math.ceil(round(count * share, 6))
+
+
+@dataclass(frozen=True, slots=True)
+class UserExample:
+    # A hash of the content, so that it does not depend on the order of the rows.
+    id: str
+    source: str
+    target: str
+    first_column: str
+    group: str
+    domain: str
+
+
+UserSplits = dict[str, list[UserExample]]
+# Examples that stay in one split: a group, or else all that have the same source.
+Unit = list[UserExample]
+
+
+def comparable(text: str) -> str:
+    """The form in which groups, domains and duplicates are compared."""
+    return unicodedata.normalize("NFC", text.strip())
+
+
+def rows_text(count: int) -> str:
+    return f"{count:,} row{'s' * (count != 1)}"
+
+
+# Splits
+
+
+def complete_splits(
+    given: UserSplits, names: Mapping[str, str], spec: OwnDataSpec, log: ReadLog
+) -> UserSplits:
+    """All three splits, each shuffled by the data seed. Missing ones are taken from `train`.
+
+    `names` has the file or hub split behind each given split, for messages.
+    """
+    name = names["train"]
+    _refuse_shared_groups(given, names, spec)
+    splits = dict(given)
+    _drop_duplicates(splits, "train", [split for split in given if split != "train"], name, log)
+    if missing := [split for split in ("test", "validation") if split not in given]:
+        splits |= _random_splits(splits["train"], missing, name, spec)
+        if "validation" in missing:
+            _drop_duplicates(splits, "validation", ["test"], name, log)
+        _drop_duplicates(splits, "train", missing, name, log)
+    if dropped := log.dropped[DUPLICATE]:
+        log.notes.append(f"Left out as a {DUPLICATE}: {rows_text(dropped)}.")
+    tested = set(map(_pair, splits["test"]))
+    if shared := sum(_pair(example) in tested for example in splits["validation"]):
+        log.notes.append(f"In the validation split and the test split: {rows_text(shared)}.")
+    if repeats := sum(len(rows) - len(set(map(_pair, rows))) for rows in splits.values()):
+        log.notes.append(f"Kept as a duplicate within one split: {rows_text(repeats)}.")
+    return {
+        s: sorted(splits[s], key=lambda row: shuffle_key(spec.data_seed, row.id)) for s in SPLITS
+    }
+
+
+def _pair(example: UserExample) -> tuple[str, str]:
+    return comparable(example.source), comparable(example.target)
+
+
+def _refuse_shared_groups(given: UserSplits, names: Mapping[str, str], spec: OwnDataSpec) -> None:
+    groups = {split: {row.group for row in rows if row.group} for split, rows in given.items()}
+    for one, other in combinations(groups, 2):
+        if shared := groups[one] & groups[other]:
+            raise UserError(
+                f"{names[one]} and {names[other]} share {len(shared):,} of their "
+                f"`{spec.group}` values, such as {min(shared)!r:.60}, and a group must stay in one "
+                "split. Move those rows, or rename the groups if they only share a number."
+            )
+
+
+def _drop_duplicates(
+    splits: UserSplits, split: str, held_out: list[str], name: str, log: ReadLog
+) -> None:
+    known = {_pair(example) for other in held_out for example in splits[other]}
+    kept = [example for example in splits[split] if _pair(example) not in known]
+    if not kept:
+        raise UserError(
+            f"Every {split} row of {name} is also a {' or '.join(held_out)} "
+            "row, so none is left. Add rows that differ."
+        )
+    log.dropped[DUPLICATE] += len(splits[split]) - len(kept)
+    splits[split] = kept
+
+
+def _random_splits(
+    rows: list[UserExample], missing: list[str], name: str, spec: OwnDataSpec
+) -> UserSplits:
+    keyed: dict[str, Unit] = defaultdict(list)
+    for row in rows:
+        keyed[f"group {row.group}" if row.group else f"source {comparable(row.source)}"].append(row)
+    if len(keyed) <= len(missing):
+        kind = f"values of `{spec.group}`" if spec.group else "sources"
+        raise UserError(
+            f"{name} has too few rows: a {' and a '.join(missing)} split need "
+            f"at least {len(missing) + 1} different {kind}, and its usable rows have {len(keyed)}."
+        )
+    units = [keyed[key] for key in sorted(keyed, key=lambda key: shuffle_key(spec.data_seed, key))]
+    shares = {
+        "test": HELD_OUT_SHARE,
+        "validation": min(HELD_OUT_SHARE, MAX_VALIDATION_ROWS / len(rows)),
+    }
+    splits: UserSplits = {split: [] for split in ("train", *missing)}
+    splitter = _StratifiedSplitter(units, {split: shares[split] for split in missing})
+    for unit, split in zip(units, splitter.splits(), strict=True):
+        splits[split] += unit
+    return splits
+
+
+class _StratifiedSplitter:
+    """Assigns shuffled units to splits, giving each stratum (a domain, or all rows) its shares.
+
+    Test takes from the front and validation from the back, so a new row moves few others.
+    """
+
+    def __init__(self, units: Sequence[Unit], shares: dict[str, float]) -> None:
+        self._shares = shares
+        sizes = Counter(domain for unit in units for domain in {row.domain for row in unit})
+        # Domains that cannot fill every split count as one stratum, with the rows that have none.
+        self._strata = [
+            Counter(row.domain if sizes[row.domain] > len(shares) else "" for row in unit)
+            for unit in units
+        ]
+        self._members: dict[str, list[int]] = defaultdict(list)
+        for at, strata in enumerate(self._strata):
+            for stratum in strata:
+                self._members[stratum].append(at)
+        self._left = {stratum: len(members) for stratum, members in self._members.items()}
+        self._rows: Counter[tuple[str, str]] = Counter()
+        self._splits = ["train"] * len(units)
+
+    def splits(self) -> list[str]:
+        """The split of each unit."""
+        # Small strata choose first, since a group can span several.
+        strata = sorted(self._members, key=lambda stratum: (self._left[stratum], stratum))
+        goals = {
+            (stratum, split): share_of(sum(self._sizes(stratum)), share)
+            for stratum in strata
+            for split, share in self._shares.items()
+        }
+        for step in (self._ensure_one, self._fill):
+            for (stratum, split), goal in goals.items():
+                step(stratum, split, goal)
+        return self._splits
+
+    def _sizes(self, stratum: str) -> Iterable[int]:
+        return (self._strata[at][stratum] for at in self._members[stratum])
+
+    def _available(self, stratum: str, split: str) -> Iterable[int]:
+        """The units that can go to `split` and leave each of their strata one to train on."""
+        for at in self._members[stratum][:: 1 if split == "test" else -1]:
+            if self._splits[at] == "train" and all(
+                self._left[other] > 1 for other in self._strata[at] if other or not stratum
+            ):
+                yield at
+
+    def _ensure_one(self, stratum: str, split: str, goal: int) -> None:
+        if not self._rows[stratum, split] and (free := list(self._available(stratum, split))):
+            # The first unit of at most twice the goal or, if there is none, the smallest.
+            self._assign(min(free, key=lambda at: max(self._strata[at][stratum], 2 * goal)), split)
+
+    def _fill(self, stratum: str, split: str, goal: int) -> None:
+        for at in self._available(stratum, split):
+            wanted = goal - self._rows[stratum, split]
+            if wanted <= 0:
+                return
+            if self._strata[at][stratum] < 2 * wanted:  # This brings the split closer to its goal.
+                self._assign(at, split)
+
+    def _assign(self, at: int, split: str) -> None:
+        self._splits[at] = split
+        for stratum, rows in self._strata[at].items():
+            self._left[stratum] -= 1
+            self._rows[stratum, split] += rows
+
+
+# Domains
+
+
+def check_domain_count(splits: UserSplits, spec: OwnDataSpec, log: ReadLog) -> None:
+    names = {row.domain for rows in splits.values() for row in rows if row.domain}
+    if len(names) > MAX_DOMAINS:
+        raise UserError(
+            f"{log.description} has {len(names):,} different values of `{spec.domain}`, and "
+            f"the limit is {MAX_DOMAINS} domains. Merge some, or choose another column."
+        )
+
+
+def usable_domains(splits: UserSplits, spec: OwnDataSpec, log: ReadLog) -> dict[str, UserSplits]:
+    """Each domain's part of the splits, by name. Small domains are left out, with a note."""
+    domains: dict[str, UserSplits] = defaultdict(lambda: {split: [] for split in SPLITS})
+    for split, rows in splits.items():
+        for row in rows:
+            domains[row.domain][split].append(row)
+    if nameless := sum(map(len, domains.pop("", {}).values())):
+        log.notes.append(f"In no domain, for an empty `{spec.domain}`: {rows_text(nameless)}.")
+    minimum = max(1, spec.domain_train_rows)
+    usable = {
+        name: own
+        for name, own in sorted(domains.items())
+        if all(own.values()) and len(own["train"]) >= minimum
+    }
+    need = f"Each needs {minimum}/1/1 rows (train/validation/test)"
+    if len(usable) < 2:
+        raise UserError(
+            f"Transfer needs two domains, and `{spec.domain}` in {log.description} gives "
+            f"{len(usable)} large enough. {need}; there are: {_domain_sizes(domains, domains)}. "
+            "Add rows, or do without `domain`."
+        )
+    if small := domains.keys() - usable:
+        log.notes.append(f"Too small for a domain: {_domain_sizes(domains, small)}. {need}.")
+    return usable
+
+
+def domain_slugs(names: Collection[str]) -> dict[str, str]:
+    """A folder name for each domain, distinct also where file names ignore case."""
+    stems = {name: _stem(name) for name in names}
+    uses = Counter(stems.values())
+    return {
+        name: stem if stem and uses[stem] == 1 else f"{stem or 'domain'}__{_hash(name)}"
+        for name, stem in stems.items()
+    }
+
+
+def _stem(name: str) -> str:
+    """An ASCII form of the name. It has no double underscore, so it cannot equal a hashed slug."""
+    letters = unicodedata.normalize("NFKD", name).casefold()
+    unaccented = "".join(letter for letter in letters if not unicodedata.combining(letter))
+    return re.sub("[^a-z0-9]+", "_", unaccented)[:MAX_SLUG_LENGTH].strip("_")
+
+
+def _hash(name: str) -> str:
+    return hashlib.sha256(name.encode()).hexdigest()[:8]
+
+
+def _domain_sizes(domains: dict[str, UserSplits], names: Collection[str]) -> str:
+    counts = {name: "/".join(str(len(domains[name][split])) for split in SPLITS) for name in names}
+    return ", ".join(f"{name:.60} {counts[name]}" for name in sorted(names)) or "none"

@@ -1,0 +1,283 @@
+"""Tables of text: matching column names, and reading CSV and TSV.
+
+`csv_rows` is the one reader of delimited rows. `read_delimited` puts a user's file through it, with
+the separator and the header line under which the wanted columns appear.
+"""
+
+import csv
+import difflib
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from promptrig.data.text import MAX_BYTES
+from promptrig.errors import UserError
+
+MAX_ROWS = 2_000_000
+HEADER_WITHIN_ROWS = 50
+# A quoted column name may hold line breaks.
+MAX_HEADER_LINES = 5
+MAX_NAMES_SHOWN = 20
+
+SEPARATORS = ",;\t|"
+LINE = re.compile(r"[^\n]*\n|[^\n]+")
+QUOTED_TEXT = re.compile(r'"[^"]*(?:"|$)')
+PART_OF_QUOTED_FIELD = re.compile(r'"?[^"]*+(?:""[^"]*+)*"?')
+MARKDOWN_RULE = re.compile(r"(?=.*---)[ :|-]+")
+
+# One row's texts, by column name.
+Fields = dict[str, str]
+# Each row with the number of its first line. The header comes first.
+NumberedRows = list[tuple[int, list[str]]]
+
+
+def check_rows(count: int, name: str) -> None:
+    if count > MAX_ROWS:
+        raise UserError(
+            f"{name} has more than {MAX_ROWS:,} rows, which is the limit. Use a sample of them."
+        )
+
+
+# Column names
+
+
+def fold_name(name: str) -> str:
+    """A column's name without case or stray spaces."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def is_blank(cells: Iterable[str]) -> bool:
+    return not any(map(str.strip, cells))
+
+
+def has_columns(names: Iterable[str], columns: Sequence[str]) -> bool:
+    return set(map(fold_name, columns)) <= set(map(fold_name, names))
+
+
+def position(names: Sequence[str], column: str, place: str) -> int | None:
+    """Where `column` is among `names`. An exact match wins over one that ignores case."""
+    found = [at for at, name in enumerate(names) if name == column]
+    found = found or [at for at, name in enumerate(names) if fold_name(name) == fold_name(column)]
+    if len(found) > 1:
+        raise UserError(f"{place} has {len(found)} columns named `{column}`. Rename all but one.")
+    return found[0] if found else None
+
+
+def positions(names: Sequence[str], columns: Sequence[str], place: str) -> dict[str, int]:
+    found = {column: position(names, column, place) for column in columns}
+    if None in found.values():
+        raise missing_columns([(place, names)], columns)
+    return {column: at for column, at in found.items() if at is not None}
+
+
+def missing_columns(rows: Sequence[tuple[str, Sequence[str]]], columns: Sequence[str]) -> UserError:
+    """The error for the likeliest header among `rows`, each given with its place."""
+
+    def likeness(row: tuple[str, Sequence[str]]) -> tuple[int, int, bool]:
+        names = [fold_name(name[:200]) for name in row[1] if name.strip()]
+        close = sum(
+            bool(difflib.get_close_matches(fold_name(c), names, cutoff=0.75)) for c in columns
+        )
+        return sum(fold_name(column) in names for column in columns), close, len(names) > 1
+
+    place, cells = max(rows, key=likeness)
+    names = [" ".join(cell.split())[:60] for cell in cells if cell.strip()]
+    absent = next(column for column in columns if not has_columns(cells, [column]))
+    spelled = {fold_name(name): name for name in names}
+    close = difflib.get_close_matches(fold_name(absent), spelled, n=1)
+    hint = f" Did you mean `{spelled[close[0]]}`?" if close else ""
+    shown = ", ".join(names[:MAX_NAMES_SHOWN]) + (", ..." if names[MAX_NAMES_SHOWN:] else "")
+    return UserError(f"{place} has no column `{absent}`.{hint} Its columns: {shown or 'none'}.")
+
+
+# CSV and TSV
+
+
+def csv_rows(
+    lines: Iterable[str],
+    name: str,
+    separator: str,
+    *,
+    quoted: bool,
+    skip_spaces: bool = False,
+    first_line: int = 1,
+) -> Iterator[tuple[int, list[str]]]:
+    """Each row that is not blank, with the number of its first line.
+
+    `lines` keep their line ends. Unless the table is `quoted`, double quotes are ordinary text.
+    """
+    csv.field_size_limit(MAX_BYTES)
+    # pandas would shift the columns of a long row silently, and pyarrow accepts an unclosed quote.
+    reader = csv.reader(
+        lines,
+        delimiter=separator,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+        skipinitialspace=skip_spaces,
+        strict=True,
+    )
+    line = first_line
+    try:
+        for row in reader:
+            if not is_blank(row):
+                yield line, row
+            line = first_line + reader.line_num
+    except csv.Error as error:
+        if not quoted:
+            raise UserError(f"{name}, line {line} has a line break inside a field.") from error
+        raise UserError(
+            f"{name}, line {line} opens a quote that is not closed at the end of a field. Either "
+            'the file is truncated, or a quote inside a quoted field needs doubling ("").'
+        ) from error
+
+
+@dataclass(frozen=True)
+class _Dialect:
+    separator: str
+    lines_above: int
+    # Typed by hand as "a, b" or "a | b": those spaces belong to the separator.
+    space_after: bool
+    space_before: bool
+
+
+def read_delimited(
+    text: str, columns: Sequence[str], name: str, default_separator: str
+) -> list[Fields]:
+    dialect = _find_dialect(text, columns, name, default_separator)
+    _check_size(text, dialect, name)
+    if dialect.separator == "\t" and '"' in text:
+        table = _parse_tsv(text, dialect, columns, name)
+    else:
+        table = _parse(text, dialect, name, quoted=True)
+    line, header = table[0]
+    wanted = positions(header, columns, f"{name}, line {line}")
+    rows = [row for _, row in table[1:]]
+    if dialect.separator == "|" and rows and MARKDOWN_RULE.fullmatch("|".join(rows[0])):
+        del rows[0]
+    padding = " " if dialect.space_before else ""
+    return [{column: row[at].strip(padding) for column, at in wanted.items()} for row in rows]
+
+
+def _lines(text: str) -> Iterator[str]:
+    # io.StringIO would copy the text at four bytes a character.
+    return (match[0] for match in LINE.finditer(text))
+
+
+def _find_dialect(text: str, columns: Sequence[str], name: str, default_separator: str) -> _Dialect:
+    """Try each separator on each of the first lines, until one gives the wanted columns."""
+    csv.field_size_limit(MAX_BYTES)
+    top = list(islice(_lines(text), HEADER_WITHIN_ROWS + MAX_HEADER_LINES))
+    separators = sorted(SEPARATORS, key=lambda separator: separator != default_separator)
+    seen: list[tuple[str, Sequence[str]]] = []
+    for at in range(min(len(top), HEADER_WITHIN_ROWS)):
+        # Each line starts afresh, so that a quote in a title cannot swallow the header.
+        lines = top[at : at + MAX_HEADER_LINES]
+        splits = {
+            separator: next(csv.reader(lines, delimiter=separator, skipinitialspace=True))
+            for separator in separators
+        }
+        for separator in sorted(separators, key=lambda separator: -len(splits[separator])):
+            if has_columns(splits[separator], columns):
+                return _Dialect(separator, at, *_spacing(top[at:], separator))
+            seen.append((f"{name}, line {at + 1}", splits[separator]))
+    raise missing_columns(seen, columns)
+
+
+def _spacing(lines: list[str], separator: str) -> tuple[bool, bool]:
+    """Whether a space follows each separator, the header's too, and whether one precedes it."""
+    unquoted = QUOTED_TEXT.sub("", "".join(lines)).split("\n")
+    rows = [line.split(separator) for line in unquoted if not MARKDOWN_RULE.fullmatch(line)]
+    after = all(field.startswith(" ") for row in rows for field in row[1:] if field)
+    before = all(field.endswith(" ") for row in rows for field in row[:-1] if field)
+    after = after and any(field for row in rows[:1] for field in row[1:])
+    return after, after and before and any(field for row in rows[1:] for field in row[:-1])
+
+
+def _check_size(text: str, dialect: _Dialect, name: str) -> None:
+    """Refuse too many rows early, since counting them is much faster than storing them."""
+    if text.count("\n") > MAX_ROWS:
+        lines = islice(_lines(text), dialect.lines_above + 1, None)
+        rows = csv.reader(lines, delimiter=dialect.separator, skipinitialspace=True)
+        check_rows(sum(islice(filter(None, map(any, rows)), MAX_ROWS + 1)), name)
+
+
+def _parse(text: str, dialect: _Dialect, name: str, *, quoted: bool) -> NumberedRows:
+    numbered = csv_rows(
+        islice(_lines(text), dialect.lines_above, None),
+        name,
+        dialect.separator,
+        quoted=quoted,
+        skip_spaces=dialect.space_after,
+        first_line=dialect.lines_above + 1,
+    )
+    # The header, the most rows allowed, and one more to show that the limit is exceeded.
+    table = list(islice(numbered, MAX_ROWS + 2))
+    check_rows(len(table) - 1, name)
+    _check_fields(table, dialect, name)
+    return table
+
+
+def _check_fields(table: NumberedRows, dialect: _Dialect, name: str) -> None:
+    header, rows = table[0][1], table[1:]
+    named = max((at + 1 for at, cell in enumerate(header) if cell.strip()), default=0)
+    # A trailing separator is harmless on every row or on the header alone. On only some rows,
+    # it means that columns have shifted.
+    is_even = len({len(row) for _, row in rows}) == 1
+    for line, row in rows:
+        # Concatenated files each bring a header, and perhaps a byte-order mark.
+        if named > 1 and row[1:] == header[1:] and row[0].strip('\ufeff"') == header[0]:
+            raise UserError(f"{name}, line {line} repeats the header. Delete that line.")
+        if len(row) == len(header) or (is_even and len(row) >= named and is_blank(row[named:])):
+            continue
+        if len(row) < len(header):
+            cause = "it is truncated, is not a row of data, or has a line break outside quotes"
+        else:
+            cause = f"a field that holds {dialect.separator!r} needs double quotes around it"
+        raise UserError(
+            f"{name}, line {line} has {len(row)} field{'s' * (len(row) != 1)}, and the header "
+            f"has {len(header)}: {cause}."
+        )
+
+
+def _parse_tsv(text: str, dialect: _Dialect, columns: Sequence[str], name: str) -> NumberedRows:
+    """Spreadsheets quote fields and scripts write quotes as text, so the content must decide."""
+    try:
+        literal = _parse(text, dialect, name, quoted=False)
+    except UserError as error:
+        if not re.search(r'(?:^|\t)"[^"\t\n]*(?:""[^"\t\n]*)*(?:[\t\n]|"[\t\n])', text, re.M):
+            raise error from None  # No field looks quoted, so quotes are not to blame.
+        return _parse(text, dialect, name, quoted=True)
+    if not has_columns(literal[0][1], columns):
+        return _parse(text, dialect, name, quoted=True)
+    quotes_are_text = _quotes_are_text([cell for _, row in literal for cell in row])
+    if quotes_are_text is False:
+        return _parse(text, dialect, name, quoted=True)
+    if quotes_are_text:
+        return literal
+    try:
+        quoted = _parse(text, dialect, name, quoted=True)
+    except UserError:
+        return literal
+    differing = (row for row, other in zip(literal, [*quoted, None], strict=False) if row != other)
+    if first := next(differing, None):
+        raise UserError(
+            f"{name}, line {first[0]} has a field in double quotes, and nothing in this "
+            "tab-separated file tells whether they belong to the text. Save it as CSV or xlsx."
+        )
+    return literal
+
+
+def _quotes_are_text(cells: list[str]) -> bool | None:
+    """Whether quotes are text, judged by cells split at every tab. None if that is ambiguous."""
+    enclosed = [cell for cell in cells if cell.startswith('"') and cell.endswith('"')]
+    others = [cell for cell in cells if not (cell.startswith('"') and cell.endswith('"'))]
+    doubled = any('""' in cell[1:-1] for cell in enclosed)
+    # A program that quotes leaves no quote in the middle of a field undoubled.
+    single = not all(PART_OF_QUOTED_FIELD.fullmatch(cell) for cell in cells if '"' in cell)
+    if doubled != single:
+        return single
+    # Excel also quotes every field that holds a comma.
+    if enclosed and all("," in cell for cell in enclosed):
+        return None if any("," in cell or '"' in cell for cell in others) else False
+    return None

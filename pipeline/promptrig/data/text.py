@@ -1,0 +1,133 @@
+"""From a user's file to its bytes, its text and its lines."""
+
+import gzip
+import io
+import math
+import re
+import zlib
+from pathlib import Path
+
+from promptrig.console import say
+from promptrig.errors import UserError
+
+# A file is read into memory whole.
+MAX_BYTES = 2**30
+GZIP_MAGIC = b"\x1f\x8b"
+# The encodings that need no setting. With more candidates, short files would be misread.
+ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+# UTF-16 and UTF-32 without a byte-order mark. Every line end in them has a zero byte.
+UNMARKED_ENCODINGS = ["utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be"]
+# charset-normalizer's score for garbled text. Its default limit, 0.2, refuses short French texts.
+MAX_CHAOS = 0.8
+ENCODING_ADVICE = "Set `encoding` (--encoding) to the file's encoding, or save it as UTF-8."
+
+
+def read_lines(path: Path, encoding: str | None = None) -> list[str]:
+    """The lines of a text file, empty ones too, without their line ends."""
+    return _split_lines(decode(read_bytes(path), str(path), encoding))
+
+
+def decode_lines(content: bytes, name: str, encoding: str | None = None) -> list[str]:
+    """Like `read_lines`, for bytes that are already in memory. Messages call them `name`."""
+    return _split_lines(decode(_decompress(content, name), name, encoding))
+
+
+def read_bytes(path: Path) -> bytes:
+    """The file's content, decompressed if it is gzipped."""
+    try:
+        check_bytes(path.stat().st_size, str(path))
+        return _decompress(path.read_bytes(), str(path))
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def decode(content: bytes, name: str, encoding: str | None = None) -> str:
+    """The text, without a byte-order mark and with a line feed for every line end."""
+    check_encoding(encoding)
+    try:
+        text = _detect(content, name) if encoding is None else content.decode(encoding)
+    except UnicodeError as error:
+        raise UserError(f"{name} is not valid {encoding} ({error}). {ENCODING_ADVICE}") from error
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise UserError(
+            f"{name}, line {line} holds a zero byte, so it does not look like text. "
+            f"{ENCODING_ADVICE}"
+        )
+    return text.lstrip("\ufeff")
+
+
+def check_encoding(encoding: str | None) -> None:
+    if encoding is None:
+        return
+    try:
+        # Unlike codecs.lookup, this also refuses codecs that are not for text, such as base64.
+        "a".encode(encoding)
+    except (LookupError, ValueError) as error:
+        raise UserError(
+            f"`encoding` is {encoding!r}, which is not a known text encoding. Use one of Python's "
+            "names, such as utf-8, cp1250, latin-1 or shift_jis."
+        ) from error
+
+
+def _detect(content: bytes, name: str) -> str:
+    from charset_normalizer import from_bytes
+
+    has_zeros = b"\0" in content
+    matches = from_bytes(
+        content,
+        cp_isolation=ENCODINGS + UNMARKED_ENCODINGS if has_zeros else ENCODINGS,
+        # This keeps valid UTF-8 among the matches, however odd its text looks.
+        threshold=math.inf,
+        preemptive_behaviour=False,
+    )
+    # Valid UTF-8 always wins, unless it has zero bytes: UTF-16 is often valid UTF-8 too.
+    if not has_zeros and any(match.encoding == "utf_8" for match in matches):
+        return str(matches["utf_8"])
+    match = matches.best()
+    if match is None or (match.chaos > MAX_CHAOS and not match.bom):
+        raise UserError(
+            f"{name} does not look like text in UTF-8, UTF-16, UTF-32 or Windows-1252. "
+            f"{ENCODING_ADVICE}"
+        )
+    text = str(match)
+    if match.encoding != "utf_8" and not match.bom:
+        say(
+            f"{name} is not UTF-8, and is read as {match.encoding}: {_excerpt(text)!r}. "
+            f"Does that look wrong? {ENCODING_ADVICE}"
+        )
+    return text
+
+
+def _excerpt(text: str) -> str:
+    """The text around the first character that is not ASCII, where a wrong guess would show."""
+    found = re.search(r"[^\x00-\x7f]", text)
+    at = found.start() if found else 0
+    return text[max(0, at - 15) : at + 25]
+
+
+def check_bytes(count: int, name: str) -> None:
+    if count > MAX_BYTES:
+        raise UserError(
+            f"{name} holds more than {MAX_BYTES:,} bytes, uncompressed, which is the limit. "
+            "Use a sample of its rows, or drop the columns that you do not need."
+        )
+
+
+def _decompress(content: bytes, name: str) -> bytes:
+    if content.startswith(GZIP_MAGIC):
+        try:
+            with gzip.open(io.BytesIO(content)) as stream:
+                content = stream.read(MAX_BYTES + 1)
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise UserError(
+                f"{name} is a truncated or corrupt gzip file. Copy it again."
+            ) from error
+    check_bytes(len(content), name)
+    return content
+
+
+def _split_lines(text: str) -> list[str]:
+    # str.splitlines would also split at form feeds and Unicode's separators, which are text here.
+    return text.removesuffix("\n").split("\n") if text else []

@@ -1,0 +1,251 @@
+"""A user's own task, from files or a hub data set to the prepared format."""
+
+import hashlib
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from promptrig.config.data_specs import OwnDataSpec
+from promptrig.console import say
+from promptrig.data.origins import hub_commit, hub_dataset
+from promptrig.data.prepared import ReadLog, Row, write_sampled
+from promptrig.data.readers import arrow_rows, read_columns
+from promptrig.data.splitting import (
+    UserExample,
+    UserSplits,
+    check_domain_count,
+    comparable,
+    complete_splits,
+    domain_slugs,
+    rows_text,
+    usable_domains,
+)
+from promptrig.data.tables import Fields, fold_name, positions
+from promptrig.data.text import check_encoding
+from promptrig.environment import in_project
+from promptrig.errors import UserError, suggestion
+from promptrig.files import file_hash, staged_folder, write_json
+
+SEPARATOR = " | "
+EMPTY = "empty source or target"
+HUB_SPLIT_NAMES = {
+    "train": ("train",),
+    "validation": ("validation", "valid", "val", "dev"),
+    "test": ("test",),
+}
+MAX_SPELLINGS_SHOWN = 5
+MAX_FILES_SUGGESTED = 20
+
+
+def prepare(spec: OwnDataSpec, out: Path) -> None:
+    """Write the task's splits to `out`, and each domain's to `out/domains/<slug>`."""
+    check_source(spec)
+    log = ReadLog(_description(spec))
+    given, names = _read_examples(spec, log)
+    check_domain_count(given, spec, log)
+    splits = complete_splits(given, names, spec, log)
+    examples = [example for rows in splits.values() for example in rows]
+    _note_spellings("domains", (example.domain for example in examples), log)
+    if spec.labels:
+        _note_spellings("labels", (example.target for example in examples), log)
+    if spec.group and (alone := sum(not example.group for example in examples)):
+        log.notes.append(f"In no group, for an empty `{spec.group}`: {rows_text(alone)}.")
+    domains = usable_domains(splits, spec, log) if spec.domain else {}
+    slugs = domain_slugs(domains)
+    with staged_folder(out) as draft:
+        _write(draft, splits, spec, log)
+        for name, part_splits in domains.items():
+            others = Counter(
+                {"another domain": len(examples) - sum(map(len, part_splits.values()))}
+            )
+            title = f"{log.description} {name}"
+            part = replace(log, description=title, dropped=log.dropped + others)
+            _write(draft / "domains" / slugs[name], part_splits, spec, part)
+        if spec.domain:
+            write_json(draft / "domains.json", {slug: name for name, slug in slugs.items()})
+    for note in log.notes:
+        say(f"{log.description}: {note}")
+
+
+def read_pairs(
+    path: Path, source: Sequence[str], target: str, encoding: str | None = None
+) -> Iterator[dict[str, str]]:
+    """Each row's `source` and `target` as training reads them. Errors come before any row."""
+    rows = read_columns(path, [*source, target], encoding)
+    pairs = [texts for row in rows if (texts := _pair(row, source, target))]
+    if not pairs:
+        raise _no_pairs_error(str(path), len(rows))
+    if empty := len(rows) - len(pairs):
+        say(f"{path}: left out {rows_text(empty)} with an {EMPTY}.")
+    return ({"source": source_text, "target": target_text} for source_text, target_text in pairs)
+
+
+# Files
+
+
+def given_files(spec: OwnDataSpec) -> dict[str, str]:
+    """The file of each split that has one, as the user wrote it."""
+    names = {"train": spec.file, "validation": spec.validation_file, "test": spec.test_file}
+    return {split: name for split, name in names.items() if name is not None}
+
+
+def local_files(spec: OwnDataSpec) -> list[Path]:
+    """The existing local files that preparing `spec` reads."""
+    return [path for path in map(in_project, given_files(spec).values()) if path.is_file()]
+
+
+def check_source(spec: OwnDataSpec) -> None:
+    """Refuse the mistakes that show without reading a file."""
+    if (spec.file is None) == (spec.hub is None):
+        raise UserError("A task of your own needs either `file` or `hub`, and not both.")
+    if not spec.source:
+        raise UserError("A task of your own needs at least one `source` column.")
+    check_encoding(spec.encoding)
+    for path in map(in_project, given_files(spec).values()):
+        if path.is_dir():
+            raise UserError(f"{path} is a folder. Name a file in it.")
+        if not path.is_file():
+            raise UserError(f"{path} is missing.{_suggest_file(path)}")
+
+
+def _suggest_file(path: Path) -> str:
+    names = [other.name for other in path.parent.glob("[!.]*") if other.is_file()]
+    return f" {suggestion(path.name, names)}" if 0 < len(names) <= MAX_FILES_SUGGESTED else ""
+
+
+# Reading
+
+
+def _read_examples(spec: OwnDataSpec, log: ReadLog) -> tuple[UserSplits, dict[str, str]]:
+    """The examples of each split that the user gave, and the name of its file or hub split."""
+    named = (*spec.source, spec.target, spec.domain, spec.group)
+    columns = [column for column in named if column is not None]
+    tables = {} if spec.hub is None else _read_hub(spec, columns, log)
+    names = {split: f"{log.description} {split}" for split in tables} | given_files(spec)
+    for split, file in given_files(spec).items():
+        tables[split] = read_columns(in_project(file), columns, spec.encoding)
+        log.inputs[file] = f"sha256:{file_hash(in_project(file))}"
+
+    copies: Counter[str] = Counter()
+    splits: UserSplits = {}
+    for split, rows in tables.items():
+        examples = [example for row in rows if (example := _example(row, spec, copies))]
+        log.read += len(rows)
+        log.dropped[EMPTY] += len(rows) - len(examples)
+        if examples:
+            splits[split] = examples
+        elif split != "train" and split not in given_files(spec):
+            # Benchmarks on the hub keep their test labels secret.
+            log.notes.append(f"{names[split]} has no targets, so that split is drawn.")
+        else:
+            raise _no_pairs_error(names[split], len(rows))
+    if empty := log.dropped[EMPTY]:
+        log.notes.append(f"Left out for an {EMPTY}: {rows_text(empty)}.")
+    return splits, names
+
+
+def _description(spec: OwnDataSpec) -> str:
+    if spec.hub is None:
+        return in_project(str(spec.file)).name
+    return f"{spec.hub}/{spec.hub_config}" if spec.hub_config else spec.hub
+
+
+def _read_hub(spec: OwnDataSpec, columns: Sequence[str], log: ReadLog) -> dict[str, list[Fields]]:
+    """The rows of each split that the hub data set has, under our names for the splits."""
+    name = log.description
+    hub = hub_dataset(str(spec.hub), spec.hub_config, spec.hub_revision)
+    log.inputs[name] = hub_commit(hub) or spec.hub_revision or "no revision pinned"
+    theirs = {
+        ours: found
+        for ours, names in HUB_SPLIT_NAMES.items()
+        if (found := next((split for split in names if split in hub), None))
+    }
+    if len(hub) == 1:
+        theirs = {"train": next(iter(hub))}
+    if "train" not in theirs:
+        raise UserError(
+            f"{name} has no split named train, only {', '.join(hub)}. Save the one to train on "
+            "as a file, and use `file`."
+        )
+    if unused := [split for split in hub if split not in theirs.values()]:
+        log.notes.append(f"These splits of {name} are not used: {', '.join(unused)}.")
+    return {
+        ours: _hub_rows(hub[split], columns, f"{name} {split}") for ours, split in theirs.items()
+    }
+
+
+def _hub_rows(dataset: Any, columns: Sequence[str], name: str) -> list[Fields]:
+    from datasets import ClassLabel
+
+    rows = arrow_rows(dataset.with_format("arrow")[:], columns, name)
+    for column, at in positions(dataset.column_names, columns, name).items():
+        feature = dataset.features[dataset.column_names[at]]
+        if isinstance(feature, ClassLabel):
+            # A model writes words, not class numbers. The number -1 means no label.
+            words = {str(number): word for number, word in enumerate(feature.names)}
+            for row in rows:
+                row[column] = words.get(row[column], "")
+    return rows
+
+
+def _example(row: Fields, spec: OwnDataSpec, copies: Counter[str]) -> UserExample | None:
+    if not (texts := _pair(row, spec.source, spec.target)):
+        return None
+    group, domain = ("" if c is None else comparable(row[c]) for c in (spec.group, spec.domain))
+    name = hashlib.sha256(json.dumps([*texts, group, domain]).encode()).hexdigest()[:12]
+    copies[name] += 1
+    if copies[name] > 1:
+        name += f"-{copies[name]}"
+    return UserExample(name, *texts, row[spec.source[0]], group, domain)
+
+
+def _pair(row: Fields, source: Sequence[str], target: str) -> tuple[str, str] | None:
+    """The row's source and target, unless one of them is empty."""
+    text = join_source([row[column] for column in source])
+    return (text, row[target]) if text and row[target].strip() else None
+
+
+def join_source(texts: Sequence[str]) -> str:
+    """The source columns joined in order, without the empty ones at the end."""
+    last = max((at for at, text in enumerate(texts) if text.strip()), default=-1)
+    return SEPARATOR.join(texts[: last + 1])
+
+
+def _no_pairs_error(name: str, rows: int) -> UserError:
+    if not rows:
+        return UserError(f"{name} has no rows of data.")
+    return UserError(f"{name} has {rows_text(rows)}, and none has both a source and a target.")
+
+
+def _note_spellings(kind: str, values: Iterable[str], log: ReadLog) -> None:
+    spellings = defaultdict(list)
+    for value in sorted(set(values)):
+        spellings[fold_name(value)].append(f"{value!r:.60}")
+    if alike := [" and ".join(forms) for forms in spellings.values() if len(forms) > 1]:
+        shown = "; ".join(alike[:MAX_SPELLINGS_SHOWN])
+        log.notes.append(f"These {kind} differ only in case or spaces, and stay apart: {shown}.")
+
+
+# Writing
+
+
+def _write(folder: Path, splits: UserSplits, spec: OwnDataSpec, log: ReadLog) -> None:
+    sizes = {"train": spec.train_rows, "validation": spec.validation_rows, "test": spec.test_rows}
+    kept = {split: rows[: sizes[split]] for split, rows in splits.items()}
+    label = _most_common_label(kept["train"]) if spec.labels else None
+    rows = {split: (_row(example, label) for example in kept[split]) for split in kept}
+    write_sampled(folder, rows, log, sum(len(splits[split]) - len(kept[split]) for split in splits))
+
+
+def _most_common_label(examples: list[UserExample]) -> str:
+    counts = Counter(example.target.strip() for example in examples)
+    return max(sorted(counts), key=counts.__getitem__, default="")
+
+
+def _row(example: UserExample, label: str | None) -> Row:
+    baseline = example.first_column if label is None else label
+    row = {"id": example.id, "source": example.source, "target": example.target}
+    return row | {"baseline": baseline} | ({"group": example.group} if example.group else {})
