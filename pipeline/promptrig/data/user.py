@@ -57,13 +57,12 @@ def prepare(spec: OwnDataSpec, out: Path) -> None:
     slugs = domain_slugs(domains)
     with staged_folder(out) as draft:
         _write(draft, splits, spec, log)
-        for name, part_splits in domains.items():
-            others = Counter(
-                {"another domain": len(examples) - sum(map(len, part_splits.values()))}
-            )
+        for name, domain_splits in domains.items():
+            in_domain = sum(map(len, domain_splits.values()))
+            others = Counter({"another domain": len(examples) - in_domain})
             title = f"{log.description} {name}"
             part = replace(log, description=title, dropped=log.dropped + others)
-            _write(draft / "domains" / slugs[name], part_splits, spec, part)
+            _write(draft / "domains" / slugs[name], domain_splits, spec, part)
         if spec.domain:
             write_json(draft / "domains.json", {slug: name for name, slug in slugs.items()})
     for note in log.notes:
