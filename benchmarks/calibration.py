@@ -8,16 +8,17 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from promptrig.claims.declared import declared
-from promptrig.evaluation.estimates import (
+from promptrig.claims.rules import declared
+from promptrig.evaluation.intervals import (
+    ALPHA,
     COUNTED,
     GRADED,
     Estimate,
+    interval,
     measure,
     relative_gain,
     weighted_sum,
 )
-from promptrig.evaluation.intervals import ALPHA, interval
 from promptrig.evaluation.metrics import Score, score_examples
 
 EXAMPLES, GROUPS, SAME = 200, 60, 0.6

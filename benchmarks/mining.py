@@ -62,11 +62,11 @@ def write_training_set(trees: Path, folder: Path) -> str:
 def stream(folder: Path) -> str:
     """Start an epoch of `any_term` with the paper profile's model and batch size."""
     from promptrig.config.catalogue import ANALOGY_METHODS, PINNED
-    from promptrig.config.run_specs import RunSpec
-    from promptrig.network.hardware import choose_hardware
-    from promptrig.runs.assembly import assemble
-    from promptrig.tasks.analogy import AnalogyTask
-    from promptrig.training.examples import Batch
+    from promptrig.models.hardware import choose_hardware
+    from promptrig.runs.model import build_model
+    from promptrig.specs import RunSpec
+    from promptrig.tasks import AnalogyTask
+    from promptrig.training.batches import Batch
     from promptrig.training.loop import train
 
     backbone = "facebook/bart-base"
@@ -76,9 +76,9 @@ def stream(folder: Path) -> str:
         | {"batch_size": 64, "backbone_dropout": True, "precision": "fp32"}
         | ANALOGY_METHODS["any_term"]
     )
-    assembly = assemble(spec)
-    assembly.model.put_on(choose_hardware(spec.precision))
-    examples = AnalogyTask(folder, spec).training_examples(assembly.codec)
+    loaded = build_model(spec)
+    loaded.model.put_on(choose_hardware(spec.precision))
+    examples = AnalogyTask(folder, spec).training_examples(loaded.tokenizer)
     before, started = peak_megabytes(), time.process_time()
     order = np.random.default_rng(0).permutation(len(examples))[:64_000]
     for indices in order.reshape(-1, spec.batch_size).tolist():
@@ -98,7 +98,7 @@ def stream(folder: Path) -> str:
             return examples.batch(indices, epoch)
 
     with suppress(InterruptedError):
-        train(assembly.model, FirstSteps(), None, spec, lambda _: None)
+        train(loaded.model, FirstSteps(), None, spec, lambda _: None)
     return f"{rate:,.0f} prompts a second in {growth:.0f} MB more, then {TRAINING_STEPS} steps"
 
 

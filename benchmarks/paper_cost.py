@@ -8,10 +8,10 @@ import tempfile
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from promptrig.config.editing import edit_params
-from promptrig.config.run_specs import RunSpec
-from promptrig.plan.writing import draw_up
-from promptrig.scheduling.amounts import DOMAIN_ARTICLES, OFFICIAL, steps
+from promptrig.config.validate import edit_params
+from promptrig.plan.build import draw_up
+from promptrig.scheduler.dry_run import DOMAIN_ARTICLES, OFFICIAL, training_steps
+from promptrig.specs import RunSpec
 
 # A third of an A100's bf16 peak, and the time that launching a step's kernels takes at least.
 FLOPS = 100e12
@@ -50,7 +50,7 @@ def main() -> None:
     totals: dict[str, Counter[str]] = defaultdict(Counter)
     for spec in (spec for spec in specs if spec.epochs):
         task = "domains" if spec.task in DOMAIN_ARTICLES else spec.task
-        count = steps(spec, OFFICIAL[spec.task].train_rows)
+        count = training_steps(spec, OFFICIAL[spec.task].train_rows)
         for group in (task if spec.kind == "main" else spec.kind, "total"):
             seconds = round(count * step_seconds(spec))
             totals[group].update(runs=1, steps=count, seconds=seconds)

@@ -8,10 +8,10 @@ import time
 from pathlib import Path
 
 from promptrig.config.params import Params
-from promptrig.config.resolution import Resolver
-from promptrig.config.run_specs import RunSpec
-from promptrig.config.validation import read_params
+from promptrig.config.resolve import Resolver
+from promptrig.config.validate import read_params
 from promptrig.environment import turn_telemetry_off
+from promptrig.specs import RunSpec
 
 # It has bart-large's shape, less one token of vocabulary.
 BACKBONE = "facebook/bart-large-cnn"
@@ -22,24 +22,24 @@ COLUMNS = ("Method", "Trained weights", "Cross-entropy", "Step, s", "Generation,
 
 
 def measure(spec: RunSpec) -> list[str]:
-    from promptrig.network.hardware import choose_hardware
-    from promptrig.runs.assembly import assemble
+    from promptrig.models.hardware import choose_hardware
+    from promptrig.runs.model import build_model
     from promptrig.runs.provenance import peak_memory_mb, reset_peak_memory
-    from promptrig.training.examples import FixedExamples
+    from promptrig.training.batches import TokenizedExamples
     from promptrig.training.loop import train
 
     hardware = choose_hardware(spec.precision)
     # On a CPU, the process's own time, which other work on the machine hardly changes.
     clock = time.process_time if hardware.device.type == "cpu" else time.perf_counter
     reset_peak_memory(hardware.device)
-    assembly = assemble(spec)
-    model = assembly.model.put_on(hardware)
-    examples = FixedExamples([(TEXT, TEXT)], assembly.codec, "")
+    loaded = build_model(spec)
+    model = loaded.model.put_on(hardware)
+    examples = TokenizedExamples([(TEXT, TEXT)], loaded.tokenizer, "")
     history: list[dict[str, float]] = []
     started = clock()
     train(model, examples, None, spec, history.append)
     trained = clock()
-    assembly.generate([TEXT], spec)
+    loaded.generate([TEXT], spec)
     return [
         spec.method,
         f"{model.parameter_counts().trainable:,}",
@@ -52,7 +52,7 @@ def measure(spec: RunSpec) -> list[str]:
 
 def main() -> None:
     turn_telemetry_off()
-    from promptrig.network.hardware import choose_hardware
+    from promptrig.models.hardware import choose_hardware
     from promptrig.runs.provenance import machine
 
     hardware, resolver = choose_hardware(), Resolver(Params(profile="paper"))

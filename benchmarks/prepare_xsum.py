@@ -11,11 +11,11 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from promptrig.config.data_specs import DataSpec
 from promptrig.data.datasets import get_dataset
 from promptrig.data.datasets.domains import XSUM_URL_FILE
 from promptrig.data.datasets.xsum import XSUM_FILES
 from promptrig.environment import turn_telemetry_off
+from promptrig.specs import DataSpec
 
 ARTICLES = {"train": 204_045, "validation": 11_332, "test": 11_334}
 # 19 sentences of 21 words on average: about 2,400 bytes an article.

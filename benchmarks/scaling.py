@@ -11,15 +11,14 @@ import torch
 
 from benchmarks.prepare_xsum import ARTICLES, generate
 from benchmarks.speed.measuring import in_own_process
-from promptrig.config.data_specs import DataSpec, OwnDataSpec
-from promptrig.config.params import Params
-from promptrig.config.resolution import Resolver
-from promptrig.config.settings import RunSettings
+from promptrig.config.params import Params, RunSettings
+from promptrig.config.resolve import Resolver
 from promptrig.data import own, xsum
 from promptrig.environment import turn_telemetry_off
-from promptrig.runs.execution import Execution
 from promptrig.runs.provenance import peak_memory_mb
-from promptrig.tasks.text import TextTask
+from promptrig.runs.runner import Runner
+from promptrig.specs import DataSpec, OwnDataSpec
+from promptrig.tasks import TextTask
 
 WORDS = ("river", "stone", "light", "house", "green", "music", "paper", "north", "table", "cloud")
 
@@ -49,7 +48,7 @@ def training(folder: Path, rows: int) -> Work:
     settings = RunSettings(backbone="google-t5/t5-small", epochs=1, max_target_length=8)
     params = Params(profile="own", batch_size=16, overrides={"rows": {"all": settings}})
     task = TextTask(folder / "prepared", Resolver(params).run("rows", "prefix_dec_vocab", 0))
-    return lambda: Execution(task, "").run(folder / "run")
+    return lambda: Runner(task, "").run(folder / "run")
 
 
 def measure(set_up: Callable[[Path, int], Work], rows: int) -> tuple[float, int]:

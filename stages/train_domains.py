@@ -2,7 +2,7 @@
 
 import sys
 
-from promptrig.steps.launch import launch
+from promptrig.stages.launch import launch
 
 if __name__ == "__main__":
     launch("train_domains", sys.argv[1:])

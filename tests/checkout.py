@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from promptrig.config.editing import edit_params
+from promptrig.config.validate import edit_params
 
 ROOT = Path(__file__).parents[1]
 PARTS = ("pipeline", "stages", "params.yaml", "dvc.yaml", ".gitignore", ".dvcignore")

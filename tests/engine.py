@@ -15,11 +15,11 @@ import pytest
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from promptrig.config.run_specs import RunSpec
 from promptrig.data.prepared import write_prepared
-from promptrig.runs.assembly import assemble
-from promptrig.runs.execution import Execution
-from promptrig.tasks.text import TextTask
+from promptrig.runs.model import build_model
+from promptrig.runs.runner import Runner
+from promptrig.specs import RunSpec
+from promptrig.tasks import TextTask
 from tiny import PAD, save_tiny
 
 KINDS = ("bart", "t5")
@@ -81,16 +81,16 @@ def spec_of(kind, method, **settings):
 
 def build(kind, method, **settings):
     """An assembly without dropout. LoRA's second matrices are moved off zero, where they hide."""
-    assembly = assemble(spec_of(kind, method, **settings))
-    for name, weight in assembly.model.trained_weights().items():
+    loaded = build_model(spec_of(kind, method, **settings))
+    for name, weight in loaded.model.trained_weights().items():
         if "lora_B" in name:
             torch.nn.init.normal_(weight, std=0.05)
-    assembly.model.eval()
-    return assembly
+    loaded.model.eval()
+    return loaded
 
 
-def batch_of(assembly, sources=SOURCES, targets=TARGETS):
-    return assembly.codec.sources(sources), assembly.codec.targets(targets)
+def batch_of(loaded, sources=SOURCES, targets=TARGETS):
+    return loaded.tokenizer.sources(sources), loaded.tokenizer.targets(targets)
 
 
 def padded(sequences, value=PAD):
@@ -122,7 +122,7 @@ def prepare(folder, train, validation=(), test=None):
 
 
 def run(spec, data, out, init_from=None, **options):
-    return Execution(TextTask(data, spec), "code", init_from).run(out, **options)
+    return Runner(TextTask(data, spec), "code", init_from).run(out, **options)
 
 
 def assert_close(actual, expected, tolerance=2e-5):

@@ -37,7 +37,7 @@ class Hold:
     def __init__(self, checkout, linger=0):
         # Where neither git nor DVC sees it, and an experiment's copy finds it.
         self._asked = checkout / ".git/hold"
-        with (checkout / "pipeline/promptrig/steps/train.py").open("a") as source:
+        with (checkout / "pipeline/promptrig/stages/train.py").open("a") as source:
             source.write(WAIT.format(step=STEP, asked=str(self._asked), linger=linger))
         shell(checkout, "git commit -qm hold pipeline")
 

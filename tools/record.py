@@ -18,9 +18,8 @@ from pydantic import TypeAdapter
 from promptrig.claims.verdicts import Verdict
 from promptrig.errors import UserError, suggestion
 from promptrig.files import read_json, staged, write_text
-from promptrig.report.markdown import markdown, verdicts_markdown
 from promptrig.report.page import Page, read_page
-from promptrig.report.verdict_layout import claims_csv
+from promptrig.report.render import claims_csv, markdown, verdicts_markdown
 
 ROOT = Path(__file__).parents[1]
 PART = re.compile(r"(<!-- generated: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)

@@ -38,7 +38,7 @@ def compare(options: argparse.Namespace, scratch: Path) -> None:
     from benchmarks.speed import data, measuring, summary
     from benchmarks.speed.cases import CASES
     from benchmarks.speed.measuring import Trial, in_own_process
-    from promptrig.network.hardware import choose_hardware
+    from promptrig.models.hardware import choose_hardware
     from promptrig.runs.provenance import machine
 
     hardware = choose_hardware(options.precision)

@@ -7,11 +7,11 @@ import transformers
 
 from benchmarks.speed.cases import T5
 from promptrig.config.catalogue import PINNED
-from promptrig.config.checkpoints import find_checkpoint
-from promptrig.config.run_specs import RunSpec
-from promptrig.methods.sizes import BART_LARGE
-from promptrig.network.hardware import choose_hardware
-from promptrig.network.loading import load_backbone
+from promptrig.models.hardware import choose_hardware
+from promptrig.models.loading import load_backbone
+from promptrig.models.refs import find_model
+from promptrig.report.spc_setup import BART_LARGE
+from promptrig.specs import RunSpec
 
 BART_BASE = BART_LARGE | {
     "d_model": 768,
@@ -32,7 +32,7 @@ T5_XL = LM_ADAPTED | {"d_model": 2048, "d_ff": 5120, "num_heads": 32, "num_layer
 
 def pretrained(spec: RunSpec) -> Any:
     revision = PINNED[spec.backbone][1] if spec.backbone in PINNED else None
-    return load_backbone(find_checkpoint(spec.backbone, revision))
+    return load_backbone(find_model(spec.backbone, revision))
 
 
 def of_the_papers_shape(spec: RunSpec) -> Any:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from promptrig.config.catalogue import ANALOGY_METHODS, known_methods
-from promptrig.config.run_specs import RunSpec
+from promptrig.specs import RunSpec
 
 BATCH = 16
 BART, T5 = "facebook/bart-base", "google/flan-t5-small"

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.speed.cases import BATCH, Case
-from promptrig.config.data_specs import AnalogySplitSpec, DataSpec, Origin, PhraseSpec
-from promptrig.network.packing import Tokens
-from promptrig.training.examples import Batch
+from promptrig.models.packed.layers import Tokens
+from promptrig.specs import AnalogySplitSpec, DataSpec, Origin, PhraseSpec
+from promptrig.training.batches import Batch
 
 # The Trainer sorts this many batches' examples at a time.
 SORTED_BATCHES = 50
@@ -65,19 +65,22 @@ def random_pool(case: Case) -> Pairs:
 
 def real_pool(case: Case, data_dir: str | None, scratch: Path) -> Pairs:
     """Through the pipeline's own readers, which a bare GPU node may be unable to import."""
-    from promptrig.network.loading import load_tokenizer
-    from promptrig.runs.assembly import spec_checkpoint
-    from promptrig.tasks.analogy import AnalogyTask
-    from promptrig.tasks.text import TextTask
-    from promptrig.training.codec import Codec
+    from promptrig.models.loading import load_tokenizer
+    from promptrig.models.tokenizer import TextTokenizer
+    from promptrig.runs.model import model_ref
+    from promptrig.tasks import AnalogyTask, TextTask
 
     spec, folder = case.spec, scratch / case.spec.task
     if not folder.exists():
         _prepare(spec.task, data_dir, _pool_size(case), folder)
-    checkpoint = spec_checkpoint(spec)
+    checkpoint = model_ref(spec)
     lengths = (spec.max_source_length, spec.max_target_length)
-    codec = Codec(load_tokenizer(checkpoint), checkpoint.architecture, *lengths, bool(spec.masking))
-    examples = (AnalogyTask if spec.masking else TextTask)(folder, spec).training_examples(codec)
+    tokenizer = TextTokenizer(
+        load_tokenizer(checkpoint), checkpoint.architecture, *lengths, bool(spec.masking)
+    )
+    examples = (AnalogyTask if spec.masking else TextTask)(folder, spec).training_examples(
+        tokenizer
+    )
     return Pairs(*examples.batch(range(len(examples)), 0))
 
 

@@ -14,8 +14,8 @@ from benchmarks.speed.cases import Case
 from benchmarks.speed.data import Pairs
 from benchmarks.speed.ours import Ours
 from benchmarks.speed.peer import Peer
-from promptrig.network.hardware import choose_hardware
-from promptrig.network.linear import has_onednn, use_onednn
+from promptrig.models.hardware import choose_hardware
+from promptrig.models.kernels import has_onednn, use_onednn
 from promptrig.runs.provenance import peak_memory_mb
 
 Result = TypeVar("Result")

@@ -7,9 +7,9 @@ from torch import Tensor, nn
 
 from benchmarks.speed.cases import BATCH
 from benchmarks.speed.data import Pairs
-from promptrig.config.run_specs import RunSpec
-from promptrig.methods.seq2seq import Seq2Seq
-from promptrig.network.hardware import Hardware, tune_process
+from promptrig.models.hardware import Hardware, tune_process
+from promptrig.models.packed.model import PackedModel
+from promptrig.specs import RunSpec
 from promptrig.training.encoder_cache import EncoderCache
 from promptrig.training.loop import cross_entropy, train
 
@@ -17,7 +17,7 @@ from promptrig.training.loop import cross_entropy, train
 class Ours:
     def __init__(self, backbone: Any, spec: RunSpec, hardware: Hardware) -> None:
         torch.manual_seed(spec.seed)
-        self.model, self._spec, self._hardware = Seq2Seq(backbone, spec), spec, hardware
+        self.model, self._spec, self._hardware = PackedModel(backbone, spec), spec, hardware
         self.operations = 0
 
     def count_operations(self) -> None:

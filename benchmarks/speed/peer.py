@@ -13,9 +13,9 @@ from torch.nn.utils.rnn import pad_sequence
 from benchmarks.speed.cases import BATCH
 from benchmarks.speed.data import Pairs
 from benchmarks.speed.peer_models import IGNORED, peer_model
-from promptrig.config.run_specs import RunSpec
-from promptrig.network.hardware import Hardware
-from promptrig.network.packing import Tokens
+from promptrig.models.hardware import Hardware
+from promptrig.models.packed.layers import Tokens
+from promptrig.specs import RunSpec
 
 
 class SortedBatches(torch.utils.data.Sampler[int]):

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from promptrig.config.run_specs import RunSpec
 from promptrig.methods.prefix import HIDDEN_WIDTH
-from promptrig.methods.seq2seq import Seq2Seq
+from promptrig.models.packed.model import PackedModel
+from promptrig.specs import RunSpec
 
 IGNORED = -100
 
@@ -18,7 +18,7 @@ IGNORED = -100
 def peer_model(backbone: Any, spec: RunSpec) -> nn.Module:
     torch.manual_seed(spec.seed)
     # It also freezes the backbone, but for the layers that fine-tuning trains.
-    start: Any = Seq2Seq(backbone, spec)
+    start: Any = PackedModel(backbone, spec)
     if spec.family == "finetune":
         return backbone
     if spec.family == "prefix":

@@ -5,12 +5,17 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from promptrig.analogy.solver import solve as solve_analogy
-    from promptrig.api.analogies import mine_analogies
-    from promptrig.api.steering import SteeredModel, add_prefix, add_prompt
-    from promptrig.api.trained import TrainedRun, load_run
+    from promptrig.api import (
+        SteeredModel,
+        TrainedRun,
+        add_prefix,
+        add_prompt,
+        load_run,
+        mine_analogies,
+    )
     from promptrig.errors import UserError
-    from promptrig.export.folder import export_run
-    from promptrig.methods.spc import SPCLoss
+    from promptrig.export import export_run
+    from promptrig.models.spc import SPCLoss
 
 __version__ = "0.1.0"
 __all__ = [

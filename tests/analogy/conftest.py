@@ -3,7 +3,7 @@ import pytest
 from promptrig.analogy.mining import mine_corpus
 from promptrig.analogy.parsing import parse_corpus
 from promptrig.analogy.splits import split_corpus
-from promptrig.config.data_specs import AnalogySplitSpec, PhraseSpec
+from promptrig.specs import AnalogySplitSpec, PhraseSpec
 
 
 @pytest.fixture(scope="session")

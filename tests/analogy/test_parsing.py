@@ -14,9 +14,9 @@ from promptrig.analogy.parsing import extract_phrases, parse_corpus, read_trees
 from promptrig.analogy.sources import local_files
 from promptrig.analogy.store import load_set, read_manifest
 from promptrig.cli.analogy import app
-from promptrig.config.data_specs import AnalogySplitSpec, PhraseSpec
 from promptrig.errors import UserError
 from promptrig.files import folder_hash, read_json
+from promptrig.specs import AnalogySplitSpec, PhraseSpec
 
 TREEBANK = """\
 ( (S (NP-SBJ-1 (DT The) (NN barge) (PRN (-LRB- -LRB-) (CD 1\\/2) (-RRB- -RRB-)))

@@ -15,9 +15,9 @@ from promptrig.analogy import parsing
 from promptrig.analogy.parsing import extract_phrases, parse_corpus
 from promptrig.analogy.store import read_manifest
 from promptrig.cli.analogy import app
-from promptrig.config.data_specs import PhraseSpec
 from promptrig.errors import UserError
 from promptrig.files import file_hash, read_json
+from promptrig.specs import PhraseSpec
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*arg_constraints")]
 

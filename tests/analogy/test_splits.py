@@ -13,9 +13,9 @@ from promptrig.analogy.mining import mine_analogies
 from promptrig.analogy.splits import read_analogies, sentence_analogies, split, split_corpus
 from promptrig.analogy.store import load_set, read_manifest
 from promptrig.analogy.templates import answered
-from promptrig.config.data_specs import AnalogySplitSpec, Sizes
 from promptrig.errors import UserError
 from promptrig.files import folder_hash, write_json
+from promptrig.specs import AnalogySplitSpec, Sizes
 
 SIZES = {"validation_rows": 50, "test_rows": 100, "sentence_rows": 40}
 PHRASE_SETS = ("train", "validation", "pa", "unseen")

@@ -10,12 +10,12 @@ from promptrig.analogy.definition import Analogy
 from promptrig.analogy.store import Analogies, load_set, read_manifest, save_set, write_manifest
 from promptrig.cli.analogy import app
 from promptrig.config.catalogue import ANALOGY_METHODS
-from promptrig.config.run_specs import RunSpec
 from promptrig.errors import UserError
 from promptrig.evaluation.analogy import score_answers
-from promptrig.runs.execution import Execution
-from promptrig.tasks.analogy import AnalogyTask
-from promptrig.training.codec import Codec
+from promptrig.models.tokenizer import TextTokenizer
+from promptrig.runs.runner import Runner
+from promptrig.specs import RunSpec
+from promptrig.tasks import AnalogyTask
 from tiny import tiny_tokenizer
 
 RATIO, PROPORTION = "\N{RATIO}", "\N{PROPORTION}"
@@ -40,7 +40,7 @@ def spec_of(method, **settings):
 
 def codec_of(method, longest=250):
     kind = "gpt2" if "gpt2" in method else "bart"
-    return Codec(tiny_tokenizer(kind), kind, longest, longest, masks=kind == "bart")
+    return TextTokenizer(tiny_tokenizer(kind), kind, longest, longest, masks=kind == "bart")
 
 
 def texts(examples, epoch=0, indices=None):
@@ -86,11 +86,11 @@ def test_gpt2_learns_whole_prompts(small_sets):
 
 
 def test_cut_prompts_are_counted_once(small_sets):
-    codec = codec_of("term_d", longest=20)
-    examples = AnalogyTask(small_sets, spec_of("term_d")).training_examples(codec)
+    tokenizer = codec_of("term_d", longest=20)
+    examples = AnalogyTask(small_sets, spec_of("term_d")).training_examples(tokenizer)
     for epoch in range(2):
         examples.batch(range(32), epoch)
-    assert codec.truncated["train sources"] == 32
+    assert tokenizer.truncated["train sources"] == 32
 
 
 def test_a_model_that_knows_only_d_scores_only_there(small_sets):
@@ -158,7 +158,7 @@ def test_a_trained_model_answers_in_its_run_and_through_the_command(small_sets, 
     write_manifest(data, **manifest)
     settings = {"batch_size": 8, "epochs": 3, "learning_rate": 5e-3, "max_new_tokens": 8}
     spec = spec_of(method, **settings)
-    run = Execution(AnalogyTask(data, spec), "code").run(tmp_path / "run")
+    run = Runner(AnalogyTask(data, spec), "code").run(tmp_path / "run")
     assert run.metrics["accuracy"] == 100
     assert [row["prediction"] for row in run.predictions("sa")] == ["of b", "z y"]
     result = CliRunner().invoke(app, ["solve", "a", "of  a", "b", "--run", str(run.path)])

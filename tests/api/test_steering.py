@@ -6,7 +6,7 @@ from transformers import AutoModel, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 from engine import DEVICES, KINDS, assert_close, backbone, batch_of, build, inputs_of
 from promptrig import SPCLoss, UserError, add_prefix, add_prompt
-from promptrig.config.run_specs import Decoding
+from promptrig.specs import Decoding
 from tiny import PAD
 
 ADD = {"prompt": add_prompt, "prefix": add_prefix}
@@ -20,8 +20,8 @@ def load(kind, **options):
 @pytest.mark.parametrize("method", ["prompt_encoder", "prompt_both", "prefix_decoder"])
 @pytest.mark.parametrize("kind", KINDS)
 def test_losses_and_tokens_are_a_runs(kind, method, device):
-    assembly, (family, position) = build(kind, method, spc=True), method.split("_")
-    engine, (sources, targets) = assembly.model.to(device), batch_of(assembly)
+    loaded, (family, position) = build(kind, method, spc=True), method.split("_")
+    engine, (sources, targets) = loaded.model.to(device), batch_of(loaded)
     model = ADD[family](load(kind).to(device), 5, position)
     model.method.load_state_dict(engine.method.state_dict())
     prompts = [5 * (family == "prompt"), 5 * (method == "prompt_both")]
@@ -33,7 +33,7 @@ def test_losses_and_tokens_are_a_runs(kind, method, device):
     assert_close(spc(*output.spc_inputs), expected.spc / len(targets))
     tokens = model.generate(**inputs_of(sources, device=device), num_beams=2, max_new_tokens=6)
     found = engine.search(sources, Decoding(num_beams=2, max_new_tokens=6))
-    assert assembly.codec.decode(tokens.tolist()) == assembly.codec.decode(found)
+    assert loaded.tokenizer.decode(tokens.tolist()) == loaded.tokenizer.decode(found)
 
 
 @pytest.mark.parametrize(("kind", "side"), [("bart", "decoder"), ("t5", "encoder")])

@@ -5,8 +5,14 @@ import pytest
 from scipy import stats
 
 from benchmarks.calibration import NOISES, f1, graded, rates
-from promptrig.evaluation.estimates import COUNTED, DISTANCE, GRADED, measure, weighted_sum
-from promptrig.evaluation.intervals import interval
+from promptrig.evaluation.intervals import (
+    COUNTED,
+    DISTANCE,
+    GRADED,
+    interval,
+    measure,
+    weighted_sum,
+)
 from promptrig.evaluation.metrics import Score, score, score_examples
 
 # With this many, a true rate of 5% stays below 8% in all but one of 300 tries.

@@ -3,14 +3,13 @@
 import numpy as np
 import pytest
 
-from promptrig.claims.declared import declared
-from promptrig.claims.rules import Greater, LastIsNotBest, NarrowerGap, Varies
+from promptrig.claims.rules import Greater, LastIsNotBest, NarrowerGap, Varies, declared
 from promptrig.claims.verdicts import bounds, effect_of
-from promptrig.evaluation.estimates import GRADED, measure
+from promptrig.evaluation.intervals import GRADED, measure
 from promptrig.evaluation.metrics import Score
-from promptrig.report import own, spc_methods
-from promptrig.report.judging import judge
-from promptrig.report.published import published
+from promptrig.report import comparison, spc
+from promptrig.report.table import published
+from promptrig.report.writing import judge
 from report.studies import Study
 
 CLAIMS = {claim.name: claim for claim in declared().claims}
@@ -56,7 +55,7 @@ def test_a_claim_that_fails_on_the_paper_s_own_numbers_says_so():
     assert effect_in_the_paper("spc_transfers_best_across_domains", cells=outlier) > 0
 
 
-def verdicts(study, target="spc_table2", builder=spc_methods.build):
+def verdicts(study, target="spc_table2", builder=spc.methods_table):
     return {each.claim: each for each in judge(builder(study.inputs(target)), [])}
 
 
@@ -81,12 +80,12 @@ def test_a_verdict_follows_the_effect_and_only_several_seeds_make_a_headline(tmp
 def test_a_lead_that_holds_alone_may_not_survive_the_other_claims(tmp_path):
     study = twins(tmp_path / "paper", 7, [0])
     assert (
-        spc_methods.build(study.inputs("spc_table2")).cells["spc_prompt_vocab", "gain_rouge2"].low
+        spc.methods_table(study.inputs("spc_table2")).cells["spc_prompt_vocab", "gain_rouge2"].low
         > 0
     )
     assert verdicts(study)[PROMPT].word == "inconclusive"
     mine = twins(tmp_path / "own", 7, [0], paper="own", task="mine", profile="demo")
-    (verdict,) = verdicts(mine, "mine", own.build).values()
+    (verdict,) = verdicts(mine, "mine", comparison.own_task).values()
     assert (verdict.word, verdict.confidence, verdict.basis.unlike_paper) == ("supported", 95, "")
 
 

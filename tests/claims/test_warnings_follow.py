@@ -6,11 +6,11 @@ import io
 import pytest
 
 from promptrig.files import read_json
-from promptrig.report import spc_methods
+from promptrig.report import spc
+from promptrig.report.html import web_page
 from promptrig.report.page import read_page
-from promptrig.report.verdict_layout import claims_csv
-from promptrig.report.web import web_page
-from promptrig.tracking import content
+from promptrig.report.render import claims_csv
+from promptrig.tracking import mirror
 from report.studies import Study
 
 FAILED = "No better than the untuned model: rouge2 10.00 against 12.00 on 200 test examples."
@@ -23,7 +23,7 @@ def built(folder, warning, **settings):
         study.add("finetune", range(180 + seed), seed=seed)
         study.add("spc_finetune", range(20 + seed), seed=seed, **settings)
     study.runs[3].record["warnings"] = [warning]
-    study.write("spc_table2", spc_methods.build)
+    study.write("spc_table2", spc.methods_table)
     return study, read_page(folder / "pages/spc_table2.json")
 
 
@@ -46,8 +46,8 @@ def test_one_failed_seed_marks_its_cells_and_its_verdict(tmp_path):
     html = web_page([page], "small")
     assert footnote in html and FAILED in html and "Resting on failed runs" in html
     assert "contradicted firm" not in html
-    assert content.tags(study.runs[3].record)["warnings"] == FAILED
-    assert "warnings" not in content.tags(study.runs[2].record)
+    assert mirror.run_tags(study.runs[3].record)["warnings"] == FAILED
+    assert "warnings" not in mirror.run_tags(study.runs[2].record)
 
 
 def test_a_run_that_was_still_improving_has_not_failed(tmp_path):

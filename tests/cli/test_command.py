@@ -105,7 +105,9 @@ def test_train_prints_its_scores_and_predict_gives_its_predictions(train, comman
 
 def test_an_output_with_a_line_break_stays_on_its_line(train, command, monkeypatch):
     train("--method", "untuned")
-    monkeypatch.setattr("promptrig.training.codec.Codec.decode", lambda *_: ["a\nb", "c\r\nd"])
+    monkeypatch.setattr(
+        "promptrig.models.tokenizer.TextTokenizer.decode", lambda *_: ["a\nb", "c\r\nd"]
+    )
     assert command("predict", "run", stdin=b"one\ntwo\n").out == "a b\nc d\n"
 
 

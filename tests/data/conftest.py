@@ -8,10 +8,10 @@ import pyarrow.parquet as pq
 import pytest
 from ruamel.yaml import YAML
 
-from promptrig.config.data_specs import DataSpec
 from promptrig.data.datasets import get_dataset
 from promptrig.data.origins import SAMPLE
 from promptrig.data.prepared import SPLITS, read_manifest, read_split
+from promptrig.specs import DataSpec
 
 
 @pytest.fixture

@@ -8,12 +8,12 @@ import zipfile
 import pandas as pd
 import pytest
 
-from promptrig.config.data_specs import DataSpec
 from promptrig.data.datasets import domains, glue, local_files, qrecc, xsum
 from promptrig.data.origins import SAMPLE, fetch
 from promptrig.data.prepared import SPLITS
 from promptrig.errors import UserError
 from promptrig.files import read_jsonl
+from promptrig.specs import DataSpec
 
 PARTS = {"qrecc": "", "xsum": "", "domains": "politics", "mrpc": "", "qqp": ""}
 

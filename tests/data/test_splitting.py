@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from promptrig.config.data_specs import OwnDataSpec
 from promptrig.data import user
 from promptrig.data.prepared import SPLITS, read_manifest, read_split
 from promptrig.errors import UserError
+from promptrig.specs import OwnDataSpec
 
 
 def save(path, rows):

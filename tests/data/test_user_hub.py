@@ -5,10 +5,10 @@ import shutil
 import datasets
 import pytest
 
-from promptrig.config.data_specs import OwnDataSpec
 from promptrig.data import user
 from promptrig.data.prepared import SPLITS, read_manifest, read_split
 from promptrig.errors import UserError
+from promptrig.specs import OwnDataSpec
 
 NAME = "team/reviews"
 FEATURES = datasets.Features(

@@ -35,17 +35,17 @@ def test_f1_counts_only_the_exact_label_word():
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_text_comes_back_as_typed_even_if_it_spells_a_special_token(kind):
-    codec = build(kind, "untuned", max_source_length=99).codec
+    tokenizer = build(kind, "untuned", max_source_length=99).tokenizer
     text = "a \u2236 b \u2237 c , is n't </s> <mask> <extra_id_0> ."
-    (tokens,) = codec.sources([text])
-    assert codec.decode([tokens]) == [text]
+    (tokens,) = tokenizer.sources([text])
+    assert tokenizer.decode([tokens]) == [text]
     assert tokens.tolist().index(END) == len(tokens) - 1
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_mask_is_one_token_where_the_task_has_masks(kind):
-    codec = build(kind, "untuned", masking="any_term").codec
-    masked, empty = codec.sources([codec.mask, ""])
+    tokenizer = build(kind, "untuned", masking="any_term").tokenizer
+    masked, empty = tokenizer.sources([tokenizer.mask, ""])
     assert len(masked) == len(empty) + 1
 
 

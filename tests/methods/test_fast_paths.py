@@ -7,29 +7,28 @@ import torch
 from torch.nn import functional
 
 from engine import DEVICES, KINDS, SOURCES, TUNED, assert_close, batch_of, build, spec_of
-from promptrig.config.run_specs import Decoding
-from promptrig.methods import seq2seq
-from promptrig.network import attention, cross_entropy, forward, linear, shortcuts
-from promptrig.network.beam_search import top
-from promptrig.network.dropout import dropout
-from promptrig.network.hardware import Hardware
-from promptrig.network.rms_norm import rms_norm
+from promptrig.models import kernels
+from promptrig.models.hardware import Hardware
+from promptrig.models.kernels import dropout, rms_norm
+from promptrig.models.packed import forward, layers, model
+from promptrig.models.packed.search import top
+from promptrig.specs import Decoding
 from promptrig.training.encoder_cache import BUDGET_VARIABLE, EncoderCache
 
 CPU = torch.device("cpu")
-NEEDS_ONEDNN = pytest.mark.skipif(not linear.has_onednn(False), reason="needs oneDNN on x86")
+NEEDS_ONEDNN = pytest.mark.skipif(not kernels.has_onednn(False), reason="needs oneDNN on x86")
 
 
-def numbers(assembly):
+def numbers(loaded):
     """The mean losses, and their gradients."""
-    sources, targets = batch_of(assembly)
-    losses, weights = assembly.model(sources, targets), assembly.model.trained_weights()
+    sources, targets = batch_of(loaded)
+    losses, weights = loaded.model(sources, targets), loaded.model.trained_weights()
     terms = [losses.cross_entropy / sum(map(len, targets)), losses.spc / len(targets)]
     return [*terms, *torch.autograd.grad(sum(terms), list(weights.values()))]
 
 
-def text(assembly):
-    return assembly.generate(SOURCES, Decoding(num_beams=3, max_new_tokens=6))
+def text(loaded):
+    return loaded.generate(SOURCES, Decoding(num_beams=3, max_new_tokens=6))
 
 
 def rows_seen(module, work):
@@ -42,72 +41,72 @@ def rows_seen(module, work):
 @pytest.mark.parametrize("method", TUNED)
 @pytest.mark.parametrize("kind", KINDS)
 def test_attention_one_example_at_a_time(kind, method, monkeypatch):
-    assembly, sizes, attend = build(kind, method, spc=True), set(), attention.attend
-    padded, expected = numbers(assembly), text(assembly)
-    monkeypatch.setattr(attention, "APART_FROM", 0)
-    assert text(assembly) == expected
-    monkeypatch.setattr(attention, "attend", lambda *a: sizes.add(len(a[1])) or attend(*a))
-    assert_close(numbers(assembly), padded)
+    loaded, sizes, attend = build(kind, method, spc=True), set(), layers.attend
+    padded, expected = numbers(loaded), text(loaded)
+    monkeypatch.setattr(layers, "APART_FROM", 0)
+    assert text(loaded) == expected
+    monkeypatch.setattr(layers, "attend", lambda *a: sizes.add(len(a[1])) or attend(*a))
+    assert_close(numbers(loaded), padded)
     assert sizes == {1}
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_plain_products_give_the_fused_kernels_attention(kind):
-    assembly = build(kind, "prefix_both", spc=True)
-    fused = numbers(assembly)
-    for stack in (assembly.model.network.encoder, assembly.model.network.decoder):
+    loaded = build(kind, "prefix_both", spc=True)
+    fused = numbers(loaded)
+    for stack in (loaded.model.network.encoder, loaded.model.network.decoder):
         # Too small to drop anything, and enough to rule the fused kernel out.
         stack.attention_dropout, stack.hidden_dropout, stack.module.training = 1e-9, 0.0, True
-    assert_close(numbers(assembly), fused)
+    assert_close(numbers(loaded), fused)
 
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("method", ["prompt_encoder", "prompt_decoder", "prompt_both"])
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_first_layer_sees_a_prompt_once(kind, method, device, monkeypatch):
-    assembly = build(kind, method, spc=True)
-    network = assembly.model.to(device).network
+    loaded = build(kind, method, spc=True)
+    network = loaded.model.to(device).network
     key = (network.encoder if method == "prompt_encoder" else network.decoder).layers[0].own.key
-    shared, found = numbers(assembly), text(assembly)
-    (fewer,) = rows_seen(key, lambda: numbers(assembly))
+    shared, found = numbers(loaded), text(loaded)
+    (fewer,) = rows_seen(key, lambda: numbers(loaded))
     monkeypatch.setattr(forward, "sharing_the_prompt", lambda layer, *_, **__: layer)
-    assert_close(shared, numbers(assembly))
-    assert found == text(assembly)
-    assert rows_seen(key, lambda: numbers(assembly)) == [fewer + 5 * (len(SOURCES) - 1)]
+    assert_close(shared, numbers(loaded))
+    assert found == text(loaded)
+    assert rows_seen(key, lambda: numbers(loaded)) == [fewer + 5 * (len(SOURCES) - 1)]
 
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("method", TUNED)
 def test_short_targets_attend_to_sources_that_are_not_projected(method, device, monkeypatch):
-    assembly, calls, folded = build("t5", method, spc=True), [], forward.attend_folded
-    assembly.model.to(device)
-    plain = numbers(assembly)
-    monkeypatch.setattr(shortcuts, "FOLD_BELOW_SHARE_OF_HEAD", math.inf)
+    loaded, calls, folded = build("t5", method, spc=True), [], forward.attend_folded
+    loaded.model.to(device)
+    plain = numbers(loaded)
+    monkeypatch.setattr(forward, "FOLD_BELOW_SHARE_OF_HEAD", math.inf)
     monkeypatch.setattr(forward, "attend_folded", lambda *a: calls.append(1) or folded(*a))
-    assert_close(numbers(assembly), plain)
+    assert_close(numbers(loaded), plain)
     assert bool(calls) == (method != "lora")
-    assert rows_seen(assembly.model.network.decoder.layers[0].cross.key, lambda: numbers(assembly))
+    assert rows_seen(loaded.model.network.decoder.layers[0].cross.key, lambda: numbers(loaded))
 
 
 @pytest.mark.parametrize("method", ["prefix_decoder", "prompt_decoder"])
 @pytest.mark.parametrize("kind", KINDS)
 def test_cached_keys_and_values_spare_their_projection(kind, method):
-    assembly = build(kind, method, spc=True)
-    plain, expected, model = numbers(assembly), text(assembly), assembly.model
+    loaded = build(kind, method, spc=True)
+    plain, expected, model = numbers(loaded), text(loaded), loaded.model
     cache = EncoderCache(model, "", None)
-    cache.prepare_training(batch_of(assembly)[0], spec_of(kind, method, epochs=2))
-    assert_close(numbers(assembly), plain)
-    assert text(assembly) == expected
+    cache.prepare_training(batch_of(loaded)[0], spec_of(kind, method, epochs=2))
+    assert_close(numbers(loaded), plain)
+    assert text(loaded) == expected
     key = model.network.decoder.layers[-1].cross.key
-    assert not rows_seen(key, lambda: numbers(assembly))
+    assert not rows_seen(key, lambda: numbers(loaded))
     cache.forget()
-    assert rows_seen(key, lambda: numbers(assembly))
+    assert rows_seen(key, lambda: numbers(loaded))
 
 
 @pytest.mark.parametrize("reason", ["trained", "one epoch", "budget"])
 def test_keys_and_values_are_not_always_cached(reason, monkeypatch):
-    assembly = build("bart", "prompt_decoder")
-    model, sources = assembly.model, batch_of(assembly)[0]
+    loaded = build("bart", "prompt_decoder")
+    model, sources = loaded.model, batch_of(loaded)[0]
     if reason == "trained":
         model.network.decoder.layers[1].cross.value.bias.requires_grad_(True)
     elif reason == "budget":
@@ -121,19 +120,19 @@ def test_keys_and_values_are_not_always_cached(reason, monkeypatch):
 @pytest.mark.parametrize("method", ["finetune", "lora", "prompt_both"])
 @pytest.mark.parametrize("kind", KINDS)
 def test_onednn_gives_torchs_products(kind, method, monkeypatch):
-    assembly = build(kind, method, spc=True)
-    plain, expected = numbers(assembly), text(assembly)
-    monkeypatch.setattr(linear, "SMALLEST", 0)
-    assembly.model.put_on(Hardware(CPU, bf16=False))
-    assert isinstance(assembly.model.backbone.lm_head, linear.CpuLinear)
-    assert_close(numbers(assembly), plain)
-    assert text(assembly) == expected
+    loaded = build(kind, method, spc=True)
+    plain, expected = numbers(loaded), text(loaded)
+    monkeypatch.setattr(kernels, "SMALLEST", 0)
+    loaded.model.put_on(Hardware(CPU, bf16=False))
+    assert isinstance(loaded.model.backbone.lm_head, kernels.CpuLinear)
+    assert_close(numbers(loaded), plain)
+    assert text(loaded) == expected
 
 
-@pytest.mark.skipif(not linear.has_onednn(True), reason="needs oneDNN with bf16")
+@pytest.mark.skipif(not kernels.has_onednn(True), reason="needs oneDNN with bf16")
 def test_a_laid_out_matrix_follows_its_weights():
     layer = torch.nn.Linear(256, 300).bfloat16().requires_grad_(False)
-    linear.use_onednn(layer)
+    kernels.use_onednn(layer)
     inputs = torch.randn(7, 256).bfloat16()
     for _ in range(2):
         assert_close(layer(inputs), functional.linear(inputs, layer.weight, layer.bias), 0.02)
@@ -144,14 +143,14 @@ def test_a_laid_out_matrix_follows_its_weights():
 @pytest.mark.parametrize("method", ["prefix_decoder", "prompt_both", "finetune"])
 @pytest.mark.parametrize("kind", KINDS)
 def test_bf16_with_every_fast_path_stays_near_fp32(kind, method, device, monkeypatch):
-    assembly = build(kind, method, spc=True)
-    exact = numbers(assembly)
-    monkeypatch.setattr(linear, "SMALLEST", 0)
-    monkeypatch.setattr(attention, "APART_FROM", 0)
-    model = assembly.model.put_on(Hardware(torch.device(device), bf16=True))
+    loaded = build(kind, method, spc=True)
+    exact = numbers(loaded)
+    monkeypatch.setattr(kernels, "SMALLEST", 0)
+    monkeypatch.setattr(layers, "APART_FROM", 0)
+    model = loaded.model.put_on(Hardware(torch.device(device), bf16=True))
     spec = spec_of(kind, method, epochs=2)
-    EncoderCache(model, "", None).prepare_training(batch_of(assembly)[0], spec)
-    rounded = [each.cpu() for each in numbers(assembly)]
+    EncoderCache(model, "", None).prepare_training(batch_of(loaded)[0], spec)
+    rounded = [each.cpu() for each in numbers(loaded)]
     assert_close(rounded[:2], exact[:2], 0.02)
     ours, theirs = (torch.cat([each.flatten() for each in side[2:]]) for side in (rounded, exact))
     assert (ours - theirs).norm() < 0.1 * theirs.norm()
@@ -160,11 +159,11 @@ def test_bf16_with_every_fast_path_stays_near_fp32(kind, method, device, monkeyp
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 2e-5), (torch.bfloat16, 0.01)])
 @pytest.mark.parametrize("biased", [False, True])
 def test_cross_entropy_in_place(dtype, tolerance, biased, monkeypatch):
-    monkeypatch.setattr(cross_entropy, "LOGITS_AT_ONCE", 150)
+    monkeypatch.setattr(kernels, "LOGITS_AT_ONCE", 150)
     torch.manual_seed(0)
     logits, labels = (3 * torch.randn(10, 50)).to(dtype).requires_grad_(), torch.arange(10)
     bias = torch.randn(1, 50) * biased
-    ours = cross_entropy.summed_cross_entropy(logits.clone(), bias if biased else None, labels)
+    ours = kernels.summed_cross_entropy(logits.clone(), bias if biased else None, labels)
     plain = functional.cross_entropy(logits.float() + bias, labels, reduction="sum")
     assert_close(ours, plain)
     assert_close(*(torch.autograd.grad(0.3 * loss, logits) for loss in (ours, plain)), tolerance)
@@ -209,9 +208,9 @@ def test_the_search_by_blocks_finds_the_top(width):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("kind", KINDS)
 def test_compiled_blocks(kind, device, monkeypatch):
-    assembly, graphs, compile_ = build(kind, "prompt_both", spc=True), [], torch.compile
-    assembly.model.to(device)
-    plain, expected = numbers(assembly), text(assembly)
+    loaded, graphs, compile_ = build(kind, "prompt_both", spc=True), [], torch.compile
+    loaded.model.to(device)
+    plain, expected = numbers(loaded), text(loaded)
 
     def backend(graph, inputs):
         graphs.append(graph)
@@ -220,8 +219,8 @@ def test_compiled_blocks(kind, device, monkeypatch):
 
     torch.compiler.reset()
     strictly = {"backend": backend, "fullgraph": True}
-    monkeypatch.setattr(seq2seq.torch, "compile", lambda f, **o: compile_(f, **o, **strictly))
-    assembly.model.compile_feed_forward()
-    assert_close(numbers(assembly), plain, 1e-4)
+    monkeypatch.setattr(model.torch, "compile", lambda f, **o: compile_(f, **o, **strictly))
+    loaded.model.compile_feed_forward()
+    assert_close(numbers(loaded), plain, 1e-4)
     assert 0 < len(graphs) <= 2
-    assert text(assembly) == expected
+    assert text(loaded) == expected

@@ -8,8 +8,8 @@ from transformers import AutoModelForSeq2SeqLM
 from engine import DEVICES, KINDS, TUNED, assert_close, backbone, batch_of, build, inputs_of
 
 
-def plain(assembly):
-    return AutoModelForSeq2SeqLM.from_pretrained(assembly.spec.backbone)
+def plain(loaded):
+    return AutoModelForSeq2SeqLM.from_pretrained(loaded.spec.backbone)
 
 
 def assert_same_logits(model, oracle, batch):
@@ -43,36 +43,36 @@ def run_alone(oracle, model, source, target):
     ],
 )
 def test_backbone_gives_transformers_logits(kind, config, device):
-    assembly = build(kind, "untuned", backbone=str(backbone(kind, **config)))
-    assert_same_logits(assembly.model.to(device), plain(assembly), batch_of(assembly))
+    loaded = build(kind, "untuned", backbone=str(backbone(kind, **config)))
+    assert_same_logits(loaded.model.to(device), plain(loaded), batch_of(loaded))
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_fine_tuning_gives_transformers_gradients(kind):
-    assembly = build(kind, "finetune")
-    batch, oracle = batch_of(assembly), plain(assembly)
-    (assembly.model(*batch).cross_entropy / sum(map(len, batch[1]))).backward()
+    loaded = build(kind, "finetune")
+    batch, oracle = batch_of(loaded), plain(loaded)
+    (loaded.model(*batch).cross_entropy / sum(map(len, batch[1]))).backward()
     oracle(**inputs_of(*batch)).loss.backward()
-    ours = {name: weight.grad for name, weight in assembly.model.backbone.named_parameters()}
+    ours = {name: weight.grad for name, weight in loaded.model.backbone.named_parameters()}
     assert_close(ours, {name: weight.grad for name, weight in oracle.named_parameters()})
 
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("kind", KINDS)
 def test_encoder_prompt_gives_pefts_logits(kind, device):
-    assembly = build(kind, "prompt_encoder")
+    loaded = build(kind, "prompt_encoder")
     config = peft.PromptTuningConfig(
         task_type="SEQ_2_SEQ_LM", num_virtual_tokens=5, num_transformer_submodules=1
     )
-    oracle = peft.get_peft_model(plain(assembly), config)
-    oracle.prompt_encoder.default.embedding.weight.data = assembly.model.method()[0].prompt.data
-    assert_same_logits(assembly.model.to(device), oracle, batch_of(assembly))
+    oracle = peft.get_peft_model(plain(loaded), config)
+    oracle.prompt_encoder.default.embedding.weight.data = loaded.model.method()[0].prompt.data
+    assert_same_logits(loaded.model.to(device), oracle, batch_of(loaded))
 
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(("kind", "layers", "heads", "size"), [("bart", 3, 4, 8), ("t5", 2, 3, 16)])
 def test_decoder_prefix_gives_pefts_logits(kind, layers, heads, size, device):
-    assembly = build(kind, "prefix_decoder")
+    loaded = build(kind, "prefix_decoder")
     # PEFT gives layer i the block 2i, modulo the layers that it is told of.
     config = peft.PrefixTuningConfig(
         task_type="SEQ_2_SEQ_LM",
@@ -81,19 +81,19 @@ def test_decoder_prefix_gives_pefts_logits(kind, layers, heads, size, device):
         num_attention_heads=heads,
         token_dim=heads * size,
     )
-    oracle = peft.get_peft_model(plain(assembly), config)
-    network = assembly.model.method.networks["decoder"]
+    oracle = peft.get_peft_model(plain(loaded), config)
+    network = loaded.model.method.networks["decoder"]
     blocks = network.output(torch.tanh(network.hidden(network.table))).view(5, layers, -1)
     table = oracle.prompt_encoder.default.embedding.weight.data
     table.view(5, 2 * layers, -1)[:, ::2] = blocks.data
-    assert_same_logits(assembly.model.to(device), oracle, batch_of(assembly))
+    assert_same_logits(loaded.model.to(device), oracle, batch_of(loaded))
 
 
 @pytest.mark.parametrize("method", ["prompt_decoder", "prompt_both"])
 @pytest.mark.parametrize("kind", KINDS)
 def test_decoder_prompt_gives_the_logits_of_joined_embeddings(kind, method):
-    assembly = build(kind, method)
-    model, oracle, batch = assembly.model, plain(assembly), batch_of(assembly)
+    loaded = build(kind, method)
+    model, oracle, batch = loaded.model, plain(loaded), batch_of(loaded)
     expected = [run_alone(oracle, model, *pair).logits[0, 5:] for pair in zip(*batch, strict=True)]
     assert_close(model.teacher_force(*batch)[0], torch.cat(expected))
 
@@ -102,9 +102,9 @@ def test_decoder_prompt_gives_the_logits_of_joined_embeddings(kind, method):
 @pytest.mark.parametrize("kind", KINDS)
 def test_spc_loss_is_equation_7(kind, method):
     # Texts that are cut to the longest lengths have no padding, of which the paper says nothing.
-    assembly = build(kind, method, spc=True, max_source_length=7, max_target_length=5)
-    batch = batch_of(assembly, ["one source", "and another"], ["its target", "the other"])
-    model, oracle, heads = assembly.model, plain(assembly), assembly.model.spc
+    loaded = build(kind, method, spc=True, max_source_length=7, max_target_length=5)
+    batch = batch_of(loaded, ["one source", "and another"], ["its target", "the other"])
+    model, oracle, heads = loaded.model, plain(loaded), loaded.model.spc
     norms = []
     for pair in zip(*batch, strict=True):
         outputs = run_alone(oracle, model, *pair)
@@ -120,19 +120,19 @@ def test_spc_loss_is_equation_7(kind, method):
 @pytest.mark.parametrize("method", TUNED)
 @pytest.mark.parametrize("kind", KINDS)
 def test_losses_do_not_depend_on_padding(kind, method):
-    assembly = build(kind, method, spc=True)
-    batch = batch_of(assembly)
-    together = assembly.model(*batch)
-    alone = [assembly.model([source], [target]) for source, target in zip(*batch, strict=True)]
+    loaded = build(kind, method, spc=True)
+    batch = batch_of(loaded)
+    together = loaded.model(*batch)
+    alone = [loaded.model([source], [target]) for source, target in zip(*batch, strict=True)]
     assert_close(together.spc, sum(losses.spc for losses in alone))
     assert_close(together.cross_entropy, sum(losses.cross_entropy for losses in alone))
 
 
 def test_causal_loss_is_transformers():
-    assembly = build("gpt2", "causal")
-    batch, expected = batch_of(assembly), 0
+    loaded = build("gpt2", "causal")
+    batch, expected = batch_of(loaded), 0
     for source, target in zip(*batch, strict=True):
         tokens = torch.tensor([[*source, *target]]).long()
         labels = torch.tensor([[-100] * len(source) + target.tolist()])
-        expected += assembly.model.backbone(tokens, labels=labels).loss * len(target)
-    assert_close(assembly.model(*batch).cross_entropy, expected)
+        expected += loaded.model.backbone(tokens, labels=labels).loss * len(target)
+    assert_close(loaded.model(*batch).cross_entropy, expected)

@@ -10,8 +10,8 @@ from safetensors.torch import load_file
 from transformers import modeling_utils
 
 from engine import backbone
-from promptrig.config.checkpoints import Checkpoint
-from promptrig.network.loading import NO_CONVERSION, load_backbone
+from promptrig.models.loading import NO_CONVERSION, load_backbone
+from promptrig.models.refs import ModelRef
 
 COMMIT = "a" * 40
 
@@ -29,7 +29,7 @@ def test_bin_weights_start_no_conversion(tmp_path, monkeypatch):
     monkeypatch.setattr(modeling_utils, "has_file", lambda *_, **__: False)
     monkeypatch.setattr(modeling_utils, "Thread", thread := Mock())
     monkeypatch.delenv(NO_CONVERSION, raising=False)
-    model = load_backbone(Checkpoint("team/old", COMMIT, "t5"))
+    model = load_backbone(ModelRef("team/old", COMMIT, "t5"))
     assert torch.equal(model.shared.weight, weights["shared.weight"])
     assert not thread.called and NO_CONVERSION not in os.environ
     type(model).from_pretrained("team/old", revision=COMMIT)

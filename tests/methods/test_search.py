@@ -6,9 +6,9 @@ import torch
 from transformers import GenerationConfig
 
 from engine import DEVICES, KINDS, SOURCES, TUNED, assert_close, build, inputs_of
-from promptrig.config.run_specs import Decoding
-from promptrig.network.cached_decoder import CachedDecoder
-from promptrig.training.generation import generate
+from promptrig.models.packed.search import CachedDecoder
+from promptrig.specs import Decoding
+from promptrig.training.batches import generate
 from tiny import END, PAD, START
 
 TEXTS = SOURCES + [text[::-1] + "!" for text in SOURCES]
@@ -45,8 +45,8 @@ def settings(decoding, **more):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("kind", KINDS)
 def test_search_finds_what_transformers_finds(kind, device):
-    assembly = build(kind, "untuned")
-    model, sources = assembly.model.to(device), assembly.codec.sources(TEXTS)
+    loaded = build(kind, "untuned")
+    model, sources = loaded.model.to(device), loaded.tokenizer.sources(TEXTS)
     favour_the_end(model, sources)
     start = {"decoder_start_token_id": model.backbone.config.decoder_start_token_id}
     start |= {"forced_bos_token_id": START} if kind == "bart" else {}
@@ -61,8 +61,8 @@ def test_search_finds_what_transformers_finds(kind, device):
 
 
 def test_causal_search_finds_what_transformers_finds_for_each_text_alone():
-    assembly = build("gpt2", "causal")
-    model, sources = assembly.model, assembly.codec.sources(SOURCES)
+    loaded = build("gpt2", "causal")
+    model, sources = loaded.model, loaded.tokenizer.sources(SOURCES)
     favour_the_end(model, sources)
     for decoding in DECODINGS[1:4]:
         found = generate(model, sources, decoding)
@@ -77,8 +77,8 @@ def test_causal_search_finds_what_transformers_finds_for_each_text_alone():
 @pytest.mark.parametrize("method", TUNED)
 @pytest.mark.parametrize("kind", KINDS)
 def test_cached_steps_give_teacher_forcings_logits(kind, method, device):
-    assembly = build(kind, method)
-    model, sources = assembly.model.to(device), assembly.codec.sources(SOURCES)
+    loaded = build(kind, method)
+    model, sources = loaded.model.to(device), loaded.tokenizer.sources(SOURCES)
     forced, count = len(model.network.start_tokens) - 1, len(sources)
     tokens = np.random.default_rng(0).integers(6, 200, (count, 2, 8), dtype=np.int32)
     tokens[:, :, :forced] = START

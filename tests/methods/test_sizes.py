@@ -1,6 +1,6 @@
 """Parameter counts against the SPC paper's Table 7."""
 
-from promptrig.methods.sizes import bart_large_counts
+from promptrig.report.spc_setup import bart_large_counts
 
 
 def test_counts_are_the_papers():

@@ -5,9 +5,9 @@ import torch
 from pydantic import ValidationError
 
 from engine import DEVICES, KINDS, TUNED, assert_close, batch_of, build, spec_of
-from promptrig.config.run_specs import Decoding
 from promptrig.errors import UserError
-from promptrig.network.hardware import Hardware
+from promptrig.models.hardware import Hardware
+from promptrig.specs import Decoding
 
 LONG = "0123456789" * 110
 
@@ -19,8 +19,8 @@ def total(losses):
 @pytest.mark.parametrize("method", TUNED)
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_trainable_slice_gets_a_gradient(kind, method):
-    assembly = build(kind, method, spc=True, max_source_length=12, max_target_length=8)
-    model, losses = assembly.model, assembly.model(*batch_of(assembly))
+    loaded = build(kind, method, spc=True, max_source_length=12, max_target_length=8)
+    model, losses = loaded.model, loaded.model(*batch_of(loaded))
     heads = {name for name in model.trained_weights() if name.startswith("spc.")}
     # Cross-entropy alone must reach the method's weights: the SPC term could hide an unused one.
     for loss, names in (
@@ -38,9 +38,9 @@ def test_every_trainable_slice_gets_a_gradient(kind, method):
 
 @pytest.mark.parametrize("method", ["prompt_decoder", "prompt_encoder", "prefix_decoder", "lora"])
 def test_the_spc_term_reaches_the_methods_weights(method):
-    assembly = build("bart", method, spc=True)
-    assembly.model(*batch_of(assembly)).spc.backward()
-    for name, weight in assembly.model.trained_weights().items():
+    loaded = build("bart", method, spc=True)
+    loaded.model(*batch_of(loaded)).spc.backward()
+    for name, weight in loaded.model.trained_weights().items():
         assert weight.grad.any(), name
 
 
@@ -61,11 +61,11 @@ def test_prompts_start_from_the_first_tokens_or_at_their_scale():
 @pytest.mark.parametrize("method", ["prompt_both", "prefix_both", "lora", "finetune"])
 @pytest.mark.parametrize("kind", KINDS)
 def test_gradient_checkpointing_changes_nothing_even_with_dropout(kind, method):
-    assembly = build(kind, method, spc=True)
-    model, results = assembly.model.train(), []
+    loaded = build(kind, method, spc=True)
+    model, results = loaded.model.train(), []
     for model.gradient_checkpointing in (False, True):
         torch.manual_seed(0)
-        loss = total(model(*batch_of(assembly)))
+        loss = total(model(*batch_of(loaded)))
         results.append([loss, *torch.autograd.grad(loss, list(model.trained_weights().values()))])
     assert_close(*results, 1e-6)
 
@@ -74,8 +74,8 @@ def test_gradient_checkpointing_changes_nothing_even_with_dropout(kind, method):
 @pytest.mark.parametrize("method", ["prompt_both", "prefix_both", "lora", "finetune"])
 @pytest.mark.parametrize("kind", KINDS)
 def test_bf16_is_near_fp32(kind, method, device):
-    assembly = build(kind, method, spc=True)
-    model, batch, losses, gradients = assembly.model, batch_of(assembly), [], []
+    loaded = build(kind, method, spc=True)
+    model, batch, losses, gradients = loaded.model, batch_of(loaded), [], []
     for bf16 in (False, True):
         losses.append(total(model.put_on(Hardware(torch.device(device), bf16))(*batch)))
         parts = torch.autograd.grad(losses[-1], list(model.trained_weights().values()))
@@ -97,10 +97,10 @@ def test_fp16_is_refused():
 @torch.no_grad()
 @pytest.mark.parametrize(("method", "longest"), [("prompt_both", 1019), ("prefix_both", 1024)])
 def test_text_may_fill_all_of_barts_positions(method, longest):
-    assembly = build("bart", method, spc=True, max_source_length=2000, max_target_length=1019)
-    sources, targets = batch_of(assembly, [LONG], [LONG])
+    loaded = build("bart", method, spc=True, max_source_length=2000, max_target_length=1019)
+    sources, targets = batch_of(loaded, [LONG], [LONG])
     assert (len(sources[0]), len(targets[0])) == (longest, 1019)
-    assert total(assembly.model(sources, targets)).isfinite()
+    assert total(loaded.model(sources, targets)).isfinite()
 
 
 @pytest.mark.parametrize("method", ["prompt_decoder", "prefix_decoder"])

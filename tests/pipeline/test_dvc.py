@@ -9,8 +9,8 @@ import pytest
 from mlflow import MlflowClient
 
 from checkout import copy_checkout, read_cells, shell, stages_run
-from promptrig.config.validation import read_params
-from promptrig.data.sources import SAMPLE
+from promptrig.config.validate import read_params
+from promptrig.data.origins import SAMPLE
 
 PROMPT, FINETUNE = "train@qrecc-prompt_vocab-0", "train@qrecc-finetune-0"
 REPRO = "dvc repro spc_table2"

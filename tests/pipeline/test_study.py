@@ -12,11 +12,11 @@ from mlflow import MlflowClient
 from rouge_score.rouge_scorer import RougeScorer
 
 from checkout import ROOT, read_cells, set_params, shell
-from promptrig.claims.declared import declared
-from promptrig.plan.writing import draw_up
-from promptrig.report.published import published
+from promptrig.claims.rules import declared
+from promptrig.plan.build import draw_up
+from promptrig.report.table import published
 from promptrig.runs.folder import RunFolder
-from promptrig.steps.launch import run
+from promptrig.stages.launch import run
 
 
 @pytest.fixture(scope="module")
@@ -53,8 +53,10 @@ def test_every_published_cell_has_a_measured_value(study):
             if target == "spc_figure2" and key not in ours:
                 continue
             assert ours[key]["paper"] == value
-            twin = (key[0].removeprefix("spc_"), key[1].removeprefix("gain_"))
-            is_gain_over_nothing = key[1].startswith("gain_") and not float(ours[twin]["value"])
+            without_spc = (key[0].removeprefix("spc_"), key[1].removeprefix("gain_"))
+            is_gain_over_nothing = key[1].startswith("gain_") and not float(
+                ours[without_spc]["value"]
+            )
             assert (ours[key]["value"] == "") == is_gain_over_nothing, (target, key)
 
 

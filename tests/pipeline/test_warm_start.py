@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from promptrig.steps import warm_client
+from promptrig.stages import warm_client
 
 pytestmark = pytest.mark.skipif(not warm_client._available(), reason="there is no warm start here")
 

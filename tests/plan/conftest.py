@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from checkout import ROOT, set_params
-from promptrig.plan.writing import draw_up
+from promptrig.plan.build import draw_up
 
 
 @pytest.fixture

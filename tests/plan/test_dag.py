@@ -7,8 +7,8 @@ from dvc.repo import Repo
 from dvc.repo.reproduce import plan_repro
 
 from checkout import ROOT, copy_checkout
-from promptrig.config.stages import Job
-from promptrig.plan.writing import draw_up
+from promptrig.plan.build import draw_up
+from promptrig.schema import Job
 
 OWN = {"hub": "some/where", "source": "a", "target": "b"}
 WIDE = {

@@ -10,11 +10,11 @@ import pytest
 from huggingface_hub import constants
 
 from checkout import ROOT, set_params
-from promptrig.config import checkpoints
 from promptrig.config.catalogue import PINNED
 from promptrig.errors import UserError
 from promptrig.files import read_json, write_json
-from promptrig.plan.writing import draw_up, write_plan
+from promptrig.models import refs
+from promptrig.plan.build import draw_up, write_plan
 
 OLD, NEW, OTHER = "a" * 40, "b" * 40, "c" * 40
 MODEL, DATA = "team/model", "team/MyData"
@@ -59,7 +59,7 @@ def hub(project, monkeypatch):
 
 def planned(project, task=None, **run):
     """The revisions of the model and the data set in a workspace's plan, as a new process finds."""
-    checkpoints._find.cache_clear()
+    refs._find.cache_clear()
     params = {"profile": "own", "own_methods": ["lora"], "own_tasks": {"mine": TASK | (task or {})}}
     write_json(project / "params.yaml", params | {"overrides": {"own": {"all": run}}})
     write_plan(project / "params.yaml", papers=False)
@@ -84,7 +84,7 @@ def test_a_commit_in_mid_study_changes_nothing_and_the_hub_is_asked_no_more(proj
     assert pins(project) == {"format": 1, "models": {MODEL: OLD}, "datasets": {DATA: OLD}}
     hub.latest, hub.asked = NEW, []
     assert planned(project) == (OLD, OLD)
-    assert checkpoints.find_checkpoint(MODEL).revision == OLD and not hub.asked
+    assert refs.find_model(MODEL).revision == OLD and not hub.asked
 
 
 def test_null_moves_one_entry_on(project, hub):
@@ -118,7 +118,7 @@ def test_earlier_results_keep_their_revisions_if_those_are_cached(project, hub, 
 
 
 def test_offline_the_cache_decides_and_what_it_lacks_is_a_warning(project, hub, monkeypatch, capfd):
-    checkpoints.find_checkpoint(MODEL)
+    refs.find_model(MODEL)
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     hub.asked = []
     assert planned(project) == (OLD, None)

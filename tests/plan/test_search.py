@@ -2,10 +2,10 @@ from pathlib import Path
 
 import pytest
 
-from promptrig.config.run_specs import RunSpec
 from promptrig.errors import UserError
-from promptrig.plan.search import rank
+from promptrig.plan.pick import rank
 from promptrig.runs.folder import RunFolder
+from promptrig.specs import RunSpec
 
 BASE = {"paper": "spc", "profile": "small", "task": "qrecc", "family": "lora", "backbone": "b"}
 

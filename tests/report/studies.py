@@ -1,12 +1,12 @@
 """Run folders with chosen predictions, as if they had been trained."""
 
-from promptrig.config.run_specs import RunSpec
 from promptrig.data.prepared import read_manifest, write_prepared
 from promptrig.files import value_hash, write_json, write_jsonl
 from promptrig.report.inputs import Inputs
-from promptrig.report.provenance import provenance
+from promptrig.report.page import provenance
 from promptrig.report.writing import write_table
 from promptrig.runs.folder import RunFolder
+from promptrig.specs import RunSpec
 
 DEFAULTS = {"paper": "spc", "family": "any", "backbone": "facebook/bart-base", "task": "qrecc"}
 HISTORY = [

@@ -7,13 +7,11 @@ from scipy import stats
 
 from promptrig.config.catalogue import DOMAINS
 from promptrig.errors import UserError
-from promptrig.evaluation.estimates import GRADED, measure, relative_gain
+from promptrig.evaluation.intervals import GRADED, measure, relative_gain
 from promptrig.evaluation.metrics import Score
-from promptrig.report.published import published
-from promptrig.report.spc_analysis import epochs_to_stabilise
-from promptrig.report.spc_figures import ablation
-from promptrig.report.spc_methods import build
-from promptrig.report.spc_transfer import across_domains
+from promptrig.report.figures import ablation
+from promptrig.report.spc import across_domains, epochs_to_stabilise, methods_table
+from promptrig.report.table import published
 from report.studies import Study
 
 
@@ -31,7 +29,7 @@ def test_the_paper_s_scores_give_the_paper_s_gains(target):
 def test_gain_is_over_shared_seeds_and_empty_over_nothing(tmp_path):
     study = Study(tmp_path, 100).add("lora", range(20)).add("finetune", [])
     study.add("spc_lora", range(30)).add("spc_lora", range(90), seed=1).add("spc_finetune", [1])
-    cells = build(study.inputs("spc_table2")).cells
+    cells = methods_table(study.inputs("spc_table2")).cells
     assert cells["spc_lora", "rouge2"].value == 60
     assert cells["spc_lora", "gain_rouge2"].value == pytest.approx(50)
     assert cells["spc_finetune", "gain_rouge2"].value is None
@@ -39,7 +37,7 @@ def test_gain_is_over_shared_seeds_and_empty_over_nothing(tmp_path):
 
 def test_a_conversation_counts_once_however_many_turns_it_has(tmp_path):
     study = Study(tmp_path, 200, group_size=10).add("finetune", range(100))
-    cells = build(study.inputs("spc_table2")).cells
+    cells = methods_table(study.inputs("spc_table2")).cells
     expected = stats.ttest_1samp([100] * 10 + [0] * 10, 0).confidence_interval()
     cell = cells["finetune", "rouge2"]
     assert (cell.low, cell.high) == pytest.approx(expected)
@@ -50,7 +48,7 @@ def test_a_baseline_is_never_taken_from_other_data(tmp_path):
     study = Study(tmp_path, 20).add("finetune", range(10))
     Study(tmp_path, 21)
     with pytest.raises(UserError, match="was tested on has changed"):
-        build(study.inputs("spc_table2"))
+        methods_table(study.inputs("spc_table2"))
 
 
 def test_figure_2_draws_methods_that_have_no_twin(tmp_path):

@@ -11,11 +11,9 @@ from markdown_it import MarkdownIt
 
 from checkout import read_cells, shell
 from promptrig.report.inputs import Inputs
-from promptrig.report.latex import latex
-from promptrig.report.markdown import markdown
-from promptrig.report.provenance import Provenance
-from promptrig.report.sheet import Sheet, prose
-from promptrig.report.table import Cell, Table
+from promptrig.report.page import Provenance
+from promptrig.report.render import latex, markdown
+from promptrig.report.table import Cell, Sheet, Table, prose
 from promptrig.report.writing import write_table
 
 HOSTILE = ["[x] 100% & $5 #1", r"*a* \input{b} ~c^d", "<b>e</b> | f_g _h_", "![i](j) `k` --l"]

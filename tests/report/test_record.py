@@ -4,9 +4,9 @@ import pytest
 
 from promptrig.errors import UserError
 from promptrig.files import read_json, write_json
-from promptrig.report import analogy_data, spc_figures, spc_methods
+from promptrig.report import analogy, figures, spc
 from promptrig.report.inputs import Inputs
-from promptrig.report.provenance import provenance
+from promptrig.report.page import provenance
 from promptrig.report.writing import write_table
 from report.studies import Study
 from tools.record import record
@@ -33,9 +33,9 @@ def everything(docs):
 
 def test_each_target_is_added_to_those_recorded_before(tmp_path, docs):
     params = {"data_dir": str(tmp_path / "corpora")}
-    record(study(tmp_path / "a").write("spc_table2", spc_methods.build, params), docs)
+    record(study(tmp_path / "a").write("spc_table2", spc.methods_table, params), docs)
     assert "`spc_figure2`" in (docs / "results.md").read_text()
-    figure = study(tmp_path / "b").write("spc_figure2", spc_figures.ablation)
+    figure = study(tmp_path / "b").write("spc_figure2", figures.ablation)
     assert record(figure, docs) == ["spc_figure2"]
     page = (docs / "results.md").read_text()
     assert page.count("My prose.") == len(PARTS) and "stale" not in page
@@ -57,7 +57,7 @@ def test_phrases_of_the_corpus_stay_behind(tmp_path, docs):
     manifest |= {"examples": [[["a secret", "of a secret"]]], "patterns": [["+ of", 50.0]]}
     write_json(tmp_path / "data/manifest.json", manifest)
     inputs = Inputs("analogy_clusters", "small", data=tmp_path / "data")
-    write_table(analogy_data.clusters(inputs), inputs, provenance(inputs, "", "", {}), tmp_path)
+    write_table(analogy.clusters(inputs), inputs, provenance(inputs, "", "", {}), tmp_path)
     assert "secret" in (tmp_path / "tables/analogy_clusters.csv").read_text()
     record(tmp_path, docs)
     assert "clusters,count,1" in (docs / "results/tables/analogy_clusters.csv").read_text()
@@ -74,9 +74,9 @@ def test_phrases_of_the_corpus_stay_behind(tmp_path, docs):
     ],
 )
 def test_a_refusal_changes_nothing(tmp_path, docs, settings, part, message):
-    record(study(tmp_path / "a").write("spc_table2", spc_methods.build), docs)
+    record(study(tmp_path / "a").write("spc_table2", spc.methods_table), docs)
     (docs / "results.md").write_text(PAGE.replace("verdicts", part))
-    results = study(tmp_path / "b", **settings).write("spc_table2", spc_methods.build, {"a": 1})
+    results = study(tmp_path / "b", **settings).write("spc_table2", spc.methods_table, {"a": 1})
     before = everything(docs)
     with pytest.raises(UserError, match=message):
         record(results, docs)

@@ -3,9 +3,9 @@
 import pytest
 
 from promptrig.errors import UserError
-from promptrig.report import own, spc_figures, spc_methods
+from promptrig.report import comparison, figures, spc
+from promptrig.report.html import web_page
 from promptrig.report.page import read_page
-from promptrig.report.web import web_page
 from report.studies import Study
 from tracking.test_ui import BROWSER, OFFLINE
 
@@ -21,8 +21,8 @@ def report(tmp_path_factory):
         study.add("prompt_vocab", range(150), seed=seed).add(
             "spc_prompt_vocab", [5], MARKUP, seed=seed
         )
-    study.write("spc_table2", spc_methods.build, {"data_dir": "/home/someone/my data"})
-    study.write("spc_figure2", spc_figures.ablation)
+    study.write("spc_table2", spc.methods_table, {"data_dir": "/home/someone/my data"})
+    study.write("spc_figure2", figures.ablation)
     pages = [read_page(path) for path in sorted(folder.glob("pages/*"))]
     (folder / "report.html").write_text(web_page(pages, "small"), encoding="utf-8")
     return folder / "report.html"
@@ -67,7 +67,9 @@ def test_the_report_says_how_to_repeat_it_and_names_no_private_folder(report):
 
 
 def test_an_own_task_without_twins_says_what_a_verdict_needs(tmp_path):
-    Study(tmp_path, 20).add("lora", [1], paper="own", task="mine").write("mine", own.build)
+    Study(tmp_path, 20).add("lora", [1], paper="own", task="mine").write(
+        "mine", comparison.own_task
+    )
     page = web_page([read_page(tmp_path / "pages/mine.json")], "own")
     assert "No claim was tested" in page and "Departures" not in page
 

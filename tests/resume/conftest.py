@@ -5,8 +5,8 @@ from unittest.mock import patch
 
 import pytest
 
-from promptrig.runs.resumption import INTERVAL_VARIABLE
-from promptrig.steps import train
+from promptrig.runs.resume import INTERVAL_VARIABLE
+from promptrig.stages import train
 
 
 @pytest.fixture(autouse=True)

@@ -5,11 +5,11 @@ import signal
 from pathlib import Path
 
 from engine import prepare, spec_of
-from promptrig.config.stages import Job, Stage
 from promptrig.files import file_hash, read_json, remove, write_text
 from promptrig.fingerprint import fingerprint
-from promptrig.steps import launch
-from promptrig.training.update import Update
+from promptrig.schema import Job, Stage
+from promptrig.stages import launch
+from promptrig.training.step import TrainStep
 
 # The last sources are too long, and are counted as cut.
 PAIRS = [(f"text {i * 7919} " + "and on " * (i // 4), f"{i * i} is it") for i in range(17)]
@@ -23,8 +23,8 @@ def planned(*specs, pairs=PAIRS, keep_weights=True):
     data = prepare(Path("results/test/data/toy"), pairs, pairs[:5], pairs[:7])
     parent = Path("results/test/runs")
     jobs = [Job(spec=spec, data=data, parent=parent, keep_weights=keep_weights) for spec in specs]
-    modules = ("promptrig.steps.train",)
-    args = {"task": "promptrig.tasks.text.TextTask", "jobs": jobs, "receipt": RECEIPT}
+    modules = ("promptrig.stages.train",)
+    args = {"task": "promptrig.tasks.TextTask", "jobs": jobs, "receipt": RECEIPT}
     stage = Stage(step="train", modules=modules, code=fingerprint(modules), args=args)
     write_text(Path("stage.json"), stage.model_dump_json())
     return [job.out for job in jobs]
@@ -40,7 +40,7 @@ def run_stage():
 
 def at_step(monkeypatch, number, action):
     """Do this in the middle of the attempt's `number`th step. Returns the list of steps taken."""
-    update, taken = Update.__call__, []
+    update, taken = TrainStep.__call__, []
 
     def watched(self, batch, *more):
         taken.append(batch)
@@ -48,7 +48,7 @@ def at_step(monkeypatch, number, action):
             action()
         return update(self, batch, *more)
 
-    monkeypatch.setattr(Update, "__call__", watched)
+    monkeypatch.setattr(TrainStep, "__call__", watched)
     return taken
 
 

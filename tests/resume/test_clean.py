@@ -13,9 +13,9 @@ from checkout import ROOT, set_params
 from engine import backbone, prepare
 from promptrig.cli.main import main
 from promptrig.files import staged_folder, write_text
-from promptrig.plan.writing import draw_up
-from promptrig.runs.unfinished import EXPERIMENT_VARIABLE
-from promptrig.workspace import leftovers
+from promptrig.plan.build import draw_up
+from promptrig.runs.workdir import EXPERIMENT_VARIABLE
+from promptrig.workspace import clean
 from resume.support import PAIRS, at_step, checkpoints, run_stage, stop_at
 
 DATA = Path("results/demo/data/qrecc")
@@ -53,7 +53,7 @@ def files():
 CHANGES = {
     "settings": lambda _: set_params(Path(), prompt_length=3),
     "data": lambda _: prepare(DATA, PAIRS[1:], PAIRS[:2]),
-    "code": lambda patch: patch.setattr(leftovers, "fingerprint", lambda _: "edited"),
+    "code": lambda patch: patch.setattr(clean, "fingerprint", lambda _: "edited"),
 }
 
 

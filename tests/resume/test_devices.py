@@ -14,11 +14,10 @@ from safetensors.torch import load_file
 import forks
 from checkout import ROOT, set_params
 from engine import assert_close
-from promptrig.methods.seq2seq import Seq2Seq
-from promptrig.plan.writing import draw_up
-from promptrig.runs import execution
+from promptrig.models.packed.model import PackedModel
+from promptrig.plan.build import draw_up
 from promptrig.runs.folder import RunFolder
-from promptrig.training import devices
+from promptrig.training import distributed
 from resume.support import (
     RECEIPT,
     at_step,
@@ -71,8 +70,8 @@ def test_several_processes_give_one_process_s_run(count, settings, monkeypatch):
     assert run_stage() == 0
     alone = RunFolder.open(out.rename("alone"))
     planned(long_spec(**settings, devices_per_run=count))
-    searched = noting(monkeypatch, Seq2Seq, "search", lambda _, rows, __: map(bytes, rows))
-    writers = noting(monkeypatch, execution, "staged_folder", lambda *_: [devices.rank()])
+    searched = noting(monkeypatch, PackedModel, "search", lambda _, rows, __: map(bytes, rows))
+    writers = noting(monkeypatch, runner, "staged_folder", lambda *_: [distributed.rank()])
     assert forks.finish(run_stage) == 0, forks.LOG.read_text()
     together = RunFolder.open(out)
     assert together.history() == [pytest.approx(row, rel=TOLERANCE) for row in alone.history()]
@@ -94,7 +93,7 @@ def test_three_processes_resume_bit_for_bit(monkeypatch):
     delete_outputs()
     with monkeypatch.context() as patch:
         # To every process, as Slurm does.
-        at_step(patch, 3, lambda: devices.is_writer() and os.killpg(0, signal.SIGTERM))
+        at_step(patch, 3, lambda: distributed.is_writer() and os.killpg(0, signal.SIGTERM))
         assert forks.finish(run_stage) == 143
     assert forks.LOG.read_text().startswith("Stopped by SIGTERM after step 3.")
     assert forks.finish(run_stage) == 0
@@ -116,8 +115,8 @@ def test_three_processes_resume_bit_for_bit(monkeypatch):
 )
 def test_the_end_of_one_process_ends_all(rank, fault, status, message, every_step, monkeypatch):
     (out,) = planned(long_spec(epochs=10_000, devices_per_run=2))
-    workers = noting(monkeypatch, execution, "assemble", lambda _: [os.getpid()])
-    at_step(monkeypatch, 3, lambda: devices.rank() == rank and fault())
+    workers = noting(monkeypatch, runner, "assemble", lambda _: [os.getpid()])
+    at_step(monkeypatch, 3, lambda: distributed.rank() == rank and fault())
     assert forks.finish(run_stage) == status
     assert message in forks.LOG.read_text()
     wait_for(lambda: not any(map(is_running, map(int, workers()))))
@@ -137,7 +136,7 @@ def test_the_processes_listen_on_the_loopback_alone(monkeypatch):
         return [each.laddr.ip for each in psutil.Process().net_connections() if not each.raddr]
 
     planned(long_spec(epochs=1, devices_per_run=2))
-    listening = noting(monkeypatch, execution, "assemble", addresses)
+    listening = noting(monkeypatch, runner, "assemble", addresses)
     assert forks.finish(run_stage) == 0
     assert listening() and set(listening()) <= {"127.0.0.1", "::1"}
 

@@ -19,8 +19,8 @@ import forks
 from engine import backbone
 from promptrig.errors import DiskFull
 from promptrig.files import staged, write_text
-from promptrig.methods.seq2seq import Seq2Seq
-from promptrig.runs import resumption
+from promptrig.models.packed.model import PackedModel
+from promptrig.runs import resume
 from promptrig.runs.folder import RunFolder
 from promptrig.tracking.mirror import mirror_runs
 from resume.support import (
@@ -149,7 +149,7 @@ def test_no_memory_for_training(exhaust, every_step, monkeypatch, refused):
 
 def test_no_memory_for_generating(monkeypatch, refused):
     (out,) = planned(long_spec(epochs=1))
-    monkeypatch.setattr(Seq2Seq, "search", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    monkeypatch.setattr(PackedModel, "search", lambda *_: torch.empty(2**60, dtype=torch.uint8))
     refused(out, "Memory ran out", "num_beams")
 
 
@@ -205,8 +205,8 @@ def test_two_experiments_may_train_the_same_run_at_once(project, every_step, mon
 
 
 def test_a_bad_interval_is_refused(monkeypatch, refused):
-    monkeypatch.setenv(resumption.INTERVAL_VARIABLE, "10min")
-    refused(*planned(long_spec()), resumption.INTERVAL_VARIABLE)
+    monkeypatch.setenv(resume.INTERVAL_VARIABLE, "10min")
+    refused(*planned(long_spec()), resume.INTERVAL_VARIABLE)
 
 
 @pytest.fixture

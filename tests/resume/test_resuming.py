@@ -15,12 +15,12 @@ import torch
 import forks
 from engine import prepare
 from promptrig.files import read_json
-from promptrig.runs import execution, resumption
+from promptrig.runs import resume, runner
 from promptrig.runs.folder import RunFolder
-from promptrig.tasks.text import TextTask
-from promptrig.training import checkpoints as stored
+from promptrig.tasks import TextTask
+from promptrig.training import checkpointing as stored
 from promptrig.training import loop, stopping
-from promptrig.training.examples import FixedExamples
+from promptrig.training.batches import TokenizedExamples
 from resume.support import (
     PAIRS,
     RECEIPT,
@@ -130,7 +130,7 @@ def test_the_best_weights_and_the_patience_outlast_a_stop(monkeypatch):
 
 def test_a_stop_does_not_wait_for_a_validation_to_end(monkeypatch):
     (out,) = planned(long_spec(micro_batch_size=1))
-    expected, batch, scored = uninterrupted(out), FixedExamples.batch, []
+    expected, batch, scored = uninterrupted(out), TokenizedExamples.batch, []
 
     def counted(self, indices, epoch):
         if len(self) < len(PAIRS):
@@ -140,7 +140,7 @@ def test_a_stop_does_not_wait_for_a_validation_to_end(monkeypatch):
         return batch(self, indices, epoch)
 
     with monkeypatch.context() as patch:
-        patch.setattr(FixedExamples, "batch", counted)
+        patch.setattr(TokenizedExamples, "batch", counted)
         assert run_stage() == 143 and len(scored) == 7
     assert steps_to_finish(monkeypatch) == STEPS - 5
     assert result(out) == expected
@@ -148,17 +148,19 @@ def test_a_stop_does_not_wait_for_a_validation_to_end(monkeypatch):
 
 def test_texts_that_are_cut_batch_by_batch_are_counted_once(monkeypatch):
     class Streamed:
-        def __init__(self, codec):
-            self.codec = codec
+        def __init__(self, tokenizer):
+            self.tokenizer = tokenizer
 
         def __len__(self):
             return len(PAIRS)
 
         def batch(self, indices, epoch):
             sources, targets = zip(*(PAIRS[i] for i in indices), strict=True)
-            return self.codec.sources(sources, "" if epoch else "t"), self.codec.targets(targets)
+            return self.tokenizer.sources(sources, "" if epoch else "t"), self.tokenizer.targets(
+                targets
+            )
 
-    monkeypatch.setattr(TextTask, "training_examples", lambda _, codec: Streamed(codec))
+    monkeypatch.setattr(TextTask, "training_examples", lambda _, tokenizer: Streamed(tokenizer))
     (out,) = planned(long_spec())
     stop_at(monkeypatch, 7)
     assert run_stage() == 0
@@ -184,13 +186,13 @@ def test_checkpoints_come_by_elapsed_time_and_the_last_two_stay(monkeypatch):
     monkeypatch.setattr(stored, "save_file", lambda *a: (saved.append(len(taken)), save(*a)))
     # A step takes 150 seconds on this clock.
     clock = type("Clock", (), {"monotonic": lambda: 150.0 * len(taken)})
-    monkeypatch.setattr(resumption, "time", clock)
+    monkeypatch.setattr(resume, "time", clock)
     assert run_stage() == 130
     assert saved == [4, 8, 12] and len(checkpoints()) == 2
 
 
 def test_a_short_run_writes_no_checkpoint(monkeypatch):
-    monkeypatch.setattr(resumption, "SHORT_SECONDS", 600)
+    monkeypatch.setattr(resume, "SHORT_SECONDS", 600)
     monkeypatch.setattr(stored, "save_file", raising(AssertionError))
     monkeypatch.setattr(os, "fsync", raising(AssertionError))
     planned(long_spec(epochs=1))
@@ -211,9 +213,9 @@ def test_a_checkpoint_reaches_the_disk_before_it_gets_its_name(monkeypatch):
 def test_a_long_training_outlasts_a_fault_in_its_test(monkeypatch):
     (out,) = planned(long_spec())
     expected = uninterrupted(out)
-    monkeypatch.setattr(resumption, "SHORT_SECONDS", 0)
+    monkeypatch.setattr(resume, "SHORT_SECONDS", 0)
     with monkeypatch.context() as patch:
-        patch.setattr(execution, "generate", raising(KeyboardInterrupt))
+        patch.setattr(runner, "generate", raising(KeyboardInterrupt))
         assert run_stage() == 130
     assert steps_to_finish(monkeypatch) == 0
     assert result(out) == expected

@@ -11,7 +11,7 @@ import pytest
 from checkout import IDENTITY, copy_checkout, shell
 from engine import backbone
 from held import STEP, Hold
-from promptrig.runs.resumption import INTERVAL_VARIABLE
+from promptrig.runs.resume import INTERVAL_VARIABLE
 from resume.support import result
 from tracking.support import wait_for
 

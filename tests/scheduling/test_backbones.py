@@ -7,10 +7,10 @@ from huggingface_hub.errors import EntryNotFoundError
 from transformers import BartForConditionalGeneration
 
 from promptrig.config.params import Params
-from promptrig.config.resolution import Resolver
-from promptrig.runs.assembly import assemble
-from promptrig.scheduling.backbones import fetch_weights, trained_weights
-from promptrig.scheduling.preflight import kinds_of_run
+from promptrig.config.resolve import Resolver
+from promptrig.runs.model import build_model
+from promptrig.scheduler.backbones import fetch_weights, trained_weights
+from promptrig.scheduler.preflight import kinds_of_run
 from tiny import save_tiny
 
 
@@ -23,7 +23,7 @@ def bart(tmp_path_factory):
 def test_weights_are_counted_as_the_real_model_has_them(bart, method):
     params = Params(overrides={"spc": {"all": {"backbone": str(bart)}}})
     spec = Resolver(params).run("qrecc", method, 0)
-    assert trained_weights(spec) == assemble(spec).model.parameter_counts().trainable
+    assert trained_weights(spec) == build_model(spec).model.parameter_counts().trainable
 
 
 @pytest.mark.parametrize("shard_size", ["1GB", "100KB"])

@@ -6,7 +6,7 @@ import shutil
 import pytest
 from dvc.repo import Repo
 
-from promptrig.scheduling import gpus, lanes
+from promptrig.scheduler import resources
 from scheduling.toys import make, run, stage, trace, training, wait_for
 
 
@@ -95,7 +95,7 @@ def test_a_stage_whose_input_changes_under_it_is_not_recorded(project, capfd):
 def test_a_stage_gets_dvc_s_variables_and_its_threads(
     project, monkeypatch, theirs, flags, expected
 ):
-    monkeypatch.setattr(lanes, "cores", lambda: 8)
+    monkeypatch.setattr(resources, "cores", lambda: 8)
     monkeypatch.setenv("OMP_NUM_THREADS", theirs or "")
     monkeypatch.delenv("DVC_ROOT")
     make(project, a=stage("a", first="echo $OMP_NUM_THREADS $DVC_STAGE $DVC_ROOT > seen"))
@@ -105,7 +105,7 @@ def test_a_stage_gets_dvc_s_variables_and_its_threads(
 
 
 def test_each_training_has_gpus_of_its_own_and_a_light_stage_none(project, monkeypatch, capfd):
-    monkeypatch.setattr(gpus, "survey", lambda: gpus.Survey(3))
+    monkeypatch.setattr(resources, "survey", lambda: resources.Survey(3))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6")
     note = "echo $CUDA_VISIBLE_DEVICES > $DVC_STAGE.gpus"
     stages = {
@@ -136,7 +136,7 @@ def test_each_training_has_gpus_of_its_own_and_a_light_stage_none(project, monke
 def test_a_mistake_gets_one_message_and_runs_nothing(
     project, monkeypatch, capfd, arguments, message
 ):
-    monkeypatch.setattr(gpus, "survey", lambda: gpus.Survey(2))
+    monkeypatch.setattr(resources, "survey", lambda: resources.Survey(2))
     monkeypatch.setenv("PATH", os.devnull)
     make(project, table=stage("table"))
     assert run(*arguments.split()) == 2

@@ -7,12 +7,12 @@ import torch
 
 from engine import spec_of
 from promptrig.config.catalogue import WITHOUT_GPU
-from promptrig.config.slurm import SlurmSettings
+from promptrig.config.params import SlurmSettings
 from promptrig.errors import UserError
-from promptrig.network import hardware
-from promptrig.scheduling import gpus, session, trial
-from promptrig.scheduling.host import Host
-from promptrig.scheduling.submission import check_slurm
+from promptrig.models import hardware
+from promptrig.scheduler import resources, session, smoke_test
+from promptrig.scheduler.local import Host
+from promptrig.scheduler.slurm import check_slurm
 from scheduling.toys import make, run, stage, trace, training
 
 OLD_DRIVER = "The NVIDIA driver on your system is too old (found version 12040). Please update it."
@@ -43,7 +43,7 @@ def test_the_preflight_refuses_and_names_the_cause(no_gpu, monkeypatch, capfd, c
     monkeypatch.setattr(torch.cuda, "init", start)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
     monkeypatch.setenv(WITHOUT_GPU, "refuse")
-    assert trial.main([spec_of("bart", "lora").model_dump_json()]) == 2
+    assert smoke_test.main([spec_of("bart", "lora").model_dump_json()]) == 2
     assert "was given a GPU" in (message := capfd.readouterr().err) and cause in message
 
 
@@ -97,7 +97,7 @@ def test_a_gpu_is_refused_if_torch_has_no_kernels_for_it(monkeypatch, built, cap
     ],
 )
 def test_only_a_stage_that_is_given_a_gpu_insists_on_it(project, monkeypatch, option, params, told):
-    monkeypatch.setattr(gpus, "survey", lambda: gpus.Survey(1))
+    monkeypatch.setattr(resources, "survey", lambda: resources.Survey(1))
     monkeypatch.setattr(session, "check_slurm", lambda _: None)
     monkeypatch.setattr(session, "Slurm", lambda _: Host())
     make(project, a=training(project, "a", first=NOTE), light=stage("light", first=NOTE))
@@ -113,7 +113,7 @@ def test_only_a_stage_that_is_given_a_gpu_insists_on_it(project, monkeypatch, op
 def test_devices_refuse_a_card_that_torch_cannot_use_and_warn_where_there_is_none(
     project, monkeypatch, capfd, card, params, status
 ):
-    monkeypatch.setattr(gpus, "survey", lambda: gpus.Survey(0, "The cause.", card))
+    monkeypatch.setattr(resources, "survey", lambda: resources.Survey(0, "The cause.", card))
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     make(project, a=training(project, "a", first=f'test -z "${WITHOUT_GPU}"'))
     (project / "params.yaml").write_text(params)
@@ -124,7 +124,7 @@ def test_devices_refuse_a_card_that_torch_cannot_use_and_warn_where_there_is_non
 
 
 def test_the_survey_in_another_process_agrees_with_this_one():
-    found = gpus.survey()
+    found = resources.survey()
     assert (found.cause, found.has_card) == (hardware.why_no_gpu(), hardware.has_card())
     assert bool(found.usable) == torch.cuda.is_available()
 

@@ -10,8 +10,8 @@ import pytest
 
 from checkout import copy_checkout, set_params, shell, stages_run
 from held import STEP, Hold
-from promptrig.data.sources import SAMPLE
-from promptrig.scheduling import preflight
+from promptrig.data.origins import SAMPLE
+from promptrig.scheduler import preflight
 from scheduling.cluster import ON_THE_CPU, jobs, slurm
 from scheduling.toys import Background, run
 from tiny import save_tiny
@@ -76,7 +76,7 @@ def test_dry_names_the_setting_and_the_file_and_removes_nothing(built, bart, cap
     before = contents(built)
     set_params(built, overrides=tiny(bart, prompt_length=7), slurm={"partition": "other"})
     stale = dry(capfd, "spc_table2")
-    assert stale.keys() == {"Stage", PROMPT, "spc_table2", "Total", "Checkpoints"}
+    assert stale.keys() == {"Stage", PROMPT, "spc_table2", "Total", "CheckpointFolder"}
     assert "prompt_length" in stale[PROMPT] and stale[PROMPT].endswith("-> 7")
     with (built / "data/qrecc/qrecc_test.json").open("a") as data:
         data.write("\n")

@@ -6,9 +6,9 @@ from transformers import BartForConditionalGeneration
 
 from engine import spec_of
 from promptrig.errors import UserError
-from promptrig.methods.seq2seq import Seq2Seq
-from promptrig.scheduling import trial
-from promptrig.scheduling.rehearsal import one_for_each_backbone, rehearse
+from promptrig.models.packed.model import PackedModel
+from promptrig.scheduler import smoke_test
+from promptrig.scheduler.smoke_test import one_for_each_backbone, rehearse
 from tiny import END, START, save_tiny
 
 
@@ -40,7 +40,7 @@ def test_a_random_model_raises_no_alarm(kind, method, settings):
 
 def test_the_preflight_fails_on_a_backbone_that_only_a_minimum_length_makes_write(mute, capfd):
     spec = spec_of("bart", "finetune", backbone=mute, min_new_tokens=5)
-    assert trial.main([spec.model_dump_json()]) == 2
+    assert smoke_test.main([spec.model_dump_json()]) == 2
     assert f"{mute} does not generate text: 8 of 8 outputs are empty" in capfd.readouterr().err
 
 
@@ -53,9 +53,9 @@ def test_a_model_that_has_learnt_the_sentences_must_write_most_of_them(monkeypat
     def stuck(_model, sources, _decoding):
         return [[START] * 9 if n % 2 else source.tolist() for n, source in enumerate(sources)]
 
-    monkeypatch.setattr(Seq2Seq, "search", stuck)
+    monkeypatch.setattr(PackedModel, "search", stuck)
     # A tiny model that spells each letter cannot learn as much in so few steps as a real one.
-    monkeypatch.setattr("promptrig.scheduling.rehearsal.LEARNT", 4)
+    monkeypatch.setattr("promptrig.scheduler.smoke_test.LEARNT", 4)
     with pytest.raises(UserError, match="4 of 8 outputs are empty"):
         rehearse(spec_of("bart", "finetune", learning_rate=0.01))
 

@@ -5,12 +5,11 @@ import signal
 import pytest
 import yaml
 
-from promptrig.config.slurm import SlurmSettings
-from promptrig.config.validation import read_params
-from promptrig.scheduling.attempts import Attempt
-from promptrig.scheduling.lanes import on_slurm
-from promptrig.scheduling.slurm import Slurm
-from promptrig.scheduling.submission import job_name, sbatch_parameters
+from promptrig.config.params import SlurmSettings
+from promptrig.config.validate import read_params
+from promptrig.scheduler.attempts import Attempt
+from promptrig.scheduler.resources import on_slurm
+from promptrig.scheduler.slurm import Slurm, job_name, sbatch_parameters
 from promptrig.tracking.store import harmless, opened
 from scheduling.cluster import ON_THE_CPU, jobs, slurm
 from scheduling.toys import (

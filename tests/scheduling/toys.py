@@ -10,7 +10,7 @@ import yaml
 
 from checkout import shell
 from promptrig.cli.main import main
-from promptrig.config.run_specs import RunSpec
+from promptrig.specs import RunSpec
 
 PATIENCE_SECONDS = 120
 

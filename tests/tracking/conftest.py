@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from promptrig.tracking.location import LocalStore
+from promptrig.tracking.store import LocalStore
 from tracking.support import View
 
 

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import quote
 
-from promptrig.config.run_specs import RunSpec
 from promptrig.files import value_hash, write_json, write_jsonl, write_text
 from promptrig.runs.folder import RunFolder
+from promptrig.specs import RunSpec
 
 TESTS = Path(__file__).parents[1]
 HISTORY = [

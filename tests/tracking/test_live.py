@@ -107,17 +107,17 @@ def test_a_server_that_is_down_hides_no_error(project, monkeypatch, long_runs, c
 @pytest.mark.slow
 def test_real_trainings_are_shown_and_a_non_finite_loss_fails_its_run(project, view):
     from engine import SOURCES, TARGETS, prepare, spec_of
-    from promptrig.runs.execution import Execution
-    from promptrig.tasks.text import TextTask
+    from promptrig.runs.runner import Runner
+    from promptrig.tasks import TextTask
 
     pairs = list(zip(SOURCES, TARGETS, strict=True))
     data = prepare(project / "data", pairs, pairs)
 
     def train(**settings):
         spec = spec_of("t5", "finetune", spc=False, epochs=3, **settings)
-        execution = Execution(TextTask(data, spec), "code")
-        with watched(execution.record, execution.history) as watcher:
-            run = execution.run(project / f"run{spec.seed}")
+        runner = Runner(TextTask(data, spec), "code")
+        with watched(runner.record, runner.history) as watcher:
+            run = runner.run(project / f"run{spec.seed}")
             watcher.finish(run)
         return run
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from promptrig.errors import UserError
-from promptrig.tracking import location
+from promptrig.tracking import store
 from promptrig.tracking.mirror import mirror_runs, mirror_table
 from promptrig.tracking.rebuild import mirror_everything
 from promptrig.tracking.ui import serve
@@ -94,7 +94,7 @@ def test_a_server_that_is_down_warns_once_and_shows_no_password(project, monkeyp
 
 
 def test_a_server_that_never_answers_is_given_up(project, monkeypatch, capsys):
-    monkeypatch.setattr(location, "PROBE_SECONDS", 0.1)
+    monkeypatch.setattr(store, "PROBE_SECONDS", 0.1)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{silent.getsockname()[1]}")
         mirror_runs([finished_run(project)])

@@ -9,7 +9,7 @@ from benchmarks.speed.measuring import Measurement
 from benchmarks.speed.ours import Ours
 from benchmarks.speed.peer import Peer
 from engine import DEVICES, backbone
-from promptrig.network.hardware import choose_hardware
+from promptrig.models.hardware import choose_hardware
 
 
 def both_sides(name, device, **settings):

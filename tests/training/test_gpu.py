@@ -12,10 +12,10 @@ from benchmarks.speed.backbones import T5_XL, random_backbone
 from checkout import ROOT
 from engine import KINDS, NEEDS_GPU, assert_close, batch_of, build, spec_of
 from promptrig.errors import UserError
-from promptrig.methods.seq2seq import Seq2Seq
-from promptrig.network.hardware import Hardware, choose_hardware, tune_process
+from promptrig.models.hardware import Hardware, choose_hardware, tune_process
+from promptrig.models.packed.model import PackedModel
 from promptrig.training.encoder_cache import EncoderCache
-from promptrig.training.update import Update
+from promptrig.training.step import TrainStep
 
 ABSENT = ("dvc", "mlflow", "datasets", "benepar", "rouge_score", "nltk", "hypothesis", "submitit")
 ON_A_BARE_NODE = f"""
@@ -57,11 +57,11 @@ def test_tf32_is_used_only_when_asked_for():
 @pytest.mark.parametrize("method", ["finetune", "prompt_both", "prefix_decoder"])
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_step_never_waits_for_the_device(kind, method, dropout):
-    assembly = build(kind, method, spc=True, backbone_dropout=dropout)
-    model, batch = assembly.model.put_on(choose_hardware()), batch_of(assembly)
+    loaded = build(kind, method, spc=True, backbone_dropout=dropout)
+    model, batch = loaded.model.put_on(choose_hardware()), batch_of(loaded)
     model.backbone_dropout = dropout
-    EncoderCache(model, "", None).prepare_training(batch[0], assembly.spec)
-    update = Update(model, assembly.spec, 2)
+    EncoderCache(model, "", None).prepare_training(batch[0], loaded.spec)
+    update = TrainStep(model, loaded.spec, 2)
     update(batch)
     torch.cuda.set_sync_debug_mode("error")
     try:
@@ -90,11 +90,11 @@ def test_a_read_by_the_host_and_a_mix_of_devices_are_noticed():
 def test_one_process_trains_on_both_kinds_of_device(order):
     measured = []
     for device in order:
-        assembly = build("bart", "prompt_both")
-        model = assembly.model.put_on(Hardware(torch.device(device), bf16=False))
+        loaded = build("bart", "prompt_both")
+        model = loaded.model.put_on(Hardware(torch.device(device), bf16=False))
         model.backbone_dropout = False
-        update = Update(model, assembly.spec, 2)
-        measures = [update(batch_of(assembly)) for _ in range(2)][-1]
+        update = TrainStep(model, loaded.spec, 2)
+        measures = [update(batch_of(loaded)) for _ in range(2)][-1]
         assert {tensor.device.type for tensor in (measures, *model.parameters())} == {device}
         measured.append(measures.cpu())
     assert_close(*measured, 1e-3)
@@ -111,9 +111,9 @@ def test_a_run_turns_cudnn_attention_off():
 @pytest.mark.parametrize("kind", KINDS)
 def test_training_fetches_no_kernel_whatever_the_environment_says(kind, monkeypatch):
     monkeypatch.setenv("USE_HUB_KERNELS", "1")
-    assembly = build(kind, "finetune")
-    model = assembly.model.put_on(choose_hardware()).train()
-    assert model(*batch_of(assembly)).cross_entropy.isfinite()
+    loaded = build(kind, "finetune")
+    model = loaded.model.put_on(choose_hardware()).train()
+    assert model(*batch_of(loaded)).cross_entropy.isfinite()
     assert not getattr(model.backbone, "use_kernels", False)
 
 
@@ -123,10 +123,10 @@ def test_t5_xl_trains_at_the_papers_lengths_on_one_card():
     if torch.cuda.get_device_properties(0).total_memory < 30 * 2**30:
         pytest.skip("needs a GPU with 32 GB or more")
     spec = spec_of("t5", "prompt_encoder", spc=True, prompt_length=120, max_source_length=256)
-    model = Seq2Seq(random_backbone(T5Config(**T5_XL)), spec).put_on(choose_hardware())
+    model = PackedModel(random_backbone(T5Config(**T5_XL)), spec).put_on(choose_hardware())
     model.gradient_checkpointing = True
     torch.cuda.reset_peak_memory_stats()
     batch = tuple([np.arange(2, 2 + length, dtype=np.int32)] * 16 for length in (256, 2))
-    assert Update(model, spec, 1)(batch).isfinite().all()
+    assert TrainStep(model, spec, 1)(batch).isfinite().all()
     # The frozen weights take 11 GB in fp32, and this leaves room for the rest on a 24 GB card.
     assert torch.cuda.max_memory_allocated() < 20 * 2**30

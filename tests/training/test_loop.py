@@ -8,20 +8,19 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from engine import KINDS, SOURCES, TARGETS, TUNED, assert_close, batch_of, build, spec_of
 from promptrig.errors import UserError
-from promptrig.runs.assembly import assemble
+from promptrig.runs.model import build_model
 from promptrig.training import loop
-from promptrig.training.examples import FixedExamples
-from promptrig.training.schedule import Schedule
+from promptrig.training.batches import TokenizedExamples, BatchSchedule
 
 
-def examples_of(assembly):
-    return FixedExamples(zip(SOURCES, TARGETS, strict=True), assembly.codec, "")
+def examples_of(loaded):
+    return TokenizedExamples(zip(SOURCES, TARGETS, strict=True), loaded.tokenizer, "")
 
 
-def fit(assembly, validate=False):
-    examples, history = examples_of(assembly), []
+def fit(loaded, validate=False):
+    examples, history = examples_of(loaded), []
     validation = examples if validate else None
-    return loop.train(assembly.model, examples, validation, assembly.spec, history.append), history
+    return loop.train(loaded.model, examples, validation, loaded.spec, history.append), history
 
 
 def copy_of(weights):
@@ -45,25 +44,23 @@ def steps():
 @pytest.mark.parametrize("micro_batch_size", [None, 1, 4])
 def test_micro_batches_give_the_whole_batchs_gradient(micro_batch_size, steps):
     settings = {"micro_batch_size": micro_batch_size, "max_gradient_norm": 1e9}
-    assembly = build("bart", "prompt_both", spc=True, **settings)
-    batch = batch_of(assembly)
-    losses = assembly.model(*batch)
+    loaded = build("bart", "prompt_both", spc=True, **settings)
+    batch = batch_of(loaded)
+    losses = loaded.model(*batch)
     terms = [losses.cross_entropy / sum(map(len, batch[1])), losses.spc / len(SOURCES)]
-    expected = torch.autograd.grad(sum(terms), list(assembly.model.trained_weights().values()))
-    _, (logged,) = fit(assembly)
+    expected = torch.autograd.grad(sum(terms), list(loaded.model.trained_weights().values()))
+    _, (logged,) = fit(loaded)
     assert_close(steps[0][1], torch.cat([gradient.flatten() for gradient in expected]))
     assert [logged["cross_entropy"], logged["spc_loss"]] == pytest.approx([t.item() for t in terms])
 
 
 @pytest.mark.parametrize(("own_rate", "heads_rate"), [(None, 0.1), (0.003, 0.003)])
 def test_the_spc_heads_may_have_a_rate_of_their_own(own_rate, heads_rate):
-    assembly = build(
-        "t5", "prompt_encoder", spc=True, learning_rate=0.1, spc_learning_rate=own_rate
-    )
-    before = copy_of(assembly.model.trained_weights())
-    fit(assembly)
+    loaded = build("t5", "prompt_encoder", spc=True, learning_rate=0.1, spc_learning_rate=own_rate)
+    before = copy_of(loaded.model.trained_weights())
+    fit(loaded)
     # Adam's first step moves each weight by the rate.
-    for name, weight in assembly.model.trained_weights().items():
+    for name, weight in loaded.model.trained_weights().items():
         rate = heads_rate if name.startswith("spc.") else 0.1
         assert (weight - before[name]).abs().max().item() == pytest.approx(rate, rel=0.01), name
 
@@ -91,10 +88,10 @@ def test_learning_rates(scheduler, warmup, rates, steps):
 @pytest.mark.parametrize("method", TUNED)
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_step_changes_the_trainable_weights_and_no_other(kind, method):
-    assembly = build(kind, method, spc=True, learning_rate=0.01, weight_decay=0.1)
-    model = assembly.model
+    loaded = build(kind, method, spc=True, learning_rate=0.01, weight_decay=0.1)
+    model = loaded.model
     before = copy_of(dict(model.named_parameters()) | dict(model.named_buffers()))
-    fit(assembly)
+    fit(loaded)
     after = model.state_dict()
     changed = {name for name in before if not torch.equal(before[name], after[name])}
     assert changed == model.trained_weights().keys()
@@ -104,10 +101,10 @@ def test_a_step_changes_the_trainable_weights_and_no_other(kind, method):
 
 @pytest.mark.parametrize("dropout", [False, True])
 def test_backbone_dropout_is_on_only_if_asked_for_and_never_in_validation(dropout):
-    assembly = build("bart", "prompt_decoder", backbone_dropout=dropout)
-    batch = batch_of(assembly)
-    plain = pytest.approx(assembly.model(*batch).cross_entropy.item() / sum(map(len, batch[1])))
-    _, history = fit(assembly, validate=True)
+    loaded = build("bart", "prompt_decoder", backbone_dropout=dropout)
+    batch = batch_of(loaded)
+    plain = pytest.approx(loaded.model(*batch).cross_entropy.item() / sum(map(len, batch[1])))
+    _, history = fit(loaded, validate=True)
     assert history[0]["validation_cross_entropy"] == plain
     assert (history[1]["cross_entropy"] == plain) != dropout
 
@@ -115,9 +112,9 @@ def test_backbone_dropout_is_on_only_if_asked_for_and_never_in_validation(dropou
 def test_each_step_and_each_process_draws_its_own_dropout(monkeypatch):
     def losses():
         spec = {"backbone_dropout": True, "epochs": 2, "learning_rate": 1e-30}
-        assembly, history = build("bart", "prompt_decoder", **spec), []
-        one = FixedExamples([(SOURCES[0], TARGETS[0])], assembly.codec, "")
-        loop.train(assembly.model, one, None, assembly.spec, history.append)
+        loaded, history = build("bart", "prompt_decoder", **spec), []
+        one = TokenizedExamples([(SOURCES[0], TARGETS[0])], loaded.tokenizer, "")
+        loop.train(loaded.model, one, None, loaded.spec, history.append)
         return {round(row["cross_entropy"], 4) for row in history}
 
     first = losses()
@@ -143,21 +140,21 @@ def test_best_checkpoint_and_early_stopping(losses, settings, best_step, last_st
         return next(script)
 
     monkeypatch.setattr(loop, "cross_entropy", scripted)
-    assembly = build("t5", "prompt_decoder", spc=True, epochs=4, batch_size=3, **settings)
-    outcome, _ = fit(assembly, validate=True)
+    loaded = build("t5", "prompt_decoder", spc=True, epochs=4, batch_size=3, **settings)
+    outcome, _ = fit(loaded, validate=True)
     assert (outcome.best_step, outcome.steps) == (best_step, last_step)
-    best = best_step * assembly.spec.validations_per_epoch // 2
+    best = best_step * loaded.spec.validations_per_epoch // 2
     assert outcome.validation_cross_entropy == losses[best - 1]
-    assert_close(assembly.model.trained_weights(), snapshots[best], 0)
+    assert_close(loaded.model.trained_weights(), snapshots[best], 0)
 
 
 @pytest.mark.parametrize("method", ["prompt_both", "prefix_decoder", "lora"])
 def test_twins_share_initial_weights_and_batch_order(method):
     def start(**settings):
-        assembly = assemble(spec_of("t5", method, epochs=2, batch_size=3, **settings))
-        weights, seen = copy_of(assembly.model.trained_weights()), []
-        assembly.model.register_forward_pre_hook(lambda _, batch: seen.extend(map(bytes, batch[0])))
-        fit(assembly)
+        loaded = build_model(spec_of("t5", method, epochs=2, batch_size=3, **settings))
+        weights, seen = copy_of(loaded.model.trained_weights()), []
+        loaded.model.register_forward_pre_hook(lambda _, batch: seen.extend(map(bytes, batch[0])))
+        fit(loaded)
         return torch.cat([w.flatten() for n, w in weights.items() if "spc" not in n]), seen
 
     plain, twin, other = start(seed=1), start(seed=1, spc=True), start(seed=2)
@@ -166,14 +163,14 @@ def test_twins_share_initial_weights_and_batch_order(method):
 
 
 def test_each_epoch_sees_every_example_once_in_a_new_order():
-    schedule = Schedule(10, spec_of("t5", "lora", epochs=2, batch_size=4))
+    schedule = BatchSchedule(10, spec_of("t5", "lora", epochs=2, batch_size=4))
     first, second = ([i for s in schedule if s.epoch == e for i in s.indices] for e in (0, 1))
     assert sorted(first) == sorted(second) == list(range(10))
     assert first != second
 
 
 def test_a_last_step_that_ruins_the_weights_is_an_error():
-    assembly = build("t5", "prompt_decoder")
-    assembly.model.method.prompts["decoder"].register_hook(lambda gradient: gradient * torch.nan)
+    loaded = build("t5", "prompt_decoder")
+    loaded.model.method.prompts["decoder"].register_hook(lambda gradient: gradient * torch.nan)
     with pytest.raises(UserError, match="not finite"):
-        fit(assembly)
+        fit(loaded)

@@ -41,10 +41,10 @@ def learner(kind):
 
 def pretrain(kind, folder):
     """No prompt can steer random weights. These give `USUAL`, or `WANTED` after a cue token."""
-    assembly = build(kind, "finetune", backbone=learner(kind))
-    model, codec = assembly.model.backbone, assembly.codec
+    loaded = build(kind, "finetune", backbone=learner(kind))
+    model, tokenizer = loaded.model.backbone, loaded.tokenizer
     optimizer = torch.optim.Adam(model.parameters(), 3e-3, fused=True)
-    inputs = inputs_of(codec.sources(2 * SOURCES), codec.targets(USUAL + WANTED))
+    inputs = inputs_of(tokenizer.sources(2 * SOURCES), tokenizer.targets(USUAL + WANTED))
     shifted = model.prepare_decoder_input_ids_from_labels(inputs["labels"])
     for step in range(300):
         leads = [(5, 0), (0, 5), (5, 5)][step % 3]

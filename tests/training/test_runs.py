@@ -23,9 +23,9 @@ from engine import (
 )
 from promptrig import load_run
 from promptrig.errors import UserError
-from promptrig.runs import assembly
-from promptrig.runs.execution import Execution
-from promptrig.tasks.text import TextTask
+from promptrig.runs import model
+from promptrig.runs.runner import Runner
+from promptrig.tasks import TextTask
 
 PAIRS = list(zip(SOURCES, TARGETS, strict=True))
 
@@ -59,7 +59,7 @@ def test_a_run_does_not_depend_on_the_runs_before_it(kind, data, tmp_path):
 @pytest.mark.parametrize("method", ["finetune", "prefix_decoder"])
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_finished_run_frees_its_backbone_at_once(kind, method, data, tmp_path, monkeypatch):
-    load, weights = assembly.load_backbone, []
+    load, weights = model.load_backbone, []
 
     def watched(checkpoint):
         model = load(checkpoint)
@@ -68,11 +68,11 @@ def test_a_finished_run_frees_its_backbone_at_once(kind, method, data, tmp_path,
 
     # The first run's lazy imports keep frames, and the models in them, until a collection.
     run(spec_of(kind, method), data, tmp_path / "run")
-    monkeypatch.setattr(assembly, "load_backbone", watched)
-    execution = Execution(TextTask(data, spec_of(kind, method)), "code")
+    monkeypatch.setattr(model, "load_backbone", watched)
+    runner = Runner(TextTask(data, spec_of(kind, method)), "code")
     gc.disable()
     try:
-        execution.run(tmp_path / "run")
+        runner.run(tmp_path / "run")
         assert weights and all(weight() is None for weight in weights)
     finally:
         gc.enable()
@@ -99,12 +99,10 @@ def test_a_run_on_another_backbone_is_no_start(data, tmp_path):
 
 
 def test_an_output_length_that_cannot_fit_is_refused_before_training(data, tmp_path):
-    execution = Execution(
-        TextTask(data, spec_of("bart", "prompt_decoder", max_new_tokens=1020)), ""
-    )
+    runner = Runner(TextTask(data, spec_of("bart", "prompt_decoder", max_new_tokens=1020)), "")
     with pytest.raises(UserError, match="1024 positions"):
-        execution.run(tmp_path / "run")
-    assert not execution.history
+        runner.run(tmp_path / "run")
+    assert not runner.history
 
 
 def test_a_users_run_in_bf16_saves_the_predictions_that_fp32_gives(tmp_path):

@@ -6,11 +6,11 @@ from torch.nn.functional import cosine_similarity
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from engine import KINDS, SOURCES, TARGETS, TUNED, batch_of, build, spec_of
-from promptrig.network.hardware import choose_hardware
-from promptrig.runs.assembly import assemble
-from promptrig.training.examples import FixedExamples
+from promptrig.models.hardware import choose_hardware
+from promptrig.runs.model import build_model
+from promptrig.training.batches import TokenizedExamples
 from promptrig.training.loop import train
-from promptrig.training.update import Update
+from promptrig.training.step import TrainStep
 
 
 def flat(tensors):
@@ -23,10 +23,10 @@ def method_weights(model):
 
 def trained(kind, method, **settings):
     sizes = {"epochs": 2, "batch_size": 4, "micro_batch_size": 3, "learning_rate": 0.01}
-    assembly = assemble(spec_of(kind, method, max_gradient_norm=0.05, **sizes, **settings))
-    model = assembly.model.put_on(choose_hardware(assembly.spec.precision))
-    examples = FixedExamples(zip(SOURCES, TARGETS, strict=True), assembly.codec, "")
-    train(model, examples, examples, assembly.spec, lambda _: None)
+    loaded = build_model(spec_of(kind, method, max_gradient_norm=0.05, **sizes, **settings))
+    model = loaded.model.put_on(choose_hardware(loaded.spec.precision))
+    examples = TokenizedExamples(zip(SOURCES, TARGETS, strict=True), loaded.tokenizer, "")
+    train(model, examples, examples, loaded.spec, lambda _: None)
     return flat(method_weights(model))
 
 
@@ -51,8 +51,8 @@ def test_any_other_weight_does_not(change):
 @pytest.mark.parametrize("checkpointing", [False, True])
 @pytest.mark.parametrize("method", ["finetune", "lora", "prompt_both", "prefix_decoder"])
 def test_the_logged_gradients_are_autograds(method, checkpointing):
-    assembly = build("bart", method, spc=True, spc_weight=0.25, micro_batch_size=4)
-    model, batch = assembly.model, batch_of(assembly)
+    loaded = build("bart", method, spc=True, spc_weight=0.25, micro_batch_size=4)
+    model, batch = loaded.model, batch_of(loaded)
     model.backbone_dropout, model.gradient_checkpointing = False, checkpointing
     losses = model(*batch)
     terms = losses.cross_entropy / sum(map(len, batch[1])), 0.25 * losses.spc / len(SOURCES)
@@ -68,20 +68,20 @@ def test_the_logged_gradients_are_autograds(method, checkpointing):
             torch.autograd.grad(terms[1], model.spc.parameters())
         ).norm(),
     }
-    logged = Update(model, assembly.spec, 1)(batch, compare_terms=True)
+    logged = TrainStep(model, loaded.spec, 1)(batch, compare_terms=True)
     for name, value in expected.items():
         assert logged[name].item() == pytest.approx(value.item(), rel=1e-3, abs=1e-5), name
 
 
 @pytest.mark.parametrize("joint", [False, True])
 def test_each_group_is_clipped_by_its_own_norm_unless_asked_otherwise(joint):
-    assembly = build("t5", "lora", spc=True, max_gradient_norm=0.01, joint_clipping=joint)
+    loaded = build("t5", "lora", spc=True, max_gradient_norm=0.01, joint_clipping=joint)
     seen = []
 
     def note(optimizer, *_):
         seen.extend(flat(w.grad for w in group["params"]) for group in optimizer.param_groups)
 
     with register_optimizer_step_pre_hook(note):
-        Update(assembly.model, assembly.spec, 1)(batch_of(assembly))
+        TrainStep(loaded.model, loaded.spec, 1)(batch_of(loaded))
     norms = [each.norm().item() for each in ([flat(seen)] if joint else seen)]
     assert norms == pytest.approx([0.01] * len(norms), rel=1e-3)

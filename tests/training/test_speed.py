@@ -6,22 +6,21 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.profiler import ProfilerActivity, profile
 
 from engine import KINDS, NEEDS_GPU, SOURCES, TARGETS, batch_of, build, prepare, run, spec_of
-from promptrig.config.run_specs import Decoding
-from promptrig.methods import seq2seq
-from promptrig.network.hardware import Hardware, choose_hardware
-from promptrig.training import generation
+from promptrig.models.hardware import Hardware, choose_hardware
+from promptrig.models.packed import model
+from promptrig.specs import Decoding
 
 CPU = torch.device("cpu")
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_output_head_sees_one_dense_row_for_each_label(kind):
-    assembly, seen = build(kind, "prompt_decoder"), []
-    assembly.model.backbone.lm_head.register_forward_pre_hook(lambda _, args: seen.extend(args))
-    sources, targets = batch_of(assembly)
-    assembly.model(sources, targets)
+    loaded, seen = build(kind, "prompt_decoder"), []
+    loaded.model.backbone.lm_head.register_forward_pre_hook(lambda _, args: seen.extend(args))
+    sources, targets = batch_of(loaded)
+    loaded.model(sources, targets)
     assert [inputs.shape for inputs in seen] == [(sum(map(len, targets)), 32)]
-    assembly.model.search(sources, Decoding(num_beams=2, max_new_tokens=4))
+    loaded.model.search(sources, Decoding(num_beams=2, max_new_tokens=4))
     assert all(inputs.ndim == 2 and inputs.is_contiguous() for inputs in seen)
 
 
@@ -29,13 +28,13 @@ def test_the_output_head_sees_one_dense_row_for_each_label(kind):
 def test_a_frozen_encoder_runs_in_each_epoch_only_with_dropout(
     dropout, passes, tmp_path, monkeypatch
 ):
-    encoded, run_stack = [], seq2seq.run_stack
+    encoded, run_stack = [], model.run_stack
 
     def counting(stack, sequences, *args, **options):
         encoded.extend([] if stack.layers[0].cross else sequences)
         return run_stack(stack, sequences, *args, **options)
 
-    monkeypatch.setattr(seq2seq, "run_stack", counting)
+    monkeypatch.setattr(model, "run_stack", counting)
     pairs = list(zip(SOURCES, TARGETS, strict=True))
     spec = spec_of("bart", "prefix_decoder", epochs=3, backbone_dropout=dropout)
     run(spec, prepare(tmp_path / "data", pairs, pairs[:2]), tmp_path / "run")
@@ -68,20 +67,20 @@ def test_bf16_is_chosen_only_where_the_cpu_has_it(asked, hardware, used, monkeyp
 
 
 def test_generation_takes_large_batches_by_length_and_restores_the_order(monkeypatch):
-    assembly, batches = build("t5", "untuned"), []
-    model, decoding = assembly.model, Decoding(max_new_tokens=2)
-    sources = assembly.codec.sources(["x" * (7 * i % 30) for i in range(300)])
+    loaded, batches = build("t5", "untuned"), []
+    model, decoding = loaded.model, Decoding(max_new_tokens=2)
+    sources = loaded.tokenizer.sources(["x" * (7 * i % 30) for i in range(300)])
 
     def echo(batch, _):
         batches.append(list(map(len, batch)))
         return [source.tolist() for source in batch]
 
     monkeypatch.setattr(model, "search", echo)
-    generation.generate(model, sources, decoding)
+    batches.generate(model, sources, decoding)
     assert len(batches) == 1
     batches.clear()
-    monkeypatch.setattr(generation, "CPU_BYTES", 20 * model.search_bytes(30, decoding))
-    assert generation.generate(model, sources, decoding) == [each.tolist() for each in sources]
+    monkeypatch.setattr(batches, "CPU_BYTES", 20 * model.search_bytes(30, decoding))
+    assert batches.generate(model, sources, decoding) == [each.tolist() for each in sources]
     assert len(batches[0]) == 20 < max(map(len, batches))
     assert [n for batch in batches for n in batch] == sorted(map(len, sources), reverse=True)
 
@@ -90,8 +89,8 @@ def test_generation_takes_large_batches_by_length_and_restores_the_order(monkeyp
     ("bf16", "training", "fused"), [(True, True, False), (True, False, False), (False, True, True)]
 )
 def test_a_cpu_avoids_fused_attention_only_in_bf16(bf16, training, fused):
-    assembly = build("bart", "prompt_both")
-    model, batch = assembly.model.put_on(Hardware(CPU, bf16)), batch_of(assembly)
+    loaded = build("bart", "prompt_both")
+    model, batch = loaded.model.put_on(Hardware(CPU, bf16)), batch_of(loaded)
     with torch.set_grad_enabled(training), profile(activities=[ProfilerActivity.CPU]) as trace:
         model(*batch)
     assert any("flash_attention" in event.name for event in trace.events()) == fused
@@ -100,9 +99,9 @@ def test_a_cpu_avoids_fused_attention_only_in_bf16(bf16, training, fused):
 @NEEDS_GPU
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_gpu_needs_no_plain_attention(kind):
-    assembly = build(kind, "prompt_both")
-    model = assembly.model.put_on(choose_hardware())
+    loaded = build(kind, "prompt_both")
+    model = loaded.model.put_on(choose_hardware())
     with sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.FLASH_ATTENTION]):
-        loss = model(*batch_of(assembly)).cross_entropy
+        loss = model(*batch_of(loaded)).cross_entropy
         loss.backward()
     assert loss.isfinite()

@@ -5,8 +5,8 @@ from safetensors.torch import load_file
 
 from engine import assert_close, prepare, run, spec_of
 from promptrig.errors import UserError
-from promptrig.methods.seq2seq import Seq2Seq
-from promptrig.runs.assembly import assemble
+from promptrig.models.packed.model import PackedModel
+from promptrig.runs.model import build_model
 
 PAIRS = [(f"source {i}", f"t{i}") for i in range(30)]
 QUICK = {"max_new_tokens": 3, "learning_rate": 0.01}
@@ -33,14 +33,14 @@ def target(tmp_path):
 @pytest.fixture
 def calls(monkeypatch):
     """The sources and the weights of every computation of a loss."""
-    seen, forward = [], Seq2Seq.forward
+    seen, forward = [], PackedModel.forward
 
     def spy(model, sources, targets):
         weights = {name: w.detach().clone() for name, w in model.trained_weights().items()}
         seen.append(([source.tobytes() for source in sources], weights))
         return forward(model, sources, targets)
 
-    monkeypatch.setattr(Seq2Seq, "forward", spy)
+    monkeypatch.setattr(PackedModel, "forward", spy)
     return seen
 
 
@@ -54,7 +54,9 @@ def test_every_method_sees_the_same_shots_and_nothing_else(target, tmp_path, cal
         return {source for sources, _ in calls for source in sources}
 
     chosen = shots("finetune")
-    training = assemble(spec_of("bart", "untuned")).codec.sources([text for text, _ in PAIRS])
+    training = build_model(spec_of("bart", "untuned")).tokenizer.sources(
+        [text for text, _ in PAIRS]
+    )
     assert len(chosen) == 4 and chosen < {source.tobytes() for source in training}
     assert shots("prompt_decoder", spc=True) == shots("prefix_both") == chosen
     assert shots("finetune", seed=1) != chosen

@@ -2,7 +2,8 @@ import csv
 
 import pytest
 
-from promptrig.data.sources import QRECC_FILES, SAMPLE
+from promptrig.data.datasets.qrecc import QRECC_FILES
+from promptrig.data.origins import SAMPLE
 from promptrig.files import read_json
 from tiny import save_tiny
 

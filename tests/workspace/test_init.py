@@ -4,10 +4,10 @@ import pytest
 
 from checkout import read_cells, set_params
 from promptrig.cli.main import main
-from promptrig.config.validation import read_params
-from promptrig.plan.writing import draw_up
+from promptrig.config.validate import read_params
+from promptrig.plan.build import draw_up
 from promptrig.runs.folder import RunFolder
-from promptrig.steps.launch import run
+from promptrig.stages.launch import run
 
 COLUMNS = ["--source", "question", "--target", "rewrite"]
 

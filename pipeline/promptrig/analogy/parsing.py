@@ -23,13 +23,13 @@ from promptrig.analogy.sources import (
 )
 from promptrig.analogy.store import PHRASES, write_manifest
 from promptrig.analogy.text import normalise
-from promptrig.config.data_specs import PhraseSpec
 from promptrig.console import progress, say
 from promptrig.data.origins import data_folder, fetch
 from promptrig.data.text import read_lines
 from promptrig.environment import in_project
 from promptrig.errors import UserError
 from promptrig.files import file_hash, staged_folder, write_json
+from promptrig.specs import PhraseSpec
 
 
 def parse_corpus(spec: PhraseSpec, out: Path) -> None:

@@ -5,9 +5,9 @@ The plan imports this module, so it imports nothing heavy.
 
 from pathlib import Path
 
-from promptrig.config.data_specs import AnalogySplitSpec, PhraseSpec
 from promptrig.data.origins import existing_files, find_file, local_folder
 from promptrig.environment import in_project
+from promptrig.specs import AnalogySplitSpec, PhraseSpec
 
 CORPUS_FOLDER = "wmt"
 CORPUS_URL = (

@@ -35,7 +35,6 @@ from promptrig.analogy.store import (
 )
 from promptrig.analogy.templates import TEMPLATES, overlaps
 from promptrig.analogy.text import normalise
-from promptrig.config.data_specs import AnalogySplitSpec, Sizes
 from promptrig.console import say
 from promptrig.data.origins import data_folder, hub_dataset, require_file
 from promptrig.data.readers import JSON_SUFFIXES, format_suffix, read_columns
@@ -45,6 +44,7 @@ from promptrig.data.text import read_lines
 from promptrig.environment import in_project
 from promptrig.errors import UserError
 from promptrig.files import staged_folder
+from promptrig.specs import AnalogySplitSpec, Sizes
 
 # The default size of a validation or test set, which is the paper's.
 HELD_OUT_ROWS = 1000

@@ -6,12 +6,15 @@ An effect is the best of some alternatives, and an alternative is the worst of i
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from itertools import permutations, product
+from pathlib import Path
 from typing import Annotated, ClassVar, Literal, NamedTuple
 
 from pydantic import Field
+from ruamel.yaml import YAML
 
-from promptrig.config.data_specs import Spec
+from promptrig.specs import Spec
 
 # A table's row and column. In a rule, either may hold {variables}.
 Key = tuple[str, str]
@@ -125,3 +128,45 @@ def _summed(terms: Iterable[tuple[Key, float]]) -> dict[Key, float]:
     for key, weight in terms:
         weights[key] += weight
     return dict(weights)
+
+
+class Claim(Spec):
+    name: str
+    says: str
+    where: str
+    table: str
+    rule: Rule
+    # What a reader should know of the paper's own evidence, or of our reading of it.
+    remark: str = ""
+
+
+class PaperSetup(Spec):
+    tasks: tuple[str, ...]
+    backbones: tuple[str, ...]
+    data: str
+    # None where the paper does not say.
+    train_rows: int | None = None
+
+
+class Declared(Spec):
+    claims: tuple[Claim, ...]
+    setups: tuple[PaperSetup, ...]
+
+
+@cache
+def declared() -> Declared:
+    return Declared.model_validate(YAML(typ="safe").load(Path(__file__).with_name("claims.yaml")))
+
+
+def spc_helps(task: str, metric: str, spc_pairs: Sequence[tuple[str, str, str]]) -> list[Claim]:
+    """One claim for each of `twins`: an SPC method, the same without SPC, and how that is named."""
+    return [
+        Claim(
+            name=f"{task}_{with_spc}_helps",
+            says=f"SPC improves {shown} on {task}.",
+            where="Your own task",
+            table=task,
+            rule=Greater(more=(with_spc, metric), less=(without, metric)),
+        )
+        for with_spc, without, shown in spc_pairs
+    ]

@@ -1,17 +1,108 @@
-"""Deciding a claim: its effect, one corrected interval, and the verdict that the interval gives."""
+"""The warnings of the runs behind a score or a verdict, in a few lines."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from string import ascii_lowercase
 from typing import Literal, NamedTuple
 
-from promptrig.claims.basis import Basis, basis
-from promptrig.claims.caveats import footnotes
-from promptrig.claims.declared import Claim
-from promptrig.claims.rules import Alternatives, Contrast, Key
-from promptrig.evaluation.estimates import Estimate, shared_seeds, weighted_sum
-from promptrig.evaluation.health import STILL_IMPROVING, summary
-from promptrig.evaluation.intervals import ALPHA, interval
+from promptrig.claims.rules import Alternatives, Claim, Contrast, Key, PaperSetup, declared
+from promptrig.evaluation.health import STILL_IMPROVING, SUMMARIES, summary
+from promptrig.evaluation.intervals import ALPHA, Estimate, interval, shared_seeds, weighted_sum
 from promptrig.runs.folder import RunFolder
+
+RUNS_NAMED = 4
+# Each kind of warning has the same footnote mark in every table.
+MARKS = dict(zip(SUMMARIES, ascii_lowercase, strict=False))
+
+
+def marks(runs: Iterable[RunFolder]) -> str:
+    """Such as "a,g"."""
+    return ",".join(sorted({MARKS[summary(each)] for run in runs for each in run.warnings}))
+
+
+def footnotes(runs: Iterable[RunFolder]) -> dict[str, str]:
+    """By mark, each kind of warning with the first runs that have it."""
+    found: dict[str, dict[str, str]] = {kind: {} for kind in SUMMARIES}
+    for run in runs:
+        for warning in run.warnings:
+            kind, _, figures = warning.partition(": ")
+            found[kind][run.spec.name] = figures.partition(". ")[0].rstrip(".")
+    return {MARKS[kind]: f"{kind}: {_named_runs(named)}." for kind, named in found.items() if named}
+
+
+def _named_runs(figures: dict[str, str]) -> str:
+    shown = [f"{name} ({text})" for name, text in figures.items()][:RUNS_NAMED]
+    more = len(figures) - len(shown)
+    return "; ".join(shown) + f"; and {more} more" * bool(more)
+
+
+# Validation data held out of a whole training set does not make it another set.
+NEARLY_ALL = 0.8
+
+
+@dataclass(frozen=True)
+class Basis:
+    backbone: str = ""
+    size: str = ""
+    data: str = ""
+    # The differences in a few words, and in full.
+    unlike_in: str = ""
+    unlike_paper: str = ""
+
+
+def basis(runs: Sequence[RunFolder], overrides: Sequence[str]) -> Basis:
+    differences = _differences(runs, overrides)
+    return Basis(
+        backbone=", ".join(_distinct(run.spec.backbone for run in runs)),
+        size=_size(runs),
+        data=", ".join(_distinct(run.record["data"]["description"] for run in runs)),
+        unlike_in=f"Not the paper's {' or '.join(differences)}." * bool(differences),
+        unlike_paper=" ".join(differences.values()),
+    )
+
+
+def span(counts: Collection[int]) -> str:
+    return f"{min(counts):,}" if len(set(counts)) == 1 else f"{min(counts):,} to {max(counts):,}"
+
+
+def _size(runs: Sequence[RunFolder]) -> str:
+    # The claims about analogies are all about sentences.
+    test_set = "sa" if runs[0].spec.paper == "analogy" else "test"
+    counts = {
+        "training": [run.record["data"]["rows"]["train"] for run in runs if run.spec.shots is None],
+        "transfer": [run.spec.shots for run in runs if run.spec.shots is not None],
+        "test": [run.record["data"]["rows"][test_set] for run in runs],
+    }
+    return ", ".join(f"{span(each)} {name}" for name, each in counts.items() if each) + " examples"
+
+
+def _differences(runs: Sequence[RunFolder], overrides: Sequence[str]) -> dict[str, str]:
+    setups = {task: setup for setup in declared().setups for task in setup.tasks}
+    pairs = [(run, setups[run.spec.task]) for run in runs if run.spec.paper != "own"]
+    others = [setup for run, setup in pairs if run.spec.backbone not in setup.backbones]
+    backbones = " and ".join(_distinct(name for setup in others for name in setup.backbones))
+    whole = " and ".join(_distinct(setup.data for run, setup in pairs if _has_less(run, setup)))
+    notes = _distinct(note for run, _ in pairs for note in run.record["data"]["notes"])
+    texts = {
+        "backbone": backbones and f"The paper has {backbones}.",
+        "data": " ".join([f"The paper has {whole}, and we have less."] * bool(whole) + notes),
+        "settings": f"Overrides: {', '.join(overrides)}." * bool(overrides and pairs),
+    }
+    return {name: text for name, text in texts.items() if text}
+
+
+def _has_less(run: RunFolder, setup: PaperSetup) -> bool:
+    if run.spec.profile != "paper":
+        return True
+    if setup.train_rows is None or run.spec.kind == "transfer":
+        return False
+    expected = NEARLY_ALL * run.spec.train_share * setup.train_rows
+    return bool(run.record["data"]["rows"]["train"] < expected)
+
+
+def _distinct(texts: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(texts))
+
 
 Word = Literal["supported", "contradicted", "inconclusive", "no evidence"]
 ONE_RUN = "in this run only"

@@ -24,7 +24,7 @@ def mine(
     longest: Annotated[int, typer.Option(min=1, help="Most words in a tree's phrase.")] = 6,
 ) -> None:
     """Write each analogy among the phrases of FILE once: A, B, C and D, between tabs."""
-    from promptrig.analogy.mine_file import mine_file, write_tsv
+    from promptrig.analogy.mining import mine_file, write_tsv
 
     # A setting's path starts at the project's root, and a command's at the working directory.
     model = str(parser.resolve() if parser.exists() else parser) if parser else None
@@ -41,7 +41,7 @@ def solve(
     ] = None,
 ) -> None:
     """Print the D for which A is to B as C is to D."""
-    from promptrig.analogy.words import normalise
+    from promptrig.analogy.text import normalise
 
     terms = [normalise(term) for term in (a, b, c)]
     if not all(terms):
@@ -72,15 +72,15 @@ def _model_answer(terms: list[str], folder: Path) -> str:
     if run.spec.template is None:
         raise UserError(f"{folder} is a run on {run.spec.task}, not on analogies.")
 
-    from promptrig.network.hardware import choose_hardware
-    from promptrig.runs.assembly import reassemble
-    from promptrig.tasks.analogy import prompt, spaced
+    from promptrig.models.hardware import choose_hardware
+    from promptrig.runs.model import load_trained
+    from promptrig.tasks import prompt, spaced
 
-    assembly = reassemble(run)
-    assembly.model.put_on(choose_hardware(run.spec.precision))
-    sources = spaced([prompt(run.spec, assembly.codec, (*terms, ""))])
-    assembly.codec.sources(sources, "given")
-    if assembly.codec.truncated:
-        limit = assembly.model.max_source_length
+    loaded = load_trained(run)
+    loaded.model.put_on(choose_hardware(run.spec.precision))
+    sources = spaced([prompt(run.spec, loaded.tokenizer, (*terms, ""))])
+    loaded.tokenizer.sources(sources, "given")
+    if loaded.tokenizer.truncated:
+        limit = loaded.model.max_source_length
         raise UserError(f"A, B and C make a prompt of more than the run's {limit} tokens.")
-    return assembly.generate(sources, run.spec)[0]
+    return loaded.generate(sources, run.spec)[0]

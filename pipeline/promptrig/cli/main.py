@@ -7,14 +7,9 @@ from typing import Annotated
 import typer
 
 import promptrig
-from promptrig.cli import analogy, pipeline
-from promptrig.cli.clean import clean
-from promptrig.cli.export import export
-from promptrig.cli.init import init
-from promptrig.cli.inspect import inspect
-from promptrig.cli.predict import predict
-from promptrig.cli.run import run
-from promptrig.cli.train import train
+from promptrig.cli import analogy, project
+from promptrig.cli.own_data import export, init, inspect, predict, train
+from promptrig.cli.project import clean, run
 from promptrig.console import say
 from promptrig.environment import turn_telemetry_off
 from promptrig.errors import UserError
@@ -33,9 +28,9 @@ def build_app() -> typer.Typer:
     app.callback()(_options)
     for command in (init, inspect, train, predict, export):
         app.command()(command)
-    for in_project in (run, clean, pipeline.ui, pipeline.mirror, pipeline.pick):
+    for in_project in (run, clean, project.ui, project.mirror, project.pick):
         app.command()(in_project)
-    app.command(hidden=True)(pipeline.stage)
+    app.command(hidden=True)(project.stage)
     app.add_typer(analogy.app, name="analogy")
     return app
 

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from promptrig.config.run_specs import Position
 from promptrig.errors import UserError, suggestion
+from promptrig.specs import Position
 
 SPC = "spc_"
 DOMAINS = ("sport", "business", "politics", "entertainment", "technology")
@@ -76,7 +76,7 @@ MAX_POSITIONS = {"facebook/bart-base": 1024, "facebook/bart-large": 1024}
 WITHOUT_GPU = "PROMPTRIG_WITHOUT_GPU"
 
 
-def twin(method: str) -> str:
+def without_spc(method: str) -> str:
     """The method without the SPC loss."""
     return method.removeprefix(SPC)
 

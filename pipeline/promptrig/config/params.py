@@ -1,23 +1,142 @@
-"""The schema of params.yaml."""
+"""The schema of params.yaml and of the profiles. In both, None means that a key is not set."""
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
-from promptrig.config.data_specs import OwnSource, Spec
-from promptrig.config.run_specs import Metric
-from promptrig.config.settings import (
-    Count,
-    DataName,
-    DataSettings,
-    PaperDataSettings,
-    Positive,
-    Scoped,
-    SearchSpace,
-    Seed,
-    Switch,
-)
-from promptrig.config.slurm import SlurmSettings
+from promptrig.specs import Metric, OwnSource, Position, Precision, Scheduler, Spec
+
+
+def _number(value: Any) -> Any:
+    # Text is left for pydantic to read: YAML 1.1 takes 1e-05 for text.
+    if isinstance(value, bool):
+        raise ValueError("Input should be a number")
+    return value
+
+
+def _share_of_steps(value: Any) -> Any:
+    if value == "none":
+        return 0.0
+    if isinstance(value, str) and value.endswith("%"):
+        return float(value[:-1]) / 100
+    return _number(value)
+
+
+Count = Annotated[int, Field(strict=True, ge=0)]
+Positive = Annotated[int, Field(strict=True, ge=1)]
+Seed = Annotated[int, Field(strict=True, ge=0, lt=2**32)]
+# Room for the start and end tokens, and one more.
+Length = Annotated[int, Field(strict=True, ge=3)]
+Number = Annotated[float, BeforeValidator(_number), Field(allow_inf_nan=False)]
+Rate = Annotated[Number, Field(gt=0)]
+Share = Annotated[Rate, Field(le=1)]
+Warmup = Annotated[float, BeforeValidator(_share_of_steps), Field(ge=0, lt=1)]
+Switch = Annotated[bool, Field(strict=True)]
+
+
+class SearchSpace(Spec):
+    """The SPC paper's Table 8."""
+
+    prompt_length: Positive | None = None
+    prompt_position: Position | None = None
+    learning_rate: Rate | None = None
+    scheduler: Scheduler | None = None
+    warmup: Warmup | None = None
+    batch_size: Positive | None = None
+    epochs: Positive | None = None
+    num_beams: Positive | None = None
+
+
+class RunSettings(SearchSpace):
+    backbone: str | None = None
+    backbone_revision: str | None = None
+    precision: Precision | None = None
+    metric: Metric | None = None
+    max_source_length: Length | None = None
+    max_target_length: Length | None = None
+    max_new_tokens: Positive | None = None
+    min_new_tokens: Count | None = None
+    length_penalty: Number | None = None
+    micro_batch_size: Positive | None = None
+    devices_per_run: Positive | None = None
+    spc_learning_rate: Rate | None = None
+    spc_weight: Annotated[Number, Field(ge=0)] | None = None
+    joint_clipping: Switch | None = None
+    weight_decay: Annotated[Number, Field(ge=0)] | None = None
+    max_gradient_norm: Rate | None = None
+    backbone_dropout: Switch | None = None
+    gradient_checkpointing: Switch | None = None
+    compile: Switch | None = None
+    validations_per_epoch: Positive | None = None
+    patience: Positive | None = None
+    train_share: Share | None = None
+    validation_share: Share | None = None
+    lora_rank: Positive | None = None
+    transfer_steps: Positive | None = None
+    transfer_learning_rate: Rate | None = None
+
+
+class DataSettings(Spec):
+    train_rows: Positive | None = None
+    validation_rows: Positive | None = None
+    test_rows: Positive | None = None
+
+
+class PaperDataSettings(DataSettings):
+    history_only: Switch | None = None
+    sentence_rows: Positive | None = None
+
+
+# By task or group of tasks, then by method or group of methods.
+Scoped = dict[str, dict[str, RunSettings]]
+DataName = Literal["qrecc", "xsum", "domains", "qqp", "mrpc", "analogy"]
+
+
+def given(settings: Spec, keys: type[Spec] | None = None) -> dict[str, Any]:
+    """The values that are set, of all keys or of those that `keys` declares."""
+    return settings.model_dump(exclude_none=True, include=set(keys.model_fields) if keys else None)
+
+
+# Jobs are found, warned and requeued by the first, and other keys set the rest.
+OWN_OPTIONS = {
+    *("job-name", "output", "error", "open-mode", "signal", "requeue", "no-requeue"),
+    *("array", "nodes", "ntasks", "ntasks-per-node", "time", "cpus-per-task"),
+}
+
+
+def _one_line(text: str) -> str:
+    if not text or not text.isprintable():
+        raise ValueError("Input should be one line of text")
+    return text
+
+
+def _option_name(name: str) -> str:
+    if not name.replace("-", "").isalnum() or not name[0].isalpha():
+        raise ValueError("Input should be a long option of sbatch without its leading dashes")
+    if name in OWN_OPTIONS:
+        raise ValueError("Input should be an option that promptrig leaves to you")
+    return name
+
+
+Line = Annotated[str, AfterValidator(_one_line)]
+
+
+class SlurmSettings(Spec):
+    partition: Line | None = None
+    account: Line | None = None
+    time_minutes: Positive = 1440
+    use_gpus: Switch = True
+    gpu_type: Line | None = None
+    # These two are for each of a run's devices.
+    cpus: Positive = 4
+    memory_gb: Positive | None = 32
+    max_jobs: Positive = 32
+    setup: list[str] = []
+    options: dict[Annotated[str, AfterValidator(_option_name)], bool | int | Line] = {}
+    # How long before its time limit a job is told to write its checkpoint.
+    warning_seconds: Annotated[Positive, Field(le=65535)] = 180
+    max_timeouts: Count = 50
+    poll_seconds: Rate = 15
 
 
 def _listed(value: Any) -> Any:

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from promptrig.config.data_specs import Origin
 from promptrig.console import say
 from promptrig.environment import in_project, state_folder
 from promptrig.errors import UserError
+from promptrig.specs import Origin
 
 SAMPLE = Path(__file__).parent / "sample"
 TIMEOUT_SECONDS = 30

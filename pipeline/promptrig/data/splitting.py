@@ -12,9 +12,9 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
-from promptrig.config.data_specs import OwnDataSpec
 from promptrig.data.prepared import SPLITS, ReadLog
 from promptrig.errors import UserError
+from promptrig.specs import OwnDataSpec
 
 HELD_OUT_SHARE = 0.1
 # Validation runs many times in training, and more rows would not pick a better checkpoint.

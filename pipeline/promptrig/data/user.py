@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from promptrig.config.data_specs import OwnDataSpec
 from promptrig.console import say
 from promptrig.data.origins import hub_commit, hub_dataset
 from promptrig.data.prepared import ReadLog, Row, write_sampled
@@ -28,6 +27,7 @@ from promptrig.data.text import check_encoding
 from promptrig.environment import in_project
 from promptrig.errors import UserError, suggestion
 from promptrig.files import file_hash, staged_folder, write_json
+from promptrig.specs import OwnDataSpec
 
 SEPARATOR = " | "
 EMPTY = "empty source or target"

@@ -8,7 +8,7 @@ from rapidfuzz.distance import Levenshtein
 from scipy.special import stdtrit
 
 from promptrig.analogy.definition import POSITIONS, Analogy
-from promptrig.analogy.words import normalise
+from promptrig.analogy.text import normalise
 from promptrig.evaluation.metrics import Score, percentage
 
 

@@ -8,7 +8,7 @@ from functools import lru_cache
 from types import SimpleNamespace
 from typing import NamedTuple
 
-from promptrig.config.run_specs import Metric
+from promptrig.specs import Metric
 
 POSITIVE, NEGATIVE = "same", "different"
 ROUGE_WORDS = {"rouge2": 2, "rougeL": 1}

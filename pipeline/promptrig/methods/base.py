@@ -7,10 +7,10 @@ that has weights of its own.
 import torch
 from torch import Tensor, nn
 
-from promptrig.config.run_specs import ModelSpec
 from promptrig.errors import UserError
-from promptrig.network.forward import Steering
-from promptrig.network.stacks import Network, Stack
+from promptrig.models.packed.forward import Steering
+from promptrig.models.packed.layers import Network, Stack
+from promptrig.specs import ModelSpec
 
 
 class Method(nn.Module):

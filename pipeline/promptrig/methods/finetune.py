@@ -1,8 +1,8 @@
 """Fine-tuning, of the whole backbone or of chosen layers."""
 
-from promptrig.config.run_specs import ModelSpec
 from promptrig.methods.base import Method
-from promptrig.network.stacks import Network
+from promptrig.models.packed.layers import Network
+from promptrig.specs import ModelSpec
 
 LAYERS = {
     "none": slice(0),

@@ -4,9 +4,9 @@ from typing import Any
 
 from peft import LoraConfig, inject_adapter_in_model
 
-from promptrig.config.run_specs import ModelSpec
 from promptrig.methods.base import Method
-from promptrig.network.stacks import Network
+from promptrig.models.packed.layers import Network
+from promptrig.specs import ModelSpec
 
 PROJECTIONS = {"bart": ["q_proj", "v_proj"], "t5": ["q", "v"]}
 

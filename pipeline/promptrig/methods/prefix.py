@@ -2,10 +2,10 @@
 
 from torch import Tensor, nn
 
-from promptrig.config.run_specs import ModelSpec
 from promptrig.methods.base import Method, chosen_stacks, initial_vectors
-from promptrig.network.forward import Steering
-from promptrig.network.stacks import Network, Stack
+from promptrig.models.packed.forward import Steering
+from promptrig.models.packed.layers import Network, Stack
+from promptrig.specs import ModelSpec
 
 HIDDEN_WIDTH = 800
 

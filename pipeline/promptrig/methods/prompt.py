@@ -2,10 +2,10 @@
 
 from torch import nn
 
-from promptrig.config.run_specs import ModelSpec
 from promptrig.methods.base import Method, chosen_stacks, initial_vectors
-from promptrig.network.forward import Steering
-from promptrig.network.stacks import Network
+from promptrig.models.packed.forward import Steering
+from promptrig.models.packed.layers import Network
+from promptrig.specs import ModelSpec
 
 
 class Prompt(Method):

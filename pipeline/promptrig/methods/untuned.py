@@ -1,8 +1,8 @@
 """The backbone as it is: a baseline with nothing to train."""
 
-from promptrig.config.run_specs import ModelSpec
 from promptrig.methods.base import Method
-from promptrig.network.stacks import Network
+from promptrig.models.packed.layers import Network
+from promptrig.specs import ModelSpec
 
 
 def build(network: Network, spec: ModelSpec) -> Method:

@@ -9,8 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from promptrig.config.params import Params
-from promptrig.config.resolution import Resolver
-from promptrig.config.revisions import (
+from promptrig.config.resolve import Resolver
+from promptrig.console import say
+from promptrig.environment import in_project, project_root, state_folder
+from promptrig.files import read_json
+from promptrig.models.revisions import (
     Kind,
     is_commit,
     known_commit,
@@ -19,9 +22,6 @@ from promptrig.config.revisions import (
     read_pins,
     write_pins,
 )
-from promptrig.console import say
-from promptrig.environment import in_project, project_root, state_folder
-from promptrig.files import read_json
 
 SECONDS_TO_WAIT = 10
 

@@ -1,14 +1,16 @@
-"""Methods side by side on one task, with each SPC method's gain over its twin."""
+"""Methods side by side on one task or across domains, and the table of a user's own task."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import product
 
+from promptrig.claims.rules import Key, spc_helps
 from promptrig.claims.verdicts import Measured
-from promptrig.config.catalogue import twin
-from promptrig.evaluation.estimates import relative_gain
+from promptrig.config.catalogue import without_spc
+from promptrig.evaluation.intervals import relative_gain
+from promptrig.files import read_json
 from promptrig.report.inputs import Inputs
-from promptrig.report.names import METRICS, method_name
-from promptrig.report.table import Cell, Column, Table
+from promptrig.report.table import METRICS, ROUGE, Cell, Column, Table, method_name
+from promptrig.runs.folder import RunFolder
 
 GAIN_NOTE = (
     "Gain is an SPC method's relative change, in percent, from the same method without it, paired "
@@ -25,7 +27,7 @@ def compare(
     runs = {method: inputs.where(method=method, **main) for method in methods}
     for method in methods:
         table.cells |= {(method, metric): inputs.score(runs[method], metric) for metric in metrics}
-    for (method, without), metric in product(twins(methods), metrics):
+    for (method, without), metric in product(spc_pairs(methods), metrics):
         pair = table.cells[method, metric], table.cells[without, metric]
         table.cells[method, f"gain_{metric}"] = gain(*pair)
     for metric in metrics:
@@ -37,9 +39,13 @@ def compare(
     table.notes.append(GAIN_NOTE)
 
 
-def twins(methods: Sequence[str]) -> list[tuple[str, str]]:
+def spc_pairs(methods: Sequence[str]) -> list[tuple[str, str]]:
     """Each SPC method whose twin is there too, with that twin."""
-    return [(each, twin(each)) for each in methods if each != twin(each) and twin(each) in methods]
+    return [
+        (each, without_spc(each))
+        for each in methods
+        if each != without_spc(each) and without_spc(each) in methods
+    ]
 
 
 def gain(ours: Cell, base: Cell) -> Cell:
@@ -54,3 +60,75 @@ def headline(table: Table, task: str, metric: str, rows: Sequence[str]) -> None:
     values = table.values()
     shown = {row: round(values[row, metric], 2) for row in rows if (row, metric) in values}
     table.metrics = {f"{task}_{metric}": shown}
+
+
+# The runs of each source domain, target domain and method.
+Runs = Mapping[tuple[str, str, str], Sequence[RunFolder]]
+
+
+def add_domain_grid(
+    table: Table,
+    inputs: Inputs,
+    runs: Runs,
+    names: Mapping[str, str],
+    metrics: Sequence[str],
+    baseline: tuple[str, str],
+    title: str = "",
+) -> None:
+    """`names` are the domains', by key. `baseline` is the trivial answer's key and name."""
+    methods = list(dict.fromkeys(method for _, _, method in runs))
+    for ((source, target, method), seeds), metric in product(runs.items(), metrics):
+        table.cells[f"{source}/{method}", f"{target}/{metric}"] = inputs.score(seeds, metric)
+    for ((_, target, _), seeds), metric in product(runs.items(), metrics):
+        table.cells[baseline[0], f"{target}/{metric}"] = inputs.baseline(seeds, metric)
+
+    def emphasis(row: str, column: str, values: Mapping[Key, float]) -> tuple[bool, bool]:
+        source = row.partition("/")[0]
+        rivals = [values[key] for m in methods if (key := (f"{source}/{m}", column)) in values]
+        in_domain = column.startswith(f"{source}/")
+        return len(rivals) > 1 and values[row, column] == max(rivals), in_domain
+
+    rows = {
+        f"{source}/{method}": [names[source] * (method == methods[0]), method_name(method)]
+        for source, _, method in runs
+    }
+    rows[baseline[0]] = ["", baseline[1]]
+    for metric in metrics:
+        columns = [Column(name, f"{key}/{metric}") for key, name in names.items()]
+        heading = ", ".join(filter(None, (title, METRICS[metric])))
+        table.lay_out(["Source", "Method"], rows, columns, emphasis, heading)
+    table.notes.append(
+        "A score is on its column's domain. Bold is the best method for a pair of domains, however "
+        "small its lead. Underlined is in-domain, with no transfer."
+    )
+
+
+NO_TWINS = "To learn whether SPC helps, list a method in own_methods both with and without spc_."
+
+
+def own_task(inputs: Inputs) -> Table:
+    task, metric = inputs.target, inputs.runs[0].spec.metric
+    table = Table(task, f"Methods compared on {task}")
+    metrics = ROUGE if metric in ROUGE else (metric,)
+    baseline = ("copy_source", "Copy the source")
+    if metric not in ROUGE:
+        baseline = ("commonest_label", "The commonest label")
+    compare(table, inputs, metrics, baseline)
+    headline(table, task, metric, inputs.distinct("method"))
+    pairs = spc_pairs(inputs.distinct("method"))
+    table.claims = spc_helps(task, metric, [(*pair, method_name(pair[1])) for pair in pairs])
+    if not pairs:
+        table.notes.append(NO_TWINS)
+    if shots := inputs.distinct("shots", kind="transfer"):
+        assert inputs.data is not None
+        names = read_json(inputs.data / "domains.json")
+        methods = inputs.distinct("method", kind="transfer")
+        runs = {
+            (start, end, method): inputs.where(
+                method=method, variant=end, source_task=None if start == end else f"{task}-{start}"
+            )
+            for start, method, end in product(names, methods, names)
+        }
+        title = f"{shots[0]}-shot across domains"
+        add_domain_grid(table, inputs, runs, names, metrics, baseline, title)
+    return table

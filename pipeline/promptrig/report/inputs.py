@@ -1,14 +1,92 @@
-"""What the plan hands to a table."""
+"""What the plan hands to a table, and its runs' predictions as scores with intervals."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from promptrig.report.scoring import Scorer
+from promptrig.analogy.definition import Analogy
+from promptrig.analogy.solver import solve_position
+from promptrig.claims.verdicts import Measured
+from promptrig.data.prepared import data_hash, read_split
+from promptrig.errors import UserError
+from promptrig.evaluation.analogy import score_each_answer
+from promptrig.evaluation.intervals import COUNTED, DISTANCE, GRADED, measure
+from promptrig.evaluation.metrics import Score, score_examples
 from promptrig.report.table import Cell
 from promptrig.runs.folder import RunFolder
+
+SCALES = {"rouge2": GRADED, "rougeL": GRADED, "distance": DISTANCE}
+
+
+class Scored(NamedTuple):
+    scores: dict[str, Score]
+    # Each example's.
+    groups: Sequence[Hashable]
+
+
+class Scorer:
+    """It scores each test set of each run once."""
+
+    def __init__(self, prepared: Sequence[Path], sources: Sequence[RunFolder]) -> None:
+        self._prepared, self._sources = prepared, sources
+        self._scored: dict[Hashable, Scored] = {}
+
+    def measure(self, runs: Sequence[RunFolder], metric: str, baseline: bool = False) -> Measured:
+        """`runs` differ only in their seeds. An analogy's `metric` starts with its set: `sa/`."""
+        test_set, _, name = metric.rpartition("/")
+        seedless = baseline or runs[0].spec.family == "untuned"
+        if len({_tested_on(run) for run in runs}) > 1:
+            raise UserError(f"{runs[0].path} and its other seeds had other data. Run `dvc repro`.")
+        scored = [self._score(run, test_set, baseline) for run in (runs[:1] if seedless else runs)]
+        estimate = measure(
+            [each.scores[name] for each in scored],
+            [] if seedless else [run.spec.seed for run in runs],
+            f"{_tested_on(runs[0])}/{test_set}",
+            scored[0].groups,
+            SCALES.get(name, COUNTED),
+        )
+        starts = {run.record["provenance"]["init_from"] for run in runs}
+        sources = [source for source in self._sources if source.key in starts]
+        return Measured(estimate, () if baseline else [*sources, *runs])
+
+    def _score(self, run: RunFolder, test_set: str, baseline: bool) -> Scored:
+        # All runs on the same data have the same baseline.
+        key = (_tested_on(run) if baseline else run.path, test_set)
+        if key not in self._scored:
+            rows = run.predictions(test_set)
+            if run.spec.paper == "analogy":
+                self._scored[key] = _analogies(rows, baseline)
+            else:
+                outputs = self._trivial(run) if baseline else [row["prediction"] for row in rows]
+                scores = score_examples(run.spec.metric, [r["reference"] for r in rows], outputs)
+                groups = [row.get("group", number) for number, row in enumerate(rows)]
+                self._scored[key] = Scored(scores, groups)
+        return self._scored[key]
+
+    def _trivial(self, run: RunFolder) -> list[str]:
+        if _tested_on(run) not in self._folders:
+            raise UserError(f"The data that {run.path} was tested on has changed. Run `dvc repro`.")
+        return [row["baseline"] for row in read_split(self._folders[_tested_on(run)], "test")]
+
+    @cached_property
+    def _folders(self) -> dict[str, Path]:
+        return {data_hash(folder): folder for folder in self._prepared}
+
+
+def _analogies(rows: list[dict[str, Any]], by_solver: bool) -> Scored:
+    answers: dict[str, list[str]] = {}
+    for row in rows:
+        terms, position = Analogy(*row["terms"]), row["position"]
+        answer = (solve_position(terms, position) or "") if by_solver else row["prediction"]
+        answers.setdefault(position, []).append(answer)
+    analogies = [Analogy(*row["terms"]) for row in rows if row["position"] == "D"]
+    return Scored(score_each_answer(analogies, answers), range(len(analogies)))
+
+
+def _tested_on(run: RunFolder) -> str:
+    return str(run.record["provenance"]["data_hash"])
 
 
 @dataclass(frozen=True)

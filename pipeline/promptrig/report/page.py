@@ -1,15 +1,172 @@
 """All that the report shows of one table, as its stage stores it in pages/<target>.json."""
 
+import math
+import subprocess
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from datetime import UTC, datetime
+from pathlib import Path, PurePath
+from statistics import fmean
+from typing import Any
 
 from pydantic import TypeAdapter
 
+from promptrig.data.prepared import read_manifest
 from promptrig.errors import UserError
-from promptrig.files import check_format, read_json, write_text
-from promptrig.report.glimpses import Glimpse
-from promptrig.report.provenance import Provenance
-from promptrig.report.sheet import Sheet
+from promptrig.files import check_format, read_json, value_hash, write_text
+from promptrig.report.inputs import Inputs
+from promptrig.report.table import Sheet, task_name
+from promptrig.runs.folder import RunFolder
+
+TERMS = (
+    *("cross_entropy", "validation_cross_entropy", "spc_loss"),
+    *("cross_entropy_gradient_norm", "spc_gradient_norm", "gradient_cosine"),
+)
+MAX_POINTS, SAMPLES, MAX_TEXT_LENGTH = 60, 3, 500
+
+# Steps and losses.
+Curve = list[tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class Sample:
+    source: str
+    reference: str
+    prediction: str
+
+
+@dataclass(frozen=True)
+class RunSummary:
+    name: str
+    # Runs under one heading share their test set.
+    heading: str
+    curves: dict[str, Curve]
+    samples: list[Sample]
+    warnings: list[str] = field(default_factory=list)
+
+
+def run_summaries(runs: Sequence[RunFolder]) -> list[RunSummary]:
+    """Transfers are left out: there are many, and they train on one batch."""
+    return [_summary(run) for run in runs if run.spec.kind != "transfer"]
+
+
+def _summary(run: RunFolder) -> RunSummary:
+    spec, history = run.spec, run.history()
+    curves = {term: [(row["step"], row[term]) for row in history if term in row] for term in TERMS}
+    name = spec.task if spec.paper == "own" else task_name(spec.task)
+    heading = [name, spec.variant, None if spec.kind == "main" else f"by prompt {spec.kind}"]
+    return RunSummary(
+        name=spec.name.removeprefix("-".join(filter(None, (spec.task, spec.variant))) + "-"),
+        heading=", ".join(filter(None, heading)),
+        curves={term: thinned(curve) for term, curve in curves.items() if curve},
+        samples=_samples(run),
+        warnings=run.warnings,
+    )
+
+
+def thinned(curve: Curve) -> Curve:
+    """Means over neighbouring steps."""
+    size = math.ceil(len(curve) / MAX_POINTS)
+    parts = (zip(*curve[start : start + size], strict=True) for start in range(0, len(curve), size))
+    return [(fmean(steps), round(fmean(losses), 4)) for steps, losses in parts]
+
+
+def _samples(run: RunFolder) -> list[Sample]:
+    """The first of the test set, so that nobody has picked them."""
+    if run.spec.paper == "analogy":
+        asked = [row for row in run.predictions("sa") if row["position"] == "D"]
+        rows = [row | {"source": "{} : {} :: {} : x".format(*row["terms"])} for row in asked]
+    else:
+        rows = run.predictions()
+    keys = ("source", "reference", "prediction")
+    return [Sample(*(_shortened(row[key]) for key in keys)) for row in rows[:SAMPLES]]
+
+
+def _shortened(text: str) -> str:
+    return (
+        text if len(text) <= MAX_TEXT_LENGTH else f"{text[:MAX_TEXT_LENGTH]}\N{HORIZONTAL ELLIPSIS}"
+    )
+
+
+@dataclass(frozen=True)
+class Provenance:
+    command: str = ""
+    profile: str = ""
+    # params.yaml, with an absolute path cut to its last part.
+    params: dict[str, Any] = field(default_factory=dict)
+    # Where the table was built. A run may be older, and then has the same fingerprint here.
+    commit: str = ""
+    table_code: str = ""
+    training_code: list[str] = field(default_factory=list)
+    # Each of these is a name, and then its revision, hash or version.
+    models: list[str] = field(default_factory=list)
+    data: list[str] = field(default_factory=list)
+    versions: list[str] = field(default_factory=list)
+    machines: list[str] = field(default_factory=list)
+    # Their keys.
+    runs: list[str] = field(default_factory=list)
+    run_seconds: int = 0
+    finished: str = ""
+
+
+def provenance(inputs: Inputs, stage: str, code: str, params: Mapping[str, Any]) -> Provenance:
+    origins = [run.record["provenance"] for run in inputs.runs]
+    data = [
+        f"{run.record['data']['description']} {run.record['provenance']['data_hash']}"
+        for run in inputs.runs
+    ]
+    if inputs.data and not inputs.runs:
+        manifest = read_manifest(inputs.data)
+        data = [f"{manifest['description']} {value_hash(manifest.get('splits', manifest))}"]
+    finished = max((each["finished"] for each in origins), default=None)
+    return Provenance(
+        command=f"dvc repro {stage}",
+        profile=inputs.profile,
+        params=_portable(params),
+        commit=_commit(),
+        table_code=code,
+        training_code=_sorted(each["code_hash"] for each in origins),
+        models=_sorted(f"{_portable(each['model'])} {each['model_revision']}" for each in origins),
+        data=_sorted(data),
+        versions=_sorted(" ".join(pair) for each in origins for pair in each["versions"].items()),
+        machines=_sorted(map(machine, origins)),
+        runs=[run.key for run in inputs.runs],
+        run_seconds=round(sum(each["finished"] - each["started"] for each in origins)),
+        finished=f"{datetime.fromtimestamp(finished, UTC):%Y-%m-%d %H:%M} UTC" if finished else "",
+    )
+
+
+def machine(origin: Mapping[str, Any]) -> str:
+    return "{device} in {precision}, threads: {threads}".format_map(origin)
+
+
+def _commit() -> str:
+    """Empty outside git. params.yaml is recorded whole, so a change there counts as no edit."""
+    try:
+        commit = _git("rev-parse", "HEAD")
+        edits = _git("diff", "--name-only", "HEAD", "--", "pipeline", "stages", "dvc.yaml")
+    except (OSError, subprocess.CalledProcessError):
+        return ""
+    return f"{commit}, with uncommitted edits" if edits else commit
+
+
+def _git(*arguments: str) -> str:
+    command = ["git", "--no-optional-locks", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+
+
+def _portable(value: Any) -> Any:
+    """A report gets passed on, and its author's folders are nobody else's business."""
+    if isinstance(value, Mapping):
+        return {key: _portable(each) for key, each in value.items()}
+    if isinstance(value, str) and value.startswith(("/", "~")):
+        return f".../{PurePath(value).name}"
+    return value
+
+
+def _sorted(texts: Iterable[str]) -> list[str]:
+    return sorted(set(texts))
+
 
 FORMAT = 1
 
@@ -18,7 +175,7 @@ FORMAT = 1
 class Page:
     sheet: Sheet
     provenance: Provenance
-    runs: list[Glimpse] = field(default_factory=list)
+    runs: list[RunSummary] = field(default_factory=list)
     # As SVG.
     figure: str = ""
     format: int = FORMAT

@@ -1,18 +1,95 @@
-"""A table while it is built: its cells by key, and how they are laid out for a reader."""
+"""A table while it is built (`Table`), and as a reader sees it in any format (`Sheet`)."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
 from typing import Any, Self
 
-from promptrig.claims.caveats import marks
-from promptrig.claims.declared import Claim
-from promptrig.claims.rules import Key
-from promptrig.claims.verdicts import Measured
+from ruamel.yaml import YAML
+
+from promptrig.claims.rules import Claim, Key
+from promptrig.claims.verdicts import Measured, Verdict, marks
+from promptrig.config.catalogue import SPC, without_spc
 from promptrig.evaluation.intervals import interval
-from promptrig.report.published import published
-from promptrig.report.sheet import PAPER, Grid, Text, prose
 from promptrig.runs.folder import RunFolder
+
+
+@cache
+def published(target: str) -> dict[tuple[str, str], str]:
+    """By row and column."""
+    if target == "spc_figure2":  # Its bars are Table 2's.
+        return published("spc_table2")
+    rows = YAML(typ="safe").load(Path(__file__).with_suffix(".yaml")).get(target, {})
+    columns = rows.pop("columns", "").split()
+    return {
+        (row, column): value
+        for row, values in rows.items()
+        for column, value in zip(columns, values.split(), strict=False)
+    }
+
+
+METRICS = {"rouge2": "ROUGE-2", "rougeL": "ROUGE-L", "f1": "F1", "accuracy": "Accuracy"}
+ROUGE = ("rouge2", "rougeL")
+TASKS = {"qrecc": "QReCC", "xsum": "XSum", "qqp": "QQP", "mrpc": "MRPC"}
+# Each task's trivial answer: its row's key and name.
+BASELINES = {
+    "qrecc": ("copy_question", "Copy the question"),
+    "xsum": ("first_sentence", "First sentence"),
+}
+FAMILIES = {"lora": "LoRA", "untuned": "Untuned backbone"}
+
+
+def method_name(method: str) -> str:
+    family, *options = without_spc(method).split("_")
+    name = FAMILIES.get(family, family.capitalize()) + (f" ({', '.join(options)})" * bool(options))
+    return f"SPC+{name}" if method.startswith(SPC) else name
+
+
+def task_name(task: str) -> str:
+    return TASKS.get(task, task.capitalize())
+
+
+PAPER = "paper"
+
+
+@dataclass(frozen=True)
+class Text:
+    text: str
+    bold: bool = False
+    underline: bool = False
+    interval: tuple[str, str] | None = None
+    # The footnote marks of the warnings of the runs behind a score.
+    marks: str = ""
+
+
+@dataclass(frozen=True)
+class Grid:
+    header: Sequence[str]
+    rows: Sequence[Sequence[Text]]
+    # The first columns name the row. The others hold numbers, unless the grid is `prose`.
+    labels: int = 1
+    prose: bool = False
+    title: str = ""
+    # The CSV rows behind a grid that quotes a data set, which is not ours to publish.
+    quoted_rows: Sequence[str] = ()
+
+
+@dataclass
+class Sheet:
+    target: str
+    title: str
+    grids: list[Grid] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    verdicts: list[Verdict] = field(default_factory=list)
+    has_figure: bool = False
+    # The footnotes to those marks.
+    warnings: list[str] = field(default_factory=list)
+
+
+def prose(header: Sequence[str], rows: Sequence[Sequence[str]], title: str = "") -> Grid:
+    return Grid(header, [list(map(Text, row)) for row in rows], len(header), True, title)
 
 
 @dataclass(frozen=True)

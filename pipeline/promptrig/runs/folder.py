@@ -7,9 +7,9 @@ from typing import Any, Self
 
 from pydantic import ValidationError
 
-from promptrig.config.run_specs import RunSpec
 from promptrig.errors import UserError
 from promptrig.files import check_format, read_json, read_jsonl
+from promptrig.specs import RunSpec
 
 FORMAT = 1
 RECORD = "run.json"

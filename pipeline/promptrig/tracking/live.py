@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from promptrig.runs.folder import RunFolder
-from promptrig.tracking import content, mirror
+from promptrig.tracking import mirror
 from promptrig.tracking.store import ERROR_TAG, Experiment, harmless, opened
 
 # A shorter run is over before anyone could watch it, and is mirrored when it ends.
@@ -52,7 +52,7 @@ class Watcher:
             run_id = self._update(experiment)
             if failed:
                 cause = f"{type(error).__name__}: {error}"
-                experiment.tag(run_id, {ERROR_TAG: cause[: content.LONGEST_TAG]})
+                experiment.tag(run_id, {ERROR_TAG: cause[: mirror.MAX_TAG_LENGTH]})
             experiment.end(run_id, "FAILED" if failed else "KILLED", time.time())
 
     def _follow(self) -> None:
@@ -67,7 +67,7 @@ class Watcher:
     def _update(self, experiment: Experiment) -> str:
         copy = self._own_run(experiment)
         rows = self._history[self._rows_logged :]
-        copy.log(experiment, content.curves(rows), time.time())
+        copy.log(experiment, mirror.run_curves(rows), time.time())
         self._rows_logged += len(rows)
         return copy.run_id
 
@@ -84,7 +84,7 @@ class Watcher:
 
 @contextmanager
 def watched(record: dict[str, Any], history: list[dict[str, float]]) -> Iterator[Watcher]:
-    """Wrap `Execution.run`, whose `record` and `history` grow, and pass its result to `finish`."""
+    """Wrap `Runner.run`, whose `record` and `history` grow, and pass its result to `finish`."""
     watcher = Watcher(record, history)
     watcher.start()
     try:

@@ -1,14 +1,17 @@
-"""Copy finished runs and tables into MLflow. Doing so again changes nothing."""
+"""What MLflow shows of runs and tables, and copying it there. Doing so again changes nothing."""
 
+import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+from promptrig.config.catalogue import without_spc
 from promptrig.files import check_format, file_hash, read_json, value_hash
+from promptrig.runs import folder
 from promptrig.runs.folder import RunFolder
-from promptrig.tracking import content
+from promptrig.specs import RunSpec
 from promptrig.tracking.store import (
     KEY_TAG,
     Entry,
@@ -19,11 +22,86 @@ from promptrig.tracking.store import (
     opened,
 )
 
+LABELS = ("paper", "profile", "kind", "task", "variant", "source_task", "method", "seed")
+ORIGINS = ("model_revision", "data_hash", "code_hash", "init_from", "device", "precision")
+SHOWN_FILES = (folder.RECORD, folder.HISTORY, "predictions*.jsonl")
+DESCRIPTION_TAG = "mlflow.note.content"
+# Some servers refuse longer tags.
+MAX_TAG_LENGTH = 5000
+
+
+def run_name(record: Mapping[str, Any]) -> str:
+    return RunSpec.model_validate(record["config"]).name
+
+
+def run_params(record: Mapping[str, Any]) -> dict[str, str]:
+    return _texts(record["config"], record["config"])
+
+
+def run_tags(record: Mapping[str, Any]) -> dict[str, str]:
+    """A run that is still training has only some of its provenance."""
+    config, provenance = record["config"], record["provenance"]
+    versions = provenance.get("versions", {})
+    warnings = record.get("warnings", ())
+    notes = [f"Warning: {warning}" for warning in warnings]
+    notes += [*record.get("data", {}).get("notes", ()), *record.get("notes", ())]
+    return {
+        KEY_TAG: record["key"],
+        "pair": without_spc(config["method"]),
+        **_texts(config, LABELS),
+        **_texts(provenance, ORIGINS),
+        **{f"version.{library}": version for library, version in versions.items()},
+        **({"warnings": " ".join(warnings)} if warnings else {}),
+        **({DESCRIPTION_TAG: "\n\n".join(notes)[:MAX_TAG_LENGTH]} if notes else {}),
+    }
+
+
+def run_curves(history: Iterable[Mapping[str, float]]) -> list[Point]:
+    return [
+        Point(_metric_name(key), value, int(row["step"]))
+        for row in history
+        for key, value in row.items()
+        if key not in ("step", "epoch")
+    ]
+
+
+def run_scores(record: Mapping[str, Any]) -> list[Point]:
+    """Test scores keep the names that they have in run.json."""
+    training = record.get("training", {})
+    values = {
+        **record["metrics"],
+        **{f"baseline_{key}": value for key, value in record.get("baseline", {}).items()},
+        **{f"validation_{key}": value for key, value in record.get("validation", {}).items()},
+        "best_validation_cross_entropy": training.get("validation_cross_entropy"),
+        "warnings": len(record["warnings"]) if "warnings" in record else None,
+        "best_step": training.get("best_step"),
+        "training_steps": training.get("steps"),
+        "training_seconds": training.get("seconds"),
+        "trainable_parameters": record.get("parameters", {}).get("trainable"),
+        "peak_memory_mb": record["provenance"].get("peak_memory_mb"),
+    }
+    return [Point(_metric_name(key), value) for key, value in values.items() if value is not None]
+
+
+def run_files(path: Path) -> list[Path]:
+    """Weights stay with DVC."""
+    return [file for pattern in SHOWN_FILES for file in sorted(path.glob(pattern))]
+
+
+def _texts(values: Mapping[str, Any], keys: Iterable[str]) -> dict[str, str]:
+    return {key: str(values[key]) for key in keys if values.get(key) is not None}
+
+
+def _metric_name(key: str) -> str:
+    """MLflow refuses other characters. Plus is spelt out, so that `pa+sa` and `pa_sa` differ."""
+    return re.sub(r"[^\w/.\- ]", "_", key.replace("+", "_plus_").replace("@", "_at_"))
+
+
 LISTING_FORMAT = 1
 
 
 @dataclass(frozen=True)
-class Table:
+class TableListing:
     """A table stage's outputs. Other contents, or other runs behind them, make another key."""
 
     target: str
@@ -64,7 +142,7 @@ def mirror_runs(runs: Sequence[RunFolder]) -> None:
 
 def mirror_table(listing: Path, runs: Sequence[RunFolder]) -> None:
     """Mirror a table's runs, and its files into an experiment that holds only tables."""
-    table = Table.open(listing)
+    table = TableListing.open(listing)
     with harmless(), opened() as store:
         add_runs(store.runs(), runs)
         add_tables(store.tables(), [table])
@@ -88,7 +166,7 @@ def add_runs(experiment: Experiment, runs: Sequence[RunFolder]) -> int:
     return written
 
 
-def add_tables(experiment: Experiment, tables: Sequence[Table]) -> int:
+def add_tables(experiment: Experiment, tables: Sequence[TableListing]) -> int:
     """How many were written."""
     entries, written = experiment.entries(), 0
     for key, table in {table.key: table for table in tables}.items():
@@ -97,8 +175,8 @@ def add_tables(experiment: Experiment, tables: Sequence[Table]) -> int:
         experiment.delete(entries[key])
         tags = {KEY_TAG: key, "kind": "table", "target": table.target, "profile": table.profile}
         pages = [path.read_text(encoding="utf-8") for path in table.files if path.suffix == ".md"]
-        if pages and len(pages[0]) <= content.LONGEST_TAG:
-            tags[content.DESCRIPTION_TAG] = pages[0]
+        if pages and len(pages[0]) <= MAX_TAG_LENGTH:
+            tags[DESCRIPTION_TAG] = pages[0]
         run_id = experiment.begin(table.target, time.time(), tags, {})
         experiment.attach(run_id, table.files)
         experiment.end(run_id, "FINISHED", time.time())
@@ -109,7 +187,7 @@ def add_tables(experiment: Experiment, tables: Sequence[Table]) -> int:
 def begin(experiment: Experiment, record: Mapping[str, Any], earlier: Sequence[Entry]) -> Copy:
     """A resumed run has its first attempt's start, and takes its run up. Any other gives way."""
     started = record["provenance"]["started"]
-    name, tags, params = content.name(record), content.tags(record), content.params(record)
+    name, tags, params = run_name(record), run_tags(record), run_params(record)
     own = next((entry for entry in earlier if entry.started_ms == milliseconds(started)), None)
     if own and (shown := experiment.reopen(own.run_id, params)) is not None:
         experiment.delete([entry for entry in earlier if entry is not own])
@@ -121,9 +199,9 @@ def begin(experiment: Experiment, record: Mapping[str, Any], earlier: Sequence[E
 def complete(experiment: Experiment, copy: Copy, run: RunFolder) -> None:
     """The status comes last, so that a copy that is cut short counts as unfinished."""
     finished = run.record["provenance"]["finished"]
-    experiment.tag(copy.run_id, content.tags(run.record))
-    copy.log(experiment, content.curves(run.history()) + content.scores(run.record), finished)
-    experiment.attach(copy.run_id, content.files(run.path))
+    experiment.tag(copy.run_id, run_tags(run.record))
+    copy.log(experiment, run_curves(run.history()) + run_scores(run.record), finished)
+    experiment.attach(copy.run_id, run_files(run.path))
     experiment.end(copy.run_id, "FINISHED", finished)
 
 

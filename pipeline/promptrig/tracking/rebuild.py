@@ -1,21 +1,24 @@
 """Bring MLflow up to date with every result that the project has."""
 
+import re
+import subprocess
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
-from typing import TypeVar
+from pathlib import Path, PurePosixPath
+from typing import Any, TypeVar
+
+import yaml
 
 from promptrig.console import say
 from promptrig.environment import project_root, turn_telemetry_off
 from promptrig.errors import UserError
+from promptrig.files import read_json
 from promptrig.runs.folder import RECORD, RunFolder
-from promptrig.tracking import content
-from promptrig.tracking.location import locate
-from promptrig.tracking.mirror import Table, add_runs, add_tables, latest
-from promptrig.tracking.saved import RUN_FOLDERS, SavedResults
-from promptrig.tracking.store import Experiment, opened
+from promptrig.tracking import mirror
+from promptrig.tracking.mirror import TableListing, add_runs, add_tables, latest
+from promptrig.tracking.store import Experiment, locate, opened
 
-Result = TypeVar("Result", RunFolder, Table)
+Result = TypeVar("Result", RunFolder, TableListing)
 
 
 def mirror_everything() -> None:
@@ -69,13 +72,13 @@ def _runs(roots: Iterable[Path]) -> list[RunFolder]:
 def _open_run(record: Path) -> RunFolder:
     run = RunFolder.open(record.parent)
     # Reading it now sets aside one damaged run, where later it would stop all the others.
-    content.name(run.record)
+    mirror.run_name(run.record)
     run.history()
     return run
 
 
-def _tables(roots: Iterable[Path]) -> list[Table]:
-    return list(_readable(roots, ["results/*/tables/*.json"], Table.open))
+def _tables(roots: Iterable[Path]) -> list[TableListing]:
+    return list(_readable(roots, ["results/*/tables/*.json"], TableListing.open))
 
 
 def _readable(
@@ -102,3 +105,94 @@ def _not_deleted(experiment: Experiment, results: list[Result]) -> list[Result]:
         if all(entry.deleted for entry in found) and any(entry.complete for entry in found)
     }
     return [result for result in results if result.key not in deleted]
+
+
+# The other references under refs/exps are DVC's queue and its work in progress.
+EXPERIMENT = re.compile(r"refs/exps/([0-9a-f]{2})/([0-9a-f]{38,})/[^/]+")
+RUN_FOLDERS = ("runs", "transfers", "sweeps")
+RESULT = re.compile(rf"results/[^/]+/({'|'.join(RUN_FOLDERS)}|tables)(/|$)")
+
+# A stage's outputs: each one's path in the project, and its hash.
+Outputs = tuple[tuple[str, str], ...]
+
+
+class SavedResults:
+    def __init__(self, root: Path) -> None:
+        from dvc.repo import Repo
+
+        self._root = root
+        with Repo(str(root)) as repo:
+            self._objects = Path(repo.cache.local.path)
+            self._run_cache = Path(repo.stage_cache.cache_dir)
+        # Outputs of experiments and commits that are not in the cache.
+        self.missing: set[str] = set()
+
+    def link_into(self, folder: Path) -> list[Path]:
+        """Lay out each version of each stage's results, as links, in a project root of its own."""
+        recorded = dict.fromkeys(map(_results, self._recorded_stages()))
+        cached = dict.fromkeys(map(_results, self._cached_stages()))
+        roots = []
+        for number, outputs in enumerate(filter(None, recorded | cached)):
+            files = dict(self._files(outputs))
+            if absent := [digest for digest, path in files.values() if not path.exists()]:
+                # `dvc gc` leaves the run cache's entries behind, and those are no loss.
+                self.missing.update(absent if outputs in recorded else ())
+                continue
+            roots.append(folder / str(number))
+            for name, (_, path) in files.items():
+                (roots[-1] / name).parent.mkdir(parents=True, exist_ok=True)
+                (roots[-1] / name).symlink_to(path)
+        return roots
+
+    def _recorded_stages(self) -> Iterator[dict[str, Any]]:
+        revisions = ["HEAD"]
+        for reference in self._git("for-each-ref", "--format=%(refname)", "refs/exps").split():
+            if found := EXPERIMENT.fullmatch(reference):
+                revisions += [reference, found[1] + found[2]]
+        for revision in dict.fromkeys(revisions):
+            yield from _load(self._git("show", f"{revision}:./dvc.lock")).get("stages", {}).values()
+
+    def _cached_stages(self) -> Iterator[dict[str, Any]]:
+        for entry in sorted(self._run_cache.glob("*/*/*")):
+            if entry.is_file() and not entry.suffix:
+                yield _load(entry.read_text(encoding="utf-8"))
+
+    def _files(self, outputs: Outputs) -> Iterator[tuple[str, tuple[str, Path]]]:
+        """Each file's name, with its output's hash and its place in the cache."""
+        for name, digest in outputs:
+            stored = self._object(digest)
+            if not digest.endswith(".dir") or not stored.exists():
+                yield name, (digest, stored)
+                continue
+            for file in read_json(stored):
+                if _is_plain(file["relpath"]) and not file["relpath"].endswith(".safetensors"):
+                    yield f"{name}/{file['relpath']}", (digest, self._object(file["md5"]))
+
+    def _object(self, digest: str) -> Path:
+        return self._objects / digest[:2] / digest[2:]
+
+    def _git(self, *arguments: str) -> str:
+        """Nothing, if there is no repository, no commit, or no lock file in the commit."""
+        done = subprocess.run(["git", *arguments], cwd=self._root, capture_output=True)
+        return "" if done.returncode else done.stdout.decode()
+
+
+def _load(text: str) -> dict[str, Any]:
+    # The base loader reads every value as text, a hash of digits too.
+    return yaml.load(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader)) or {}
+
+
+def _results(stage: dict[str, Any]) -> Outputs:
+    """The outputs of a stage that makes runs or a table, and none of any other stage."""
+    outputs = tuple(
+        (out["path"], out["md5"])
+        for out in stage.get("outs", ())
+        if "md5" in out and _is_plain(out["path"])
+    )
+    return outputs if any(RESULT.match(name) for name, _ in outputs) else ()
+
+
+def _is_plain(name: str) -> bool:
+    """Whether a name stays inside the folder that it is joined to."""
+    path = PurePosixPath(name)
+    return not path.is_absolute() and ".." not in path.parts

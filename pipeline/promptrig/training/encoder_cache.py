@@ -13,16 +13,16 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from promptrig.config.run_specs import TrainingSpec
 from promptrig.console import progress, say
 from promptrig.errors import UserError
 from promptrig.files import staged, value_hash
 from promptrig.fingerprint import fingerprint
-from promptrig.methods.seq2seq import Seq2Seq
-from promptrig.methods.trainable import Trainable
-from promptrig.network.forward import Steering, project, run_stack
-from promptrig.network.packing import Packing, Tokens
-from promptrig.training.examples import batches_by_length
+from promptrig.models.base import TunedModel
+from promptrig.models.packed.forward import Steering, project, run_stack
+from promptrig.models.packed.layers import Packing, Tokens
+from promptrig.models.packed.model import PackedModel
+from promptrig.specs import TrainingSpec
+from promptrig.training.batches import batches_by_length
 
 BUDGET_VARIABLE = "PROMPTRIG_ENCODER_CACHE_GB"
 TOKENS_AT_ONCE = 2048
@@ -39,7 +39,7 @@ def budget_bytes() -> int:
 class EncoderCache:
     """The budget bounds both what one run holds and, oldest out first, what `folder` holds."""
 
-    def __init__(self, model: Trainable, revision: str, folder: Path | None) -> None:
+    def __init__(self, model: TunedModel, revision: str, folder: Path | None) -> None:
         self._model = model
         self._folder = folder
         self._dtype = torch.bfloat16 if model.bf16 else torch.float32
@@ -51,7 +51,7 @@ class EncoderCache:
     def remember(self, sources: Sequence[Tokens]) -> None:
         """Have the model know these sources, if they all fit."""
         model = self._model
-        if not isinstance(model, Seq2Seq) or not model.encoder_is_fixed or not sources:
+        if not isinstance(model, PackedModel) or not model.encoder_is_fixed or not sources:
             return
         lengths = [len(source) for source in sources]
         size = sum(lengths) * model.network.width * self._dtype.itemsize
@@ -76,10 +76,10 @@ class EncoderCache:
         They take 2 x layers times the room. A GPU computes them faster than it could fetch them.
         """
         model = self._model
-        if not isinstance(model, Seq2Seq) or model.device.type != "cpu":
+        if not isinstance(model, PackedModel) or model.device.type != "cpu":
             return
         stack = model.network.decoder
-        crosses = [layer.cross for layer in stack.layers if layer.cross]
+        crosses = [layer.cross_attn for layer in stack.layers if layer.cross_attn]
         weights = [w for each in crosses for m in (each.key, each.value) for w in m.parameters()]
         shape = (len(crosses), 2, stack.heads, -1, stack.head_size)
         size = sum(map(len, sources)) * -math.prod(shape) * self._dtype.itemsize
@@ -93,18 +93,20 @@ class EncoderCache:
             hidden = torch.cat([model.known_sources[key] for key in keys])
             packing = Packing([sources[row] for row in rows], 0, model.device)
             with model.autocast():
-                layers = [project(stack, each, hidden, packing, apart=True) for each in crosses]
+                layers = [
+                    project(stack, each, hidden, packing, per_example=True) for each in crosses
+                ]
             for key, *pairs in zip(keys, *layers, strict=True):
                 parts = [part for pair in pairs for part in pair]
                 model.known_projections[key] = torch.cat(parts).view(shape)
 
     def forget(self) -> None:
-        if isinstance(self._model, Seq2Seq):
+        if isinstance(self._model, PackedModel):
             self._model.known_sources.clear()
             self._model.known_projections.clear()
         self._free = budget_bytes()
 
-    def _stored(self, model: Seq2Seq, sources: Sequence[Tokens]) -> Tensor:
+    def _stored(self, model: PackedModel, sources: Sequence[Tokens]) -> Tensor:
         assert self._folder is not None
         tokens = hashlib.sha256()
         for source in sources:
@@ -122,7 +124,7 @@ class EncoderCache:
         return states
 
     @torch.no_grad()
-    def _compute(self, model: Seq2Seq, sources: Sequence[Tokens]) -> Tensor:
+    def _compute(self, model: PackedModel, sources: Sequence[Tokens]) -> Tensor:
         lengths = [len(source) for source in sources]
         states = torch.empty(sum(lengths), model.network.width, dtype=self._dtype)
         slots = states.split(lengths)

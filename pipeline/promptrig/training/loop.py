@@ -9,19 +9,18 @@ import torch
 from torch import Tensor
 from torch._functorch import config as functorch_config
 
-from promptrig.config.run_specs import TrainingSpec
 from promptrig.console import progress
 from promptrig.errors import UserError
-from promptrig.methods.trainable import Trainable
-from promptrig.training import devices
-from promptrig.training.examples import Examples
-from promptrig.training.schedule import Schedule, Step
-from promptrig.training.snapshot import Keeper, Snapshot, grouped
-from promptrig.training.update import Update
+from promptrig.models.base import TunedModel
+from promptrig.specs import TrainingSpec
+from promptrig.training import distributed
+from promptrig.training.batches import Examples, BatchSchedule, Step
+from promptrig.training.checkpointing import Checkpointer, TrainState, grouped
+from promptrig.training.step import TrainStep
 
 # Reading a loss waits for the device, so a long run reads the mean of several steps' at a time.
 CURVE_POINTS = 1000
-MOST_STEPS_A_POINT = 50
+MAX_STEPS_PER_POINT = 50
 # Comparing the two loss terms' gradients takes a second backward pass, so few steps do it.
 TERM_COMPARISONS = 100
 MIN_STEPS_BETWEEN_COMPARISONS = 20
@@ -30,7 +29,7 @@ Log = Callable[[dict[str, float]], None]
 
 
 @dataclass
-class Outcome:
+class TrainResult:
     steps: int = 0
     best_step: int = 0
     examples_seen: int = 0
@@ -40,35 +39,37 @@ class Outcome:
 
 
 def train(
-    model: Trainable,
+    model: TunedModel,
     examples: Examples,
     validation: Examples | None,
     spec: TrainingSpec,
     log: Log,
-    keeper: Keeper | None = None,
-) -> Outcome:
+    checkpointer: Checkpointer | None = None,
+) -> TrainResult:
     """Leave the model with its best weights by validation cross-entropy, or else its last."""
-    keeper = keeper or Keeper()
+    checkpointer = checkpointer or Checkpointer()
     model.backbone_dropout = spec.backbone_dropout
     model.gradient_checkpointing = spec.gradient_checkpointing
     if spec.compile:
         # A compiled graph that reuses its buffers cannot go backward twice.
         functorch_config.donated_buffer = False
         model.compile_feed_forward()
-    start = keeper.restored()
+    start = checkpointer.restored()
     if start:
         model.load_trained_weights(start.group("weights"))
         if start.values["finished"]:
-            return Outcome(**start.values["outcome"])
-    outcome = _Training(model, examples, validation, spec, log, keeper).run(start)
-    values = {"finished": True, "outcome": asdict(outcome)}
-    keeper.offer(lambda: Snapshot(values, grouped(weights=model.trained_weights())), last=True)
-    return outcome
+            return TrainResult(**start.values["outcome"])
+    result = _Training(model, examples, validation, spec, log, checkpointer).run(start)
+    values = {"finished": True, "outcome": asdict(result)}
+    checkpointer.maybe_save(
+        lambda: TrainState(values, grouped(weights=model.trained_weights())), last=True
+    )
+    return result
 
 
 @torch.no_grad()
 def cross_entropy(
-    model: Trainable,
+    model: TunedModel,
     examples: Examples,
     spec: TrainingSpec,
     between_batches: Callable[[], None] = lambda: None,
@@ -76,15 +77,15 @@ def cross_entropy(
     """The mean over target tokens, without the SPC term."""
     model.eval()
     total, tokens = torch.zeros((), dtype=torch.float64, device=model.device), 0
-    size = spec.micro_batch_size or math.ceil(spec.batch_size / devices.count())
-    rows = devices.own_share(range(len(examples)))
+    size = spec.micro_batch_size or math.ceil(spec.batch_size / distributed.count())
+    rows = distributed.own_share(range(len(examples)))
     for first in range(0, len(rows), size):
         if first:
             between_batches()
         sources, targets = examples.batch(rows[first : first + size], 0)
         total += model(sources, targets).cross_entropy
         tokens += sum(map(len, targets))
-    loss, count = devices.summed(torch.stack([total, total.new_tensor(tokens)])).tolist()
+    loss, count = distributed.summed(torch.stack([total, total.new_tensor(tokens)])).tolist()
     return float(loss / count)
 
 
@@ -93,28 +94,28 @@ class _Training:
 
     def __init__(
         self,
-        model: Trainable,
+        model: TunedModel,
         examples: Examples,
         validation: Examples | None,
         spec: TrainingSpec,
         log: Log,
-        keeper: Keeper,
+        checkpointer: Checkpointer,
     ) -> None:
         self._model, self._examples, self._validation = model, examples, validation
-        self._spec, self._log, self._keeper = spec, log, keeper
-        self._schedule = Schedule(len(examples), spec)
-        self._update = Update(model, spec, self._schedule.total)
-        self._outcome = Outcome()
+        self._spec, self._log, self._checkpointer = spec, log, checkpointer
+        self._schedule = BatchSchedule(len(examples), spec)
+        self._train_step = TrainStep(model, spec, self._schedule.total)
+        self._result = TrainResult()
         self._validation_due = bool(validation)
         self._validations_since_best = 0
         # Empty while the model's own weights are the ones to keep.
         self._best_weights: dict[str, Tensor] = {}
         self._unread_losses: list[dict[str, Tensor]] = []
 
-    def run(self, start: Snapshot | None) -> Outcome:
+    def run(self, start: TrainState | None) -> TrainResult:
         if start:
             self._restore(start)
-        schedule, done = self._schedule, self._outcome.steps
+        schedule, done = self._schedule, self._result.steps
         patience = (self._spec.patience or math.inf) * schedule.validations_per_epoch
         self._validate_if_due()
         with progress("training", schedule.total, done) as advance:
@@ -123,49 +124,51 @@ class _Training:
                     break
                 self._step(step)
                 advance(1)
-                self._offer()
+                self._maybe_save()
                 self._validate_if_due()
         if self._best_weights:
             self._model.load_trained_weights(self._best_weights)
-        return self._outcome
+        return self._result
 
     def _step(self, step: Step) -> None:
-        outcome, unread, started = self._outcome, self._unread_losses, time.perf_counter()
-        _seed_dropout(self._schedule.dropout_seed(step, devices.rank()), self._model.device)
+        result, unread, started = self._result, self._unread_losses, time.perf_counter()
+        _seed_dropout(self._schedule.dropout_seed(step, distributed.rank()), self._model.device)
         between = max(self._schedule.total // TERM_COMPARISONS, MIN_STEPS_BETWEEN_COMPARISONS)
         # A run without validation is a few steps on one batch, such as a transfer.
         compare_terms = bool(self._validation) and (step.number - 1) % between == 0
-        unread.append(self._update(self._examples.batch(step.indices, step.epoch), compare_terms))
-        outcome.steps = step.number
-        outcome.examples_seen += len(step.indices)
-        steps_a_point = min(math.ceil(self._schedule.total / CURVE_POINTS), MOST_STEPS_A_POINT)
-        if len(unread) == steps_a_point or step.validates:
+        unread.append(
+            self._train_step(self._examples.batch(step.indices, step.epoch), compare_terms)
+        )
+        result.steps = step.number
+        result.examples_seen += len(step.indices)
+        steps_per_point = min(math.ceil(self._schedule.total / CURVE_POINTS), MAX_STEPS_PER_POINT)
+        if len(unread) == steps_per_point or step.validates:
             self._record(**_means(unread))
             unread.clear()
-        outcome.seconds += time.perf_counter() - started
+        result.seconds += time.perf_counter() - started
         if self._validation:
             self._validation_due = step.validates
         else:
-            outcome.best_step = step.number
+            result.best_step = step.number
 
     def _validate_if_due(self) -> None:
         if not (self._validation and self._validation_due):
             return
-        outcome = self._outcome
-        loss = cross_entropy(self._model, self._validation, self._spec, self._offer)
+        result = self._result
+        loss = cross_entropy(self._model, self._validation, self._spec, self._maybe_save)
         self._record(validation_cross_entropy=loss)
         self._validation_due = False
-        if not outcome.steps:
+        if not result.steps:
             return
         self._validations_since_best += 1
-        if outcome.validation_cross_entropy is None or loss < outcome.validation_cross_entropy:
-            outcome.validation_cross_entropy, outcome.best_step = loss, outcome.steps
+        if result.validation_cross_entropy is None or loss < result.validation_cross_entropy:
+            result.validation_cross_entropy, result.best_step = loss, result.steps
             self._validations_since_best, self._best_weights = 0, {}
-            if outcome.steps < self._schedule.total:
+            if result.steps < self._schedule.total:
                 self._best_weights = _copy(self._model)
 
     def _record(self, **values: float) -> None:
-        steps = self._outcome.steps
+        steps = self._result.steps
         if not all(map(math.isfinite, values.values())):
             raise UserError(
                 f"The loss is not finite at step {steps}. "
@@ -173,27 +176,27 @@ class _Training:
             )
         self._log({"step": steps, "epoch": steps / self._schedule.steps_per_epoch, **values})
 
-    def _offer(self) -> None:
-        self._keeper.offer(self._snapshot)
+    def _maybe_save(self) -> None:
+        self._checkpointer.maybe_save(self._state)
 
-    def _snapshot(self) -> Snapshot:
-        update = self._update.snapshot()
+    def _state(self) -> TrainState:
+        update = self._train_step.state()
         values = {
             "finished": False,
-            "outcome": asdict(self._outcome),
+            "outcome": asdict(self._result),
             "validation_due": self._validation_due,
             "validations_since_best": self._validations_since_best,
             "unread_losses": [_means([row]) for row in self._unread_losses],
             "update": update.values,
         }
         weights = self._model.trained_weights()
-        return Snapshot(
+        return TrainState(
             values, grouped(weights=weights, best=self._best_weights, update=update.tensors)
         )
 
-    def _restore(self, start: Snapshot) -> None:
+    def _restore(self, start: TrainState) -> None:
         values, device = start.values, self._model.device
-        self._outcome = Outcome(**values["outcome"])
+        self._result = TrainResult(**values["outcome"])
         self._validation_due = values["validation_due"]
         self._validations_since_best = values["validations_since_best"]
         self._unread_losses = [
@@ -201,7 +204,7 @@ class _Training:
             for row in values["unread_losses"]
         ]
         self._best_weights = start.group("best")
-        self._update.restore(Snapshot(values["update"], start.group("update")))
+        self._train_step.restore(TrainState(values["update"], start.group("update")))
         # Or else the run would hold a second copy of its weights to the end.
         start.tensors.clear()
 
@@ -220,6 +223,6 @@ def _seed_dropout(seed: int, device: torch.device) -> None:
         torch.cuda.manual_seed(seed)
 
 
-def _copy(model: Trainable) -> dict[str, Tensor]:
+def _copy(model: TunedModel) -> dict[str, Tensor]:
     weights = model.trained_weights()
     return {name: weight.detach().to("cpu", copy=True) for name, weight in weights.items()}

@@ -5,13 +5,13 @@ import sys
 
 import pytest
 
-from promptrig.config.data_specs import DataSpec
 from promptrig.data.datasets import DATASETS, DatasetEntry, local_files
 from promptrig.data.datasets.common import describe, input_file, json_lines, shuffled, write_splits
 from promptrig.data.origins import existing_files
 from promptrig.data.prepared import SPLITS, ReadLog
 from promptrig.errors import UserError
 from promptrig.files import write_jsonl
+from promptrig.specs import DataSpec
 
 
 def test_an_unknown_name_gets_a_suggestion():

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from promptrig.config.data_specs import DataSpec
 from promptrig.data.datasets import domains, glue, qrecc, xsum
 from promptrig.errors import UserError, suggestion
+from promptrig.specs import DataSpec
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from promptrig.config.data_specs import DataSpec
 from promptrig.data.datasets import xsum
 from promptrig.data.datasets.common import (
     Record,
@@ -24,6 +23,7 @@ from promptrig.data.prepared import SPLITS, ReadLog, Row
 from promptrig.data.splitting import share_of
 from promptrig.errors import UserError
 from promptrig.files import staged_folder
+from promptrig.specs import DataSpec
 
 XSUM_URL_FILE = "xsum/XSum-WebArxiveUrls-BBCids.txt"
 BBC2004_FILE = "bbc2004/articles.jsonl"

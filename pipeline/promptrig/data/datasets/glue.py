@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from promptrig.config.data_specs import DataSpec
 from promptrig.data.datasets.common import (
     Record,
     describe,
@@ -23,6 +22,7 @@ from promptrig.data.origins import existing_files, hub_dataset
 from promptrig.data.prepared import ReadLog, Row
 from promptrig.data.splitting import share_of
 from promptrig.errors import UserError
+from promptrig.specs import DataSpec
 
 HUB_NAME = "nyu-mll/glue"
 HUB_REVISION = "bcdcba79d07bc864c1c254ccfcedcce55bcc9a8c"

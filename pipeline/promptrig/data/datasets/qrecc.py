@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from promptrig.config.data_specs import DataSpec
 from promptrig.data.datasets.common import (
     Record,
     describe,
@@ -19,6 +18,7 @@ from promptrig.data.origins import existing_files, fetch
 from promptrig.data.prepared import ReadLog, Row
 from promptrig.data.splitting import share_of, shuffle_key
 from promptrig.errors import UserError
+from promptrig.specs import DataSpec
 
 QRECC_FILES = {"train": "qrecc/qrecc_train.json", "test": "qrecc/qrecc_test.json"}
 URL = (

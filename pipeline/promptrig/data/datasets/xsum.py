@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from promptrig.config.data_specs import DataSpec
 from promptrig.data.datasets.common import (
     Record,
     describe,
@@ -17,6 +16,7 @@ from promptrig.data.datasets.common import (
 )
 from promptrig.data.origins import existing_files, hub_dataset
 from promptrig.data.prepared import SPLITS, ReadLog, Row
+from promptrig.specs import DataSpec
 
 XSUM_FILES = {split: f"xsum/{split}.jsonl" for split in SPLITS}
 HUB_NAME = "EdinburghNLP/xsum"

@@ -1,3 +1,0 @@
-"""STUB"""
-
-from promptrig.analogy.mining import mine_corpus as run  # noqa: F401

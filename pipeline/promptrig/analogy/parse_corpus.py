@@ -1,3 +1,0 @@
-"""STUB"""
-
-from promptrig.analogy.parsing import parse_corpus as run  # noqa: F401

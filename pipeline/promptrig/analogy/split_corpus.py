@@ -1,3 +1,0 @@
-"""STUB"""
-
-from promptrig.analogy.splits import split_corpus as run  # noqa: F401

@@ -1,3 +1,0 @@
-"""STUB"""
-
-from promptrig.analogy.text import normalise  # noqa: F401

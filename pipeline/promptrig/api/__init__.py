@@ -1,1 +1,0 @@
-"""The Python API, which `promptrig` itself exports."""

@@ -1,0 +1,189 @@
+"""The commands for a user's own files: init, inspect, train, predict and export."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from promptrig.console import say
+from promptrig.errors import Stopped, UserError
+
+TableFile = Annotated[
+    Path,
+    Argument(metavar="FILE", help="CSV, TSV, JSON, JSON Lines, Parquet or xlsx, gzipped or not."),
+]
+Source = Annotated[
+    list[str], Option(metavar="COL", help="The input column. Repeat it to join several.")
+]
+Target = Annotated[str, Option(metavar="COL", help="The output column.")]
+Run = Annotated[Path, Argument(metavar="RUN", help="A run's folder.")]
+Beams = Annotated[int | None, Option(metavar="N", help="Beams in search; 1 is greedy.")]
+
+
+def init(
+    folder: Annotated[Path, Argument(metavar="DIR", help="Where the workspace goes.")],
+    data: Annotated[
+        Path | None, Option(metavar="FILE", help="Your examples. Default: a small sample.")
+    ] = None,
+    source: Annotated[
+        list[str] | None, Option(metavar="COL", help="The input column. It may repeat.")
+    ] = None,
+    target: Annotated[str | None, Option(metavar="COL", help="The output column.")] = None,
+    domain: Annotated[
+        str | None, Option(metavar="COL", help="Adds few-shot transfer between its values.")
+    ] = None,
+    group: Annotated[
+        str | None, Option(metavar="COL", help="Keep each of its values in one split.")
+    ] = None,
+    metric: Annotated[
+        str, Option(metavar="NAME", help="rouge2, rougeL, accuracy or f1.")
+    ] = "rouge2",
+    model: Annotated[
+        str | None, Option(metavar="NAME", help="A BART or T5: a hub name or a folder.")
+    ] = None,
+) -> None:
+    """Make a workspace in which `dvc repro` compares the methods on your data."""
+    from promptrig.workspace.create import create_workspace
+
+    columns = {"source": source or None, "target": target, "domain": domain, "group": group}
+    if data is None and any(columns.values()):
+        raise UserError("Columns need a file. Give --data too.")
+    if data is not None and not (source and target):
+        raise UserError("--data needs --source and --target.")
+    task = create_workspace(folder, data, columns | {"metric": metric, "backbone": model})
+    say(f"Now run `dvc repro` in {folder}. The table will be results/own/tables/{task}.md.")
+
+
+# JSON may hold these as they are, but some readers would end a line at them.
+LINE_BREAKS = {ord(character): json.dumps(character)[1:-1] for character in "\x85\u2028\u2029"}
+
+
+def inspect(file: TableFile, source: Source, target: Target) -> None:
+    """Print each row's source and target as read, in JSON Lines."""
+    from promptrig.data.user import read_pairs
+
+    for pair in read_pairs(file.expanduser(), source, target):
+        print(json.dumps(pair, ensure_ascii=False).translate(LINE_BREAKS))
+
+
+def _option(metavar: str | None, text: str) -> Any:
+    return Option(metavar=metavar, help=text, show_default=False)
+
+
+def train(
+    file: TableFile,
+    source: Source,
+    target: Target,
+    method: Annotated[str, _option("NAME", "Such as spc_prompt_vocab, lora or finetune.")],
+    out: Annotated[Path, _option("RUN", "The run's folder: new, empty, or an earlier run.")],
+    model: Annotated[str | None, _option("NAME", "A BART or T5: a hub name or a folder.")] = None,
+    test: Annotated[Path | None, _option("FILE", "Default: a tenth of FILE.")] = None,
+    validation: Annotated[Path | None, _option("FILE", "Default: a tenth of FILE.")] = None,
+    group: Annotated[str | None, _option("COL", "Keep each of its values in one split.")] = None,
+    metric: Annotated[str | None, _option("NAME", "rouge2, rougeL, accuracy or f1.")] = None,
+    init_from: Annotated[Path | None, _option("RUN", "Start from this run's weights.")] = None,
+    epochs: Annotated[int | None, _option("N", "Passes over the training rows.")] = None,
+    batch_size: Annotated[int | None, _option("N", "Examples in a step.")] = None,
+    micro_batch_size: Annotated[int | None, _option("N", "Examples in memory at once.")] = None,
+    devices_per_run: Annotated[int | None, _option("N", "GPUs that share each step.")] = None,
+    learning_rate: Annotated[float | None, _option("X", "The peak rate.")] = None,
+    spc_learning_rate: Annotated[float | None, _option("X", "The SPC heads' own rate.")] = None,
+    spc_weight: Annotated[float | None, _option("X", "Of the SPC term. 1 is the paper's.")] = None,
+    prompt_length: Annotated[int | None, _option("N", "Positions of a prompt or prefix.")] = None,
+    prompt_position: Annotated[str | None, _option("SIDE", "encoder, decoder or both.")] = None,
+    max_source_length: Annotated[int | None, _option("N", "In tokens.")] = None,
+    max_target_length: Annotated[int | None, _option("N", "In tokens.")] = None,
+    num_beams: Beams = None,
+    seed: Annotated[int, _option("N", "Of weights and batch order, never of the splits.")] = 0,
+    precision: Annotated[str | None, _option("NAME", "auto, fp32, tf32 or bf16.")] = None,
+    backbone_dropout: Annotated[bool | None, _option(None, "Dropout in training.")] = None,
+    gradient_checkpointing: Annotated[bool | None, _option(None, "Trade time for memory.")] = None,
+) -> None:
+    """Train one method on your file, and print its test scores. Run it again to resume."""
+    from promptrig.cli.standalone import Files, train_on_files
+    from promptrig.config.validate import checked
+    from promptrig.training.stopping import on_signals
+
+    flags = {
+        "metric": metric,
+        "epochs": epochs,
+        "batch_size": batch_size,
+        "micro_batch_size": micro_batch_size,
+        "devices_per_run": devices_per_run,
+        "learning_rate": learning_rate,
+        "spc_learning_rate": spc_learning_rate,
+        "spc_weight": spc_weight,
+        "prompt_length": prompt_length,
+        "prompt_position": prompt_position,
+        "max_source_length": max_source_length,
+        "max_target_length": max_target_length,
+        "num_beams": num_beams,
+        "seed": seed,
+        "precision": precision,
+        "backbone_dropout": backbone_dropout,
+        "gradient_checkpointing": gradient_checkpointing,
+    }
+    files = Files(file, validation, test, tuple(source), target, group)
+    try:
+        with on_signals():
+            run = train_on_files(files, method, model, checked(flags, flags=True), init_from, out)
+    except Stopped as stop:
+        say(str(stop))
+        raise Exit(stop.status) from None
+    say(f"Saved in {out}. Scores on {run.record['data']['rows']['test']:,} test rows:")
+    print("metric", method, "baseline", sep="\t")
+    for name, value in run.metrics.items():
+        print(name, f"{value:.2f}", f"{run.record['baseline'][name]:.2f}", sep="\t")
+    for warning in run.warnings:
+        say(f"Warning: {warning}")
+
+
+# Enough to fill batches of similar length, and few enough that output flows.
+LINES_AT_ONCE = 4096
+
+
+def predict(
+    run: Run,
+    file: Annotated[
+        Path | None, Argument(metavar="[FILE]", help="One source a line. Default: standard input.")
+    ] = None,
+    num_beams: Beams = None,
+) -> None:
+    """Print a run's output for each line of text."""
+    from promptrig.config.validate import checked
+    from promptrig.data.text import decode_lines, read_lines
+    from promptrig.runs.folder import RunFolder
+
+    checked({"num_beams": num_beams}, flags=True)
+    RunFolder.open(run.expanduser())
+    if file is None or str(file) == "-":
+        lines = decode_lines(sys.stdin.buffer.read(), "Standard input")
+    else:
+        lines = read_lines(file.expanduser())
+
+    from promptrig.api import load_run
+
+    trained = load_run(run)
+    for first in range(0, len(lines), LINES_AT_ONCE):
+        chunk = lines[first : first + LINES_AT_ONCE]
+        outputs = iter(trained.generate(list(filter(str.strip, chunk)), num_beams=num_beams))
+        for line in chunk:
+            print(" ".join(next(outputs).splitlines()) if line.strip() else "")
+        sys.stdout.flush()
+
+
+def export(
+    run: Run, folder: Annotated[Path, Argument(metavar="DIR", help="A new or empty folder.")]
+) -> None:
+    """Write a run as a folder that transformers or PEFT loads."""
+    from promptrig.export import check_exportable
+    from promptrig.runs.folder import RunFolder
+
+    check_exportable(RunFolder.open(run.expanduser()))
+
+    from promptrig.export import export_run
+
+    export_run(run, folder)
+    say(f"Exported. {folder / 'README.md'} shows how to load it.")

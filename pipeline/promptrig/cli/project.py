@@ -1,0 +1,124 @@
+"""The commands that work in a checkout or a workspace."""
+
+import sys
+from typing import Annotated
+
+from typer import Argument, Option, confirm
+
+from promptrig.console import say
+from promptrig.environment import project_root
+from promptrig.errors import UserError
+
+
+def run(
+    targets: Annotated[
+        list[str] | None,
+        Argument(metavar="[TARGET]...", help="Stages of dvc.yaml, in order. The default is all."),
+    ] = None,
+    devices: Annotated[
+        str | None, Option(metavar="0,1", help="Train one stage on each of these GPUs.")
+    ] = None,
+    jobs: Annotated[
+        int | None, Option(metavar="N", min=1, help="Run N stages at once, sharing the cores.")
+    ] = None,
+    slurm: Annotated[bool, Option("--slurm", help="Train as jobs: see params.yaml.")] = False,
+    dry: Annotated[bool, Option("--dry", help="Only list what is stale, and its cost.")] = False,
+    threads: Annotated[
+        int | None, Option(metavar="N", min=1, help="For each stage, in place of its share.")
+    ] = None,
+    preflight: Annotated[
+        bool | None,
+        Option(help="First fetch everything and try each kind of run. Long work does by default."),
+    ] = None,
+) -> None:
+    """Run the stale stages in parallel."""
+    places = sum((devices is not None, jobs is not None, slurm))
+    if places > 1 or not (places or dry):
+        raise UserError("Give one of --devices 0,1, --jobs N, --slurm and --dry.")
+    if dry and preflight:
+        raise UserError("--dry trains nothing, so it has no preflight.")
+    from promptrig.scheduler import resources, session
+
+    if dry:
+        print(session.list_stale(targets or []))
+        return
+    here = None
+    if jobs is not None:
+        here = resources.on_cores(jobs, threads)
+    elif devices is not None:
+        here = resources.on_gpus(resources.named_gpus(devices), threads)
+    session.build(targets or [], here, threads, preflight)
+
+
+def clean(yes: Annotated[bool, Option("--yes", "-y", help="Do not ask.")] = False) -> None:
+    """Show, then remove, orphaned checkpoints and caches."""
+    from rich.filesize import decimal
+
+    from promptrig.workspace.clean import Survey
+
+    root = project_root()
+    if not (root / "params.yaml").is_file():
+        raise UserError(f"{root} has no params.yaml. Run this in a checkout or a workspace.")
+    survey = Survey()
+    found = survey.leftovers()
+    for each in found:
+        fate = "remove" if each.removable else "keep"
+        print(fate, decimal(each.size), each.path.relative_to(root), each.reason, sep="\t")
+    shown = [each for each in found if each.removable]
+    if not shown:
+        say("There is nothing to remove.")
+        return
+    size = decimal(sum(each.size for each in shown))
+    if not yes and not (sys.stdin.isatty() and confirm(f"Remove {size}?", err=True)):
+        say(f"Nothing was removed. With --yes, this frees {size}.")
+        return
+    # Looked at again, since a stage may have started while the question stood.
+    freed = 0
+    for each in survey.leftovers():
+        if each in shown:
+            freed += each.size
+            each.remove()
+    say(f"Freed {decimal(freed)}.")
+
+
+def mirror() -> None:
+    """Add the runs of the workspace, and of DVC's saved experiments, to MLflow."""
+    from promptrig.tracking.rebuild import mirror_everything
+
+    mirror_everything()
+
+
+def ui(port: Annotated[int, Option(metavar="N", help="On 127.0.0.1.")] = 5000) -> None:
+    """Mirror the runs, and open MLflow."""
+    from promptrig.tracking.ui import serve
+
+    mirror()
+    serve(port)
+
+
+def pick(
+    task: Annotated[str, Argument(metavar="TASK", help="Such as qrecc, or mrpc_small.")],
+    method: Annotated[str, Argument(metavar="METHOD", help="Such as spc_prompt_vocab.")],
+    write: Annotated[bool, Option("--write", help="Keep the winner in params.yaml.")] = False,
+) -> None:
+    """Rank the settings tried for one task and method, by validation score."""
+    from promptrig.config.validate import read_params
+    from promptrig.environment import project_root
+    from promptrig.plan.pick import keep_winner, rank
+    from promptrig.tracking.rebuild import every_run
+
+    params_file = project_root() / "params.yaml"
+    candidates = rank(every_run(), read_params(params_file)[0].profile, task, method)
+    print("validation", "seeds", *candidates[0].settings, sep="\t")
+    for each in candidates:
+        print(f"{each.score:.2f}", each.seeds, *each.settings.values(), sep="\t")
+    if write:
+        keep_winner(params_file, task, method, candidates[0])
+        say(f"The first line's settings are now under overrides.{task}.{method}.")
+
+
+def stage(step: str, arguments: Annotated[list[str] | None, Argument()] = None) -> None:
+    """Run one stage of a workspace's dvc.yaml."""
+    from promptrig.stages.launch import launch
+
+    launch(step, arguments or [])

@@ -1,0 +1,110 @@
+"""The work of `promptrig train`: one run from a user's files, outside any pipeline."""
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from promptrig.config.catalogue import LABEL_METRICS, method_settings
+from promptrig.config.params import Params, RunSettings
+from promptrig.config.resolve import Resolver
+from promptrig.config.validate import flag
+from promptrig.console import say
+from promptrig.data.user import prepare
+from promptrig.environment import project_root
+from promptrig.errors import UserError
+from promptrig.fingerprint import fingerprint
+from promptrig.runs.folder import RunFolder, holds_only_a_run
+from promptrig.runs.workdir import destination, workdir
+from promptrig.specs import OwnDataSpec, RunSpec
+
+TASK = "own_data"
+# Weights fit only a method of the same shape.
+SHAPE = {"prompt_length", "prompt_position", "lora_rank"}
+
+
+@dataclass(frozen=True)
+class Files:
+    train: Path
+    validation: Path | None
+    test: Path | None
+    source: tuple[str, ...]
+    target: str
+    group: str | None
+
+    def spec(self, labels: bool) -> OwnDataSpec:
+        return OwnDataSpec(
+            file=_absolute(self.train),
+            validation_file=_absolute(self.validation) if self.validation else None,
+            test_file=_absolute(self.test) if self.test else None,
+            source=self.source,
+            target=self.target,
+            group=self.group,
+            labels=labels,
+        )
+
+
+def train_on_files(
+    files: Files,
+    method: str,
+    model: str | None,
+    settings: dict[str, Any],
+    init_from: Path | None,
+    out: Path,
+) -> RunFolder:
+    start = RunFolder.open(init_from.expanduser()) if init_from else None
+    spec = resolve(method, model, settings, start)
+    folder = destination(out, holds_only_a_run)
+    if start and start.path.resolve() == folder:
+        raise UserError(f"{out} is the run that this one starts from. Name a new folder.")
+    with tempfile.TemporaryDirectory(prefix="promptrig-") as scratch:
+        data = Path(scratch) / "data"
+        prepare(files.spec(labels=spec.metric in LABEL_METRICS), data)
+        with workdir(folder) as place:
+            # Only now, so that a mistake in the flags or the data is reported at once.
+            from promptrig.runs.runner import Runner
+            from promptrig.tasks import TextTask
+
+            family = f"promptrig.methods.{spec.family}"
+            code = fingerprint([Runner.__module__, TextTask.__module__, family])
+            runner = Runner(TextTask(data, spec), code, start)
+            replaces = ", and replaces the run there" if holds_only_a_run(folder) else ""
+            say(f"Training {method} on {spec.backbone}. It goes to {out}{replaces}.")
+            checkpoints = place.checkpoints(runner.record["key"])
+            return place.deliver(runner.run(place.run, checkpoints=checkpoints))
+
+
+def resolve(
+    method: str, model: str | None, settings: dict[str, Any], start: RunFolder | None
+) -> RunSpec:
+    """The defaults of users' own tasks, then the shape of the run to start from, then the flags."""
+    family = method_settings(method)["family"]
+    values = {key: value for key, value in settings.items() if key != "seed"}
+    if model is not None:
+        values["backbone"] = _model_location(model)
+    if start:
+        if start.spec.family != family:
+            raise UserError(f"{start.path} is a {start.spec.method} run, no start for {method}.")
+        used = start.record["provenance"]
+        if values.setdefault("backbone", used["model"]) == used["model"]:
+            values["backbone_revision"] = used["model_revision"]
+        values = start.spec.model_dump(include=SHAPE, exclude_none=True) | values
+    params = Params(profile="own", overrides={TASK: {"all": RunSettings(**values)}})
+    spec = Resolver(params).run(TASK, method, settings["seed"])
+    if unused := [flag(key) for key, value in settings.items() if getattr(spec, key) != value]:
+        say(f"{method} does not use {' or '.join(unused)}.")
+    return spec
+
+
+def _model_location(name: str) -> str:
+    """A hub name as it is. A folder starts at the working directory, not at the project's root."""
+    path = Path(name).expanduser()
+    if not name.strip():
+        raise UserError("--model is empty. Give a hub name or a folder.")
+    if name.startswith((".", "~")) or path.exists() or (project_root() / path).exists():
+        return str(path.resolve())
+    return name
+
+
+def _absolute(path: Path) -> str:
+    return str(path.expanduser().absolute())

@@ -1,0 +1,155 @@
+"""From a profile and params.yaml to one frozen spec for each run."""
+
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from promptrig.config import catalogue
+from promptrig.config.params import DataName, PaperDataSettings, Params, Scoped, SearchSpace, given
+from promptrig.environment import in_project
+from promptrig.files import folder_hash
+from promptrig.models.refs import SEQ2SEQ, find_model
+from promptrig.models.revisions import known_commit
+from promptrig.specs import Decoding, RunSpec, Spec
+
+PROFILES = Path(__file__).parent / "profiles"
+
+# Each scope, after the wider scopes whose settings it inherits.
+PAPER_SCOPES: dict[str, tuple[str, ...]] = {
+    "spc": (),
+    "domains": ("spc",),
+    "paraphrase": ("spc",),
+    "analogy": (),
+    **dict.fromkeys(catalogue.GENERATION_TASKS, ("spc",)),
+    **dict.fromkeys(catalogue.DOMAINS, ("spc", "domains")),
+    **dict.fromkeys(catalogue.PARAPHRASE_TASKS, ("spc", "paraphrase")),
+    **{
+        f"{task}_{size}": ("spc", "paraphrase", task)
+        for task in catalogue.PARAPHRASE_TASKS
+        for size in catalogue.SIZES
+    },
+}
+UNUSED = {
+    "finetune": ("prompt_length", "prompt_position", "lora_rank"),
+    "causal": ("prompt_length", "prompt_position", "lora_rank"),
+    "lora": ("prompt_length", "prompt_position"),
+    "prompt": ("lora_rank",),
+    "prefix": ("lora_rank",),
+}
+SPC_DEFAULTS = {"spc_learning_rate": None, "spc_weight": 1.0, "joint_clipping": False}
+# What a run that trains nothing reads, and what a transfer takes from its target task.
+OF_THE_TASK = {"metric", "max_source_length", "max_target_length", *Decoding.model_fields}
+OF_THE_BACKBONE = {"backbone", "backbone_revision", "precision"}
+
+
+class Profile(Spec):
+    runs: Scoped
+    data: dict[DataName, PaperDataSettings] = {}
+    # Figure 3's axis.
+    prompt_lengths: list[int] = []
+
+
+@cache
+def load_profile(name: str) -> Profile:
+    return Profile.model_validate(YAML(typ="safe").load(PROFILES / f"{name}.yaml"))
+
+
+class Resolver:
+    """The profile, then the top-level keys, then `overrides`; in each, the narrower scope wins."""
+
+    def __init__(self, params: Params) -> None:
+        self.params = params
+        self.profile = load_profile(params.profile)
+        self._methods = catalogue.known_methods()
+
+    def run(
+        self, task: str, method: str, seed: int, variant: str | None = None, **fixed: Any
+    ) -> RunSpec:
+        values = self.settings(task, method, variant) | fixed
+        for key in ("transfer_steps", "transfer_learning_rate"):
+            values.pop(key, None)
+        paper = "own" if task not in PAPER_SCOPES else "analogy" if task == "analogy" else "spc"
+        identity = {"paper": paper, "profile": self.params.profile, "task": task, "method": method}
+        return RunSpec.model_validate(values | identity | {"seed": seed, "variant": variant})
+
+    def transfer(self, source: RunSpec, task: str, shots: int) -> RunSpec:
+        """The source's model and optimiser, on one batch of `task`, for a fixed number of steps."""
+        target = self.run(task, source.method, source.seed, source.variant)
+        values = self.settings(source.task, source.method, source.variant)
+        changes = {
+            **target.model_dump(include=OF_THE_TASK),
+            "kind": "transfer",
+            "task": task,
+            "source_task": source.task,
+            "shots": shots,
+            "epochs": values["transfer_steps"] if shots else 0,
+            "learning_rate": values.get("transfer_learning_rate", source.learning_rate),
+            "batch_size": max(shots, 1),
+            "micro_batch_size": target.micro_batch_size or target.batch_size,
+            "train_share": 1.0,
+            "validations_per_epoch": 1,
+            "patience": None,
+        }
+        return source.model_copy(update=changes)
+
+    def data_sizes(self, name: DataName) -> dict[str, Any]:
+        layers = (self.profile.data, self.params.data_overrides)
+        return {k: v for layer in layers if name in layer for k, v in given(layer[name]).items()}
+
+    def settings(self, task: str, method: str, variant: str | None) -> dict[str, Any]:
+        fixed = (catalogue.ANALOGY_METHODS if task == "analogy" else self._methods)[method]
+        family = fixed["family"]
+        selectors = ("all", f"any_{family}", method)
+        if task in PAPER_SCOPES:
+            narrowest = f"{task}_{variant}" if variant else task
+            scopes = (*PAPER_SCOPES[narrowest], narrowest)
+            values = _merged(self.profile.runs, scopes, selectors)
+            values |= self._chosen(scopes, selectors)
+        else:
+            values = self._own_settings(task, selectors)
+        values.setdefault("max_new_tokens", values["max_target_length"])
+        values.setdefault("backbone_revision", _revision(values["backbone"]))
+        if family == "untuned":
+            values = {key: values[key] for key in values.keys() & (OF_THE_TASK | OF_THE_BACKBONE)}
+            return values | {"epochs": 0} | fixed
+        unused = UNUSED.get(family, ()) + (() if fixed.get("spc") else tuple(SPC_DEFAULTS))
+        values = SPC_DEFAULTS | values
+        return {key: value for key, value in values.items() if key not in unused} | fixed
+
+    def _chosen(self, scopes: Sequence[str], selectors: Sequence[str]) -> dict[str, Any]:
+        top_level = {} if "analogy" in scopes else given(self.params, SearchSpace)
+        # Only if it says something, so that 1 and null make the same tables.
+        if (self.params.devices_per_run or 1) > 1:
+            top_level["devices_per_run"] = self.params.devices_per_run
+        return top_level | _merged(self.params.overrides, scopes, selectors)
+
+    def _own_settings(self, task: str, selectors: Sequence[str]) -> dict[str, Any]:
+        """The defaults follow the architecture of the backbone that the user chose."""
+        defaults, chosen = load_profile("own").runs, self._chosen(("own", task), selectors)
+        if own := self.params.own_tasks.get(task):
+            chosen = own.model_dump(include={"metric", "backbone"}, exclude_none=True) | chosen
+        backbone = (_merged(defaults, ["own"], selectors) | chosen)["backbone"]
+        if backbone in catalogue.PINNED and catalogue.PINNED[backbone][0] in SEQ2SEQ:
+            architecture = catalogue.PINNED[backbone][0]
+        else:
+            architecture = find_model(backbone, chosen.get("backbone_revision")).architecture
+        position = {"prompt_position": catalogue.DEFAULT_POSITIONS[architecture]}
+        return position | _merged(defaults, ("own", architecture), selectors) | chosen
+
+
+def _merged(scoped: Scoped, scopes: Sequence[str], selectors: Sequence[str]) -> dict[str, Any]:
+    layers = (scoped.get(scope, {}).get(selector) for scope in scopes for selector in selectors)
+    return {key: value for layer in layers if layer for key, value in given(layer).items()}
+
+
+def _revision(backbone: str) -> str | None:
+    folder = in_project(backbone)
+    if folder.is_dir():
+        return _hash_once(folder)
+    return known_commit("models", backbone)
+
+
+_hash_once = cache(folder_hash)

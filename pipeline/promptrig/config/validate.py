@@ -1,0 +1,172 @@
+"""Reading and editing params.yaml, and naming every mistake in it, or in a caller's arguments."""
+
+import io
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from ruamel.yaml import YAML, YAMLError
+
+from promptrig.config import catalogue
+from promptrig.config.params import (
+    AnalogySources,
+    ExtraSeeds,
+    OwnTask,
+    PaperDataSettings,
+    Params,
+    RunSettings,
+    Seed,
+    SlurmSettings,
+    given,
+)
+from promptrig.config.resolve import PAPER_SCOPES
+from promptrig.errors import UserError, suggestion
+from promptrig.files import write_text
+from promptrig.specs import Spec, Start
+
+SECTIONS: dict[str, type[Spec]] = {
+    "overrides": RunSettings,
+    "data_overrides": PaperDataSettings,
+    "own_tasks": OwnTask,
+    "extra_seeds": ExtraSeeds,
+    "analogy": AnalogySources,
+    "slurm": SlurmSettings,
+}
+TASK_NAME = re.compile(r"[a-z][a-z0-9_]*")
+SCOPES = (*PAPER_SCOPES, "own")
+
+
+def read_params(path: Path) -> tuple[Params, list[str]]:
+    """The params without their faulty keys, so that checking can go on, and the mistakes."""
+    try:
+        # DVC reads the same file with this library, as YAML 1.2.
+        written = YAML(typ="safe").load(path.read_bytes())
+    except (OSError, YAMLError) as error:
+        raise UserError(f"Cannot read {path}: {error}") from None
+    if not isinstance(written, dict):
+        raise UserError(f"{path} must hold keys and their values.")
+    sound, mistakes = deepcopy(written), list[str]()
+    while True:
+        try:
+            params = Params.model_validate(sound)
+            break
+        except ValidationError as error:
+            # Later rounds only see what the removal of a faulty key left incomplete.
+            mistakes = mistakes or [describe(fault) for fault in error.errors()]
+            for fault in error.errors():
+                _remove(sound, fault["loc"][: -1 if fault["type"] == "missing" else None])
+    named = written.get("own_tasks")
+    mistakes += _unknown_names(params, list(map(str, named)) if isinstance(named, dict) else [])
+    return params, mistakes + list(_own_task_mistakes(params))
+
+
+def describe(fault: Any) -> str:
+    """One line for one of pydantic's errors."""
+    place = [str(part) for part in fault["loc"] if part != "[key]"]
+    key = ".".join(place)
+    if fault["type"] == "extra_forbidden":
+        section = SECTIONS.get(place[0], Params) if len(place) > 1 else Params
+        return f"{key}: no such key. {suggestion(place[-1], section.model_fields)}"
+    if fault["type"] == "missing":
+        return f"{key}: this key is needed."
+    problem = fault["msg"].removeprefix("Value error, ").replace("Input should", "should")
+    problem = re.sub(r"a valid dictionary.*", "keys and their values", problem)
+    return f"{key}: {problem}, not {fault['input']!r:.60}."
+
+
+def _remove(tree: dict[Any, Any], place: tuple[Any, ...]) -> None:
+    key, rest = place[0], place[1:]
+    if rest and rest[0] != "[key]" and isinstance(tree.get(key), dict):
+        _remove(tree[key], rest)
+    else:
+        tree.pop(key, None)
+
+
+def _unknown_names(params: Params, own_tasks: list[str]) -> Iterator[str]:
+    methods = catalogue.known_methods()
+    trained = [method for method in methods if method != "untuned"]
+    lists = {
+        "methods": params.methods,
+        "transfer_methods": params.transfer_methods,
+        "own_methods": params.own_methods,
+        "extra_seeds.methods": params.extra_seeds.methods if params.extra_seeds.seeds else [],
+    }
+    for key, listed in lists.items():
+        if len(set(listed)) < len(listed):
+            yield f"{key}: a method stands twice."
+        for method in listed:
+            if method not in trained:
+                yield f"{key}: no method {method}. {suggestion(method, trained)}"
+            elif key.startswith(("transfer", "extra")) and method not in params.methods:
+                yield f"{key}: {method} must be in methods too."
+    seeds = params.seeds + params.extra_seeds.seeds
+    if len(set(seeds)) < len(seeds):
+        yield "seeds: a seed stands twice, here or in extra_seeds."
+    for scope, by_method in params.overrides.items():
+        if scope not in (scopes := [*SCOPES, *own_tasks]):
+            yield f"overrides.{scope}: no such task. {suggestion(scope, scopes)}"
+        named = catalogue.ANALOGY_METHODS if scope == "analogy" else methods
+        selectors = {"all", *named, *(f"any_{fixed['family']}" for fixed in named.values())}
+        for selector, settings in by_method.items():
+            key = f"overrides.{scope}.{selector}"
+            if selector not in selectors:
+                yield f"{key}: no such method. {suggestion(selector, selectors)}"
+            elif settings.prompt_position and "prefix" in selector:
+                yield f"{key}.prompt_position: a prefix's position is part of its method's name."
+    for name, sizes in params.data_overrides.items():
+        for key, owner in (("history_only", "qrecc"), ("sentence_rows", "analogy")):
+            if key in given(sizes) and name != owner:
+                yield f"data_overrides.{name}.{key}: only {owner} has this key."
+
+
+def _own_task_mistakes(params: Params) -> Iterator[str]:
+    for name, task in params.own_tasks.items():
+        if problem := task_name_problem(name):
+            yield f"own_tasks.{name}: {problem}"
+        if (task.file is None) == (task.hub is None):
+            yield f"own_tasks.{name}: give either file or hub."
+    if params.own_tasks and not params.own_methods:
+        yield "own_methods: name at least one method."
+
+
+def task_name_problem(name: str) -> str | None:
+    if not TASK_NAME.fullmatch(name):
+        return "a task's name is lower-case letters, digits and _, and starts with a letter."
+    if name in SCOPES or name.startswith(("spc_", "analogy_")) or name in ("claims", "report"):
+        return "promptrig uses this name itself. Choose another."
+    return None
+
+
+class Arguments(RunSettings):
+    seed: Seed | None = None
+    prompt_start: Start | None = None
+
+
+def checked(values: dict[str, Any], *, flags: bool = False) -> dict[str, Any]:
+    """The values that are not None. The error names every faulty one, as a flag if `flags`."""
+    try:
+        return given(Arguments.model_validate(values))
+    except ValidationError as error:
+        lines = [describe(fault).partition(":") for fault in error.errors()]
+        message = "\n".join(f"{flag(key) if flags else key}:{rest}" for key, _, rest in lines)
+        raise UserError(message) from None
+
+
+def flag(key: str) -> str:
+    return "--" + key.replace("_", "-")
+
+
+@contextmanager
+def edit_params(path: Path) -> Iterator[Any]:
+    yaml = YAML()
+    yaml.width = 4096
+    yaml.representer.add_representer(
+        type(None), lambda dumper, _: dumper.represent_scalar("tag:yaml.org,2002:null", "null")
+    )
+    yield (params := yaml.load(path))
+    yaml.dump(params, text := io.StringIO())
+    write_text(path, text.getvalue())

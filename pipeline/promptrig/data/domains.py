@@ -1,3 +1,0 @@
-"""STUB"""
-
-from promptrig.data.datasets.domains import prepare  # noqa: F401

@@ -1,3 +1,0 @@
-"""STUB"""
-
-from promptrig.data.user import prepare, read_pairs  # noqa: F401

@@ -1,3 +1,0 @@
-"""STUB"""
-
-from promptrig.data.datasets.qrecc import prepare  # noqa: F401

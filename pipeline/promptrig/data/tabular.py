@@ -1,3 +1,0 @@
-"""STUB"""
-
-from promptrig.data.text import decode_lines, read_lines  # noqa: F401

@@ -1,3 +1,0 @@
-"""STUB"""
-
-from promptrig.data.datasets.xsum import prepare  # noqa: F401

@@ -1,1 +1,0 @@
-"""Runs as folders that transformers or PEFT loads without promptrig."""

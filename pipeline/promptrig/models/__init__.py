@@ -1,0 +1,1 @@
+"""Backbones, and the two backends that run them with a method: transformers' own, and packed."""

@@ -1,0 +1,86 @@
+"""Loading backbones and their tokenizers, from the hub or a folder."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import Any
+
+import torch
+import transformers
+from huggingface_hub import constants, try_to_load_from_cache
+
+from promptrig.errors import UserError
+from promptrig.models.refs import ModelRef, unavailable
+
+CLASSES = {
+    "bart": "BartForConditionalGeneration",
+    "t5": "T5ForConditionalGeneration",
+    "gpt2": "GPT2LMHeadModel",
+}
+NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
+
+
+def load_backbone(ref: ModelRef) -> Any:
+    transformers.logging.disable_progress_bar()
+    model_class = getattr(transformers, CLASSES[ref.architecture])
+    # On a GPU, transformers would fetch unpinned kernels from the hub, and fail when offline.
+    options = {"dtype": torch.float32, "use_kernels": False, "output_loading_info": True}
+    with _without_conversion():
+        model, report = _load(model_class, ref, **options)
+    if missing := sorted(report["missing_keys"]):
+        raise UserError(f"{ref.name} lacks {len(missing)} weights, such as {missing[0]}.")
+    return model
+
+
+@cache
+def load_tokenizer(ref: ModelRef) -> Any:
+    tokenizer = _load(transformers.AutoTokenizer, ref)
+    # Given no files, transformers makes a tokenizer that knows only its special tokens.
+    if len(tokenizer) <= len(tokenizer.all_special_tokens) + 1:
+        raise UserError(f"{ref.name} has no tokenizer files.")
+    return tokenizer
+
+
+@contextmanager
+def _without_conversion() -> Iterator[None]:
+    """Given only .bin weights, transformers would download a converted copy in the background."""
+    before = os.environ.get(NO_CONVERSION)
+    os.environ[NO_CONVERSION] = "1"
+    try:
+        yield
+    finally:
+        if before is None:
+            os.environ.pop(NO_CONVERSION, None)
+        else:
+            os.environ[NO_CONVERSION] = before
+
+
+def _load(loader: Any, ref: ModelRef, **options: Any) -> Any:
+    revision = None if ref.is_folder else ref.revision
+    try:
+        return loader.from_pretrained(ref.name, revision=revision, **options)
+    except Exception as error:
+        raise unavailable(ref.name, error) from error
+
+
+WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+
+
+def cache_first(load: Callable[[ModelRef], Any], ref: ModelRef) -> Any:
+    """A commit's files never change, so the hub could only give the same ones."""
+    if not ref.is_folder and not constants.HF_HUB_OFFLINE and _has_weights(ref):
+        constants.HF_HUB_OFFLINE = True
+        try:
+            with suppress(UserError):  # The cache lacks a file after all.
+                return load(ref)
+        finally:
+            constants.HF_HUB_OFFLINE = False
+    return load(ref)
+
+
+def _has_weights(ref: ModelRef) -> bool:
+    """They are fetched last, so without them the tokenizer may be there only in part."""
+    names = [name + ending for name in WEIGHT_FILES for ending in ("", ".index.json")]
+    found = (try_to_load_from_cache(ref.name, n, revision=ref.revision) for n in names)
+    return any(isinstance(path, str) for path in found)

@@ -1,0 +1,1 @@
+"""The fast backend for BART and T5. It calls transformers' modules, and skips all padding."""

@@ -1,0 +1,138 @@
+"""The packed backend: BART and T5 through a forward pass and a beam search of our own."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from promptrig.errors import UserError
+from promptrig.models.base import Losses, TunedModel
+from promptrig.models.kernels import summed_cross_entropy
+from promptrig.models.packed.forward import States, Steering, embed, run_stack, view
+from promptrig.models.packed.layers import Tokens, to_device
+from promptrig.models.packed.search import beam_search
+from promptrig.models.spc import SPCLoss
+from promptrig.specs import Decoding, ModelSpec
+
+# Room for a source's start and end tokens, and one more.
+MIN_SOURCE_LENGTH = 3
+
+
+class PackedModel(TunedModel):
+    def __init__(self, backbone: Any, spec: ModelSpec) -> None:
+        super().__init__()
+        self.backbone = backbone.requires_grad_(False)
+        self.method = import_module(f"promptrig.methods.{spec.family}").build(view(backbone), spec)
+        # Viewed anew, since a method may have replaced some of the backbone's modules.
+        self.network = view(backbone)
+        # Sources' last hidden states and `States.projected`, by their tokens' bytes. See
+        # `training.encoder_cache`.
+        self.known_sources: dict[bytes, Tensor] = {}
+        self.known_projections: dict[bytes, Tensor] = {}
+        with torch.no_grad():
+            encoder, decoder = self.method()
+        self._encoder_prompt_length = encoder.prompt_length
+        self._encoder_virtual = encoder.prompt_length + encoder.prefix_length
+        self._decoder_virtual = decoder.prompt_length + decoder.prefix_length
+        self.max_source_length = self.fit_source(spec.max_source_length)
+        self.check_target_fits(spec.max_target_length)
+        self.spc = None
+        if spec.spc:
+            lengths = (self.max_source_length, spec.max_target_length)
+            prompts = (encoder.prompt_length, decoder.prompt_length)
+            self.spc = SPCLoss(self.network.width, *lengths, *prompts).to(self.device)
+
+    @property
+    def encoder_is_fixed(self) -> bool:
+        """Whether the encoder, dropout aside, gives the pretrained one's output at every step."""
+        trained = any(weight.requires_grad for weight in self.network.encoder.module.parameters())
+        return not trained and not self._encoder_virtual
+
+    def forward(self, sources: Sequence[Tokens], targets: Sequence[Tokens]) -> Losses:
+        labels = to_device(np.concatenate(targets).astype(np.int64), self.device)
+        with self.autocast():
+            labelled, source, target = self._run(sources, targets)
+            logits = self.network.head(labelled)
+        cross_entropy = summed_cross_entropy(logits, self.network.head_bias(), labels)
+        return Losses(cross_entropy, self.spc.of_states(source, target).sum() if self.spc else None)
+
+    def teacher_force(
+        self, sources: Sequence[Tokens], targets: Sequence[Tokens]
+    ) -> tuple[Tensor, States, States]:
+        """Logits [target tokens, V], with the encoder's and the decoder's states."""
+        with self.autocast():
+            labelled, source, target = self._run(sources, targets)
+            return self.network.logits(labelled), source, target
+
+    def _run(
+        self, sources: Sequence[Tokens], targets: Sequence[Tokens]
+    ) -> tuple[Tensor, States, States]:
+        start = np.array(self.network.start_tokens[:1], np.int32)
+        inputs = [np.concatenate([start, target[:-1]]) for target in targets]
+        encoder, decoder = self.method()
+        source = self.encode(sources, encoder)
+        target = run_stack(
+            self.network.decoder, inputs, decoder, source, checkpointing=self._checkpointing
+        )
+        # The output head is a model's largest matrix: it sees only positions with a label.
+        return target.hidden.index_select(0, target.packing.text), source, target
+
+    def encode(self, sources: Sequence[Tokens], steering: Steering) -> States:
+        stack, keys = self.network.encoder, [source.tobytes() for source in sources]
+        if self.backbone.training or not all(key in self.known_sources for key in keys):
+            return run_stack(stack, sources, steering, checkpointing=self._checkpointing)
+        hidden = to_device(torch.cat([self.known_sources[key] for key in keys]), self.device)
+        projected = [self.known_projections[key] for key in keys if key in self.known_projections]
+        whole = len(projected) == len(keys)
+        return States(*embed(stack, sources, steering), hidden, projected if whole else None)
+
+    @torch.no_grad()
+    def search(self, sources: Sequence[Tokens], decoding: Decoding) -> list[list[int]]:
+        self.check_target_fits(decoding.max_new_tokens)
+        with self.autocast():
+            encoder, decoder = self.method()
+            return beam_search(self.network, self.encode(sources, encoder), decoder, decoding)
+
+    def search_bytes(self, source_length: int, decoding: Decoding) -> int:
+        encoder, decoder = self.network.encoder, self.network.decoder
+        source_length += self._encoder_virtual
+        cached = (
+            source_length + self._decoder_virtual + decoding.num_beams * decoding.max_new_tokens
+        )
+        caches = cached * len(decoder.layers) * 2 * decoder.heads * decoder.head_size
+        encoding = source_length * (encoder.heads * source_length + 12 * self.network.width)
+        logits = 3 * decoding.num_beams * self.backbone.config.vocab_size
+        return int(4 * max(caches + logits, encoding))
+
+    def compile_feed_forward(self) -> None:
+        for stack in (self.network.encoder, self.network.decoder):
+            stack.layers = [
+                replace(layer, feed_forward=torch.compile(layer.feed_forward, dynamic=True))
+                for layer in stack.layers
+            ]
+
+    def check_target_fits(self, length: int) -> None:
+        limit = self.network.max_positions
+        if limit and self._decoder_virtual + length > limit:
+            raise UserError(
+                f"{self._decoder_virtual} prompt or prefix positions and {length} target tokens "
+                f"exceed the model's {limit} positions. Lower prompt_length or max_target_length."
+            )
+
+    def fit_source(self, wanted: int) -> int:
+        """`wanted`, or as many source tokens as the model has positions for."""
+        limit, prompt_length = self.network.max_positions, self._encoder_prompt_length
+        if limit and limit - prompt_length < MIN_SOURCE_LENGTH:
+            raise UserError(
+                f"A prompt_length of {prompt_length} leaves a source no room in the model's "
+                f"{limit} positions."
+            )
+        return min(wanted, limit - prompt_length) if limit else wanted
+
+    @property
+    def _checkpointing(self) -> bool:
+        return self.gradient_checkpointing and torch.is_grad_enabled()

@@ -1,0 +1,163 @@
+"""Beam search, which finds what transformers' finds with early stopping. One beam is greedy search.
+
+The beams of an example share one copy of the keys and values of its source, prompt and prefix.
+Finished examples leave the batch.
+"""
+
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from promptrig.errors import UserError
+from promptrig.models.packed.forward import Recording, States, Steering, run_stack
+from promptrig.models.packed.layers import Attention, KeysValues, PackedNetwork, attend
+from promptrig.specs import Decoding
+
+
+class CachedDecoder:
+    def __init__(
+        self, network: PackedNetwork, source: States, steering: Steering, steps: int
+    ) -> None:
+        self._network, self._stack = network, network.decoder
+        starts = [np.array(network.start_tokens, np.int32)] * source.packing.shape[0]
+        recording = Recording([], [])
+        states = run_stack(self._stack, starts, steering, source, recording=recording)
+        self._shared = [
+            (keys.contiguous(), values.contiguous()) for keys, values in recording.self_attn
+        ]
+        self._cross = recording.cross_attn
+        self._cross_mask = source.packing.key_mask()
+        # For each layer, [B, K, H, generated, E].
+        self._generated: dict[int, KeysValues] = {}
+        self._position = self._shared[0][0].shape[2]
+        self._bias = self._stack.position_bias(self._position + steps)
+        self.first_logits = network.logits(states.packing.pad(states.hidden)[:, -1].contiguous())
+
+    def step(self, tokens: Tensor, parents: Tensor) -> Tensor:
+        """Logits [B, K, V] after each beam extends its parent beam by a token ([B, K] each)."""
+        stack, flat = self._stack, tokens.flatten()
+        hidden = stack.place(stack.embed(flat), torch.full_like(flat, self._position))
+        for index, layer in enumerate(stack.layers):
+            self_attn, cross_attn = (
+                partial(self._self_attention, index, parents),
+                partial(self._cross_attention, index),
+            )
+            hidden = stack.run_layer(layer, hidden, self_attn, cross_attn)
+        self._position += 1
+        return self._network.logits(stack.finish(hidden)).unflatten(0, tokens.shape)
+
+    def keep(self, rows: Tensor) -> None:
+        """Forget all examples but these."""
+        for layers in (self._shared, self._cross):
+            for index, (keys, values) in enumerate(layers):
+                layers[index] = keys[rows], values[rows]
+        self._generated = {
+            index: (keys[rows], values[rows]) for index, (keys, values) in self._generated.items()
+        }
+        self._cross_mask = self._cross_mask[rows]
+
+    def _heads(self, flat: Tensor) -> Tensor:
+        """[B x K, H x E] to [B, K, H, E]."""
+        return flat.view(len(self._cross_mask), -1, self._stack.heads, self._stack.head_size)
+
+    def _self_attention(
+        self, index: int, parents: Tensor, attention: Attention, inputs: Tensor
+    ) -> Tensor:
+        queries = self._heads(attention.query(inputs)) * self._stack.attention_scale
+        keys = self._heads(attention.key(inputs)).unsqueeze(3)
+        values = self._heads(attention.value(inputs)).unsqueeze(3)
+        if index in self._generated:
+            old_keys, old_values = self._generated[index]
+            if parents.shape[1] > 1:
+                rows = torch.arange(len(parents), device=parents.device)[:, None]
+                old_keys, old_values = old_keys[rows, parents], old_values[rows, parents]
+            keys, values = torch.cat([old_keys, keys], 3), torch.cat([old_values, values], 3)
+        self._generated[index] = keys, values
+
+        shared_keys, shared_values = self._shared[index]
+        shared_scores = (queries.transpose(1, 2) @ shared_keys.mT).transpose(1, 2)
+        scores = torch.cat([shared_scores, (queries.unsqueeze(3) @ keys.mT).squeeze(3)], 3).float()
+        if self._bias is not None:
+            scores = scores + self._bias[0, :, self._position, : self._position + 1]
+        weights = scores.softmax(3).to(values.dtype)
+        shared, self_attn = weights.split([shared_keys.shape[2], keys.shape[3]], 3)
+        from_shared = (shared.transpose(1, 2) @ shared_values).transpose(1, 2)
+        return (from_shared + (self_attn.unsqueeze(3) @ values).squeeze(3)).reshape(len(inputs), -1)
+
+    def _cross_attention(self, index: int, attention: Attention, inputs: Tensor) -> Tensor:
+        queries = self._heads(attention.query(inputs)).transpose(1, 2)
+        attended = attend(self._stack, queries, self._cross[index], self._cross_mask)
+        return attended.transpose(1, 2).reshape(len(inputs), -1)
+
+
+# Dropping examples copies the others' caches, which pays only for several at a time.
+DROP_AT_SHARE = 0.2
+BLOCK = 256
+
+
+def beam_search(
+    network: PackedNetwork, source: States, steering: Steering, decoding: Decoding
+) -> list[list[int]]:
+    """The best tokens for each source, without the forced start tokens."""
+    beams, end = decoding.num_beams, network.model.config.eos_token_id
+    forced = len(network.start_tokens) - 1
+    decoder = CachedDecoder(network, source, steering, decoding.max_new_tokens)
+    logits = decoder.first_logits[:, None]
+    if logits.isnan().any():
+        raise UserError("The model's outputs are not finite. Train it at a lower learning_rate.")
+    device, vocabulary = logits.device, logits.shape[2]
+    examples = list(range(len(logits)))
+    finished: list[list[tuple[float, list[int]]]] = [[] for _ in examples]
+    scores = torch.zeros(len(logits), 1, device=device)
+    paths = torch.zeros(len(logits), 1, 0, dtype=torch.long, device=device)
+
+    last = max(decoding.max_new_tokens, forced + 1)
+    for length in range(forced + 1, last + 1):
+        totals = logits.log_softmax(2).add_(scores[:, :, None])
+        if forced and length == forced + 1:
+            # BART-large has the same logits before and after its forced <s>. Fine-tuning teaches
+            # it that <s> comes first, so it would repeat that token and write nothing.
+            totals[:, :, network.start_tokens[-1]] = -torch.inf
+        if length <= decoding.min_new_tokens:
+            totals[:, :, end] = -torch.inf
+        # At most one candidate of each beam ends, so twice the beams leave enough to go on.
+        scores, candidates = top(totals.flatten(1), 2 * beams)
+        parents, tokens = candidates // vocabulary, candidates % vocabulary
+        rows = torch.arange(len(examples), device=device)[:, None]
+        paths = torch.cat([paths[rows, parents], tokens[:, :, None]], 2)
+        ended = (tokens == end) | (length == last)
+
+        where = ended[:, :beams].nonzero(as_tuple=True)
+        still_open = [len(finished[example]) < beams for example in examples]
+        ends = zip(where[0].tolist(), scores[where].tolist(), paths[where].tolist(), strict=True)
+        for row, score, path in ends:
+            if still_open[row]:
+                finished[examples[row]].append((score / length**decoding.length_penalty, path))
+        open_rows = [row for row, example in enumerate(examples) if len(finished[example]) < beams]
+        if not open_rows:
+            break
+
+        scores, best = scores.masked_fill(ended, -torch.inf).topk(beams)
+        parents, paths = parents[rows, best], paths[rows, best]
+        if len(open_rows) <= (1 - DROP_AT_SHARE) * len(examples):
+            kept = torch.tensor(open_rows, device=device)
+            decoder.keep(kept)
+            scores, parents, paths = scores[kept], parents[kept], paths[kept]
+            examples = [examples[row] for row in open_rows]
+        logits = decoder.step(paths[:, :, -1], parents)
+    return [max(outputs, key=lambda output: output[0])[1] for outputs in finished]
+
+
+def top(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """`scores.topk(count)`. Maxima are far quicker to find, so it searches only the best blocks."""
+    blocks, device = scores.shape[1] // BLOCK, scores.device
+    if blocks <= count:
+        return scores.topk(count)
+    best = scores[:, : blocks * BLOCK].unflatten(1, (blocks, BLOCK)).amax(2).topk(count).indices
+    within = (best[:, :, None] * BLOCK + torch.arange(BLOCK, device=device)).flatten(1)
+    rest = torch.arange(blocks * BLOCK, scores.shape[1], device=device).expand(len(scores), -1)
+    candidates = torch.cat([within, rest], 1)
+    values, chosen = scores.gather(1, candidates).topk(count)
+    return values, candidates.gather(1, chosen)

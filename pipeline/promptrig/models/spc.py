@@ -1,0 +1,91 @@
+"""The SPC loss: equation 7 and Code 1 of Zhao, Gupta, Chung and Huang."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from promptrig.errors import UserError
+from promptrig.models.packed.forward import States
+
+
+class SPCLoss(nn.Module):
+    """The norm of W [W_x x; W_y y] - W_p p, for each example.
+
+    x is the encoder's embedding output and y the decoder's last hidden state. p is the decoder's
+    embedding output, or the encoder prompt's, or with prompts on both sides the two joined.
+    Padding counts as zero in x and y and is left out of the norm, so that an example's loss does
+    not depend on its batch.
+    """
+
+    def __init__(
+        self,
+        width: int,
+        max_source_length: int,
+        max_target_length: int,
+        encoder_prompt_length: int = 0,
+        decoder_prompt_length: int = 0,
+    ) -> None:
+        super().__init__()
+        self._encoder_prompt_length = encoder_prompt_length
+        self._reads_decoder_input = bool(decoder_prompt_length) or not encoder_prompt_length
+        x_length = encoder_prompt_length + max_source_length
+        y_length = decoder_prompt_length + max_target_length
+        p_length = encoder_prompt_length + (y_length if self._reads_decoder_input else 0)
+        self.x_head = nn.Linear(width, 1)
+        self.y_head = nn.Linear(width, 1)
+        self.p_head = nn.Linear(width, 1)
+        # W is held as two blocks, so that each can grow or shrink for a task of other lengths.
+        mapping = nn.Linear(x_length + y_length, p_length)
+        self.x_map = nn.Parameter(mapping.weight.detach()[:, :x_length].clone())
+        self.y_map = nn.Parameter(mapping.weight.detach()[:, x_length:].clone())
+        self.map_bias = mapping.bias
+
+    def forward(
+        self,
+        encoder_embeddings: Tensor,
+        decoder_embeddings: Tensor,
+        decoder_output: Tensor,
+        source_mask: Tensor,
+        target_mask: Tensor,
+    ) -> Tensor:
+        """The batch's mean loss, from [batch, length, width] states that are padded on the right.
+
+        The masks are [batch, length], are 1 at real positions, and cover any prompt's too.
+        """
+        source_mask, target_mask = source_mask.bool(), target_mask.bool()
+        lead = encoder_embeddings[:, : self._encoder_prompt_length]
+        return self._norms(
+            x=self.x_head(encoder_embeddings)[..., 0] * source_mask,
+            y=self.y_head(decoder_output)[..., 0] * target_mask,
+            encoder_p=self.p_head(lead)[..., 0],
+            decoder_p=self.p_head(decoder_embeddings)[..., 0],
+            target_mask=target_mask,
+        ).mean()
+
+    def of_states(self, source: States, target: States) -> Tensor:
+        """Each example's loss, from packed states."""
+        with torch.autocast(source.hidden.device.type, enabled=False):
+            encoder_p = source.packing.pad(self.p_head(source.embedded)[:, 0])
+            return self._norms(
+                x=source.packing.pad(self.x_head(source.embedded)[:, 0]),
+                y=target.packing.pad(self.y_head(target.hidden)[:, 0]),
+                encoder_p=encoder_p[:, : self._encoder_prompt_length],
+                decoder_p=target.packing.pad(self.p_head(target.embedded)[:, 0]),
+                target_mask=target.packing.real,
+            )
+
+    def _norms(
+        self, x: Tensor, y: Tensor, encoder_p: Tensor, decoder_p: Tensor, target_mask: Tensor
+    ) -> Tensor:
+        if x.shape[1] > self.x_map.shape[1] or y.shape[1] > self.y_map.shape[1]:
+            raise UserError(
+                f"The SPC loss was built for {self.x_map.shape[1]} source and "
+                f"{self.y_map.shape[1]} target positions, and got {x.shape[1]} and {y.shape[1]}."
+            )
+        mapped = functional.linear(x, self.x_map[:, : x.shape[1]], self.map_bias)
+        mapped = mapped + functional.linear(y, self.y_map[:, : y.shape[1]])
+        lead = self._encoder_prompt_length
+        gaps = [mapped[:, :lead] - encoder_p]
+        if self._reads_decoder_input:
+            gaps.append((mapped[:, lead : lead + y.shape[1]] - decoder_p) * target_mask)
+        return torch.linalg.vector_norm(torch.cat(gaps, 1), dim=1)

@@ -1,0 +1,122 @@
+"""From params.yaml to the plan: one file for each stage, or every mistake at once."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from promptrig.config.catalogue import MAX_POSITIONS, known_methods
+from promptrig.config.params import Params
+from promptrig.config.validate import read_params
+from promptrig.console import say
+from promptrig.data.user import check_source
+from promptrig.environment import in_project
+from promptrig.errors import UserError
+from promptrig.files import staged_folder, write_json
+from promptrig.plan.draft import PARAMS_COPY, Draft, own_data_spec, plan_own
+from promptrig.plan.papers import plan_analogy, plan_spc
+from promptrig.plan.pinning import Pinner, PinningResolver
+from promptrig.specs import RunSpec
+
+
+def draw_up(params_file: Path, papers: bool = True, pin: bool = False) -> Draft:
+    """Without `papers`, as in a workspace, the plan holds the user's own tasks alone.
+
+    With `pin`, each model and data set of the hub that has no commit yet gets one.
+    """
+    params, mistakes = read_params(params_file)
+    mistakes += missing_things(params, papers)
+    if papers and params.profile == "own":
+        mistakes.append("profile: should be demo, small or paper. Only a workspace uses own.")
+    pinner = Pinner(add=pin and not mistakes)
+    params = pinner.with_pinned_data(params)
+    draft = Draft(params)
+    draft.resolver = PinningResolver(params, pinner)
+    if can_be_drafted(params, papers):
+        if papers:
+            plan_spc(draft)
+            plan_analogy(draft)
+        for name in params.own_tasks:
+            try:
+                plan_own(draft, name)
+            except UserError as error:  # Its backbone is missing, or of another architecture.
+                mistakes.append(f"own_tasks.{name}.backbone: {error}")
+        draft.report()
+        mistakes += impossible_runs(draft)
+    if mistakes:
+        count = f"{len(mistakes)} mistakes" if len(mistakes) > 1 else "a mistake"
+        raise UserError("\n  ".join([f"{params_file} has {count}:", *mistakes]))
+    return draft
+
+
+def write_plan(params_file: Path, papers: bool = True) -> None:
+    draft = draw_up(params_file, papers, pin=True)
+    with staged_folder(draft.results / "plan") as folder:
+        for name, stage in draft.stages.items():
+            (folder / f"{name}.json").write_text(stage.model_dump_json(indent=2), encoding="utf-8")
+        # For the tables' provenance. No stage depends on it, or any edit would rebuild them all.
+        # Slurm's settings decide no result, and may name accounts.
+        used = draft.params.model_dump(mode="json", exclude={"slurm"}, exclude_none=True)
+        write_json(folder / PARAMS_COPY, used)
+    say(f"Planned {len(draft.stages)} stages for the {draft.params.profile} profile.")
+
+
+# `promptrig run --slurm` and `--dry` set this, since they train nothing on the host that plans.
+TRAINS_ELSEWHERE = "PROMPTRIG_TRAINS_ELSEWHERE"
+
+
+def missing_things(params: Params, papers: bool) -> Iterator[str]:
+    if params.data_dir is not None and not in_project(params.data_dir).is_dir():
+        yield f"data_dir: {in_project(params.data_dir)} is not a folder."
+    sentences = params.analogy.sentences_file
+    if sentences is not None and not in_project(sentences).is_file():
+        yield f"analogy.sentences_file: {in_project(sentences)} is missing."
+    if params.domain_corpus == "bbc2004" and params.data_dir is None:
+        yield "domain_corpus: bbc2004 is read from a data_dir, and none is set."
+    for name, task in params.own_tasks.items():
+        try:
+            if (task.file is None) != (task.hub is None):
+                check_source(own_data_spec(task, params))
+        except UserError as error:
+            yield f"own_tasks.{name}: {error}"
+    for key in ("methods", "transfer_methods") if papers else ():
+        if not getattr(params, key):
+            yield f"{key}: name at least one method."
+    needs_gpu = papers and params.profile == "paper" and not params.allow_cpu
+    if needs_gpu and TRAINS_ELSEWHERE not in os.environ and (cause := _why_no_gpu()):
+        yield (
+            f"profile: paper needs a GPU, and there is none. {cause} Choose small, or set "
+            "allow_cpu to true to start all the same."
+        )
+
+
+def can_be_drafted(params: Params, papers: bool) -> bool:
+    """Whether the names are sound enough to resolve every run, and so to check each."""
+    named = {*params.methods, *params.transfer_methods, *params.own_methods}
+    named |= {*params.extra_seeds.methods} if params.extra_seeds.seeds else set()
+    return named <= known_methods().keys() and not (papers and params.profile == "own")
+
+
+def impossible_runs(draft: Draft) -> list[str]:
+    return sorted({problem for job in draft.jobs for problem in _problems(job.spec)})
+
+
+def _problems(spec: RunSpec) -> Iterator[str]:
+    is_path = spec.backbone.startswith((".", "/", "~"))
+    if is_path and not in_project(spec.backbone).is_dir():
+        yield f"backbone: the model folder {spec.backbone} does not exist."
+    if spec.min_new_tokens > spec.max_new_tokens:
+        yield f"min_new_tokens: {spec.min_new_tokens} exceeds max_new_tokens."
+    lead = (spec.prompt_length or 0) if spec.prompt_position != "encoder" else 0
+    target = max(spec.max_target_length, spec.max_new_tokens)
+    if (limit := MAX_POSITIONS.get(spec.backbone)) and lead + target > limit:
+        key = "prompt_length" if lead > target else "max_target_length"
+        yield (
+            f"{key}: {lead} prompt positions and {target} target tokens exceed the {limit} "
+            f"positions of {spec.backbone}."
+        )
+
+
+def _why_no_gpu() -> str | None:
+    from promptrig.models.hardware import why_no_gpu  # It imports torch, which few plans need.
+
+    return why_no_gpu()

@@ -1,0 +1,204 @@
+"""The stages of the two papers."""
+
+from itertools import product
+
+from promptrig.analogy.sources import local_files
+from promptrig.config import catalogue
+from promptrig.config.catalogue import (
+    ANALOGY_METHODS,
+    DOMAINS,
+    GENERATION_TASKS,
+    PARAPHRASE_TASKS,
+    SWEPT_METHOD,
+)
+from promptrig.data.datasets import local_files
+from promptrig.plan.draft import Draft, method_module
+from promptrig.schema import Job
+from promptrig.specs import AnalogySplitSpec, DataSpec, PhraseSpec
+
+FIGURE3_TRAIN_SHARES = {"qrecc": 0.25, "xsum": 0.2}
+FIGURE3_VALIDATION_SHARE = 0.1
+# The paper's text sets generation against classification.
+POSITION_TASKS = {"qrecc": None, "mrpc": "small"}
+
+
+def plan_spc(draft: Draft) -> None:
+    _prepare_spc(draft)
+    qrecc, xsum = (_methods(draft, task) for task in GENERATION_TASKS)
+    domains, paraphrase = _domains(draft), _paraphrase(draft)
+    untuned = draft.resolver.run("qrecc", "untuned", 0)
+    draft.table("spc_table1", "spc_prompts.build", modules=[method_module(untuned)], spec=untuned)
+    draft.table("spc_table2", "spc_methods.build", qrecc)
+    draft.table("spc_table3", "spc_methods.build", xsum)
+    draft.table("spc_table4", "spc_transfer.across_domains", domains)
+    draft.table("spc_table5", "spc_transfer.paraphrase", paraphrase)
+    draft.table("spc_table6", "spc_transfer.across_tasks", _across_tasks(draft, qrecc + xsum))
+    families = [f"promptrig.methods.{family}" for family in ("finetune", "prefix", "prompt")]
+    draft.table("spc_table7", "spc_parameters.build", modules=families)
+    trained = [job.spec for job in (*qrecc, *xsum, *domains, *paraphrase) if job.spec.epochs]
+    draft.table("spc_table8", "spc_settings.build", specs=trained)
+    draft.table("spc_figure2", "spc_figures.ablation", qrecc)
+    draft.table("spc_figure3", "spc_figures.prompt_length", _lengths(draft))
+    draft.table("spc_position", "spc_analysis.position", _positions(draft))
+    draft.table("spc_cost", "spc_analysis.cost", [job for job in qrecc if job.spec.epochs])
+
+
+def _prepare_spc(draft: Draft) -> None:
+    params = draft.params
+    for name in ("qrecc", "xsum", "domains", "qqp", "mrpc"):
+        corpus = {"domain_corpus": params.domain_corpus} if name == "domains" else {}
+        spec = DataSpec.model_validate(
+            {"name": name, "origin": draft.origin, "data_dir": params.data_dir}
+            | {"data_seed": params.data_seed, **draft.resolver.data_sizes(name), **corpus}
+        )
+        args = {"reader": name, "spec": spec, "out": draft.results / "data" / name}
+        draft.add(
+            f"prepare@{name}", "prepare", [f"promptrig.data.{name}"], local_files(spec), **args
+        )
+
+
+def _methods(draft: Draft, task: str) -> list[Job]:
+    params, extra = draft.params, draft.params.extra_seeds
+    runs = [("train", *run) for run in product(params.methods, params.seeds)]
+    if task in extra.tasks:
+        runs += [("train_extra", *run) for run in product(extra.methods, extra.seeds)]
+    jobs = []
+    for stage, method, seed in runs:
+        spec = draft.resolver.run(task, method, seed)
+        is_source = stage == "train" and method in params.transfer_methods
+        job = draft.job(spec, task, wanted_later=is_source)
+        jobs += draft.train(f"{stage}@{spec.name}", task, [job])
+    untuned = draft.job(draft.resolver.run(task, "untuned", 0), task)
+    return jobs + draft.train(f"untuned@{task}", task, [untuned])
+
+
+def _transfers(
+    draft: Draft, stage: str, group: str, source: Job, targets: dict[str, str], shots: list[int]
+) -> list[Job]:
+    """One stage that takes `source` to each of `targets`, which are tasks with their data."""
+    parent = f"transfers/{source.spec.name}"
+    jobs = [
+        draft.job(draft.resolver.transfer(source.spec, task, count), data, parent, source)
+        for (task, data), count in product(targets.items(), shots)
+    ]
+    return draft.train(f"{stage}@{source.spec.name}", group, jobs)
+
+
+def _domains(draft: Draft) -> list[Job]:
+    params, jobs = draft.params, []
+    for domain, method, seed in product(DOMAINS, params.transfer_methods, params.seeds):
+        spec = draft.resolver.run(domain, method, seed)
+        source = draft.job(spec, f"domains/{domain}", wanted_later=True)
+        others = {other: f"domains/{other}" for other in DOMAINS if other != domain}
+        jobs += draft.train(f"train_domain@{spec.name}", "domains", [source])
+        jobs += _transfers(draft, "transfer_domain", "domains", source, others, [params.shots])
+    return jobs
+
+
+def _paraphrase(draft: Draft) -> list[Job]:
+    params, jobs = draft.params, []
+    grid = product(PARAPHRASE_TASKS, catalogue.SIZES, catalogue.PARAPHRASE_METHODS, params.seeds)
+    for task, size, method, seed in grid:
+        source = draft.job(draft.resolver.run(task, method, seed, size), task)
+        other = {other: other for other in PARAPHRASE_TASKS if other != task}
+        jobs += draft.train(f"train_paraphrase@{source.spec.name}", "paraphrase", [source])
+        jobs += _transfers(
+            draft, "transfer_paraphrase", "paraphrase", source, other, [params.shots]
+        )
+    return jobs
+
+
+def _across_tasks(draft: Draft, trained: list[Job]) -> list[Job]:
+    params, jobs = draft.params, []
+    for source in trained:
+        if source.spec.method in params.transfer_methods and source.spec.seed in params.seeds:
+            other = {task: task for task in GENERATION_TASKS if task != source.spec.task}
+            shots = sorted({0, params.shots})
+            jobs += _transfers(draft, "transfer_task", "tasks", source, other, shots)
+    return jobs
+
+
+def _lengths(draft: Draft) -> list[Job]:
+    jobs = []
+    for (task, share), seed in product(FIGURE3_TRAIN_SHARES.items(), draft.params.seeds):
+        fixed = {"train_share": share, "validation_share": FIGURE3_VALIDATION_SHARE}
+        specs = [
+            draft.resolver.run(
+                task, SWEPT_METHOD, seed, None, kind="length", prompt_length=n, **fixed
+            )
+            for n in draft.resolver.profile.prompt_lengths
+        ]
+        sweep = [draft.job(spec, task, f"sweeps/length-{task}-{seed}") for spec in specs]
+        jobs += draft.train(f"sweep_length@{task}-{seed}", "length", sweep)
+    return jobs
+
+
+def _positions(draft: Draft) -> list[Job]:
+    jobs = []
+    for (task, size), seed in product(POSITION_TASKS.items(), draft.params.seeds):
+        specs = [
+            draft.resolver.run(
+                task, SWEPT_METHOD, seed, size, kind="position", prompt_position=side
+            )
+            for side in catalogue.POSITIONS
+        ]
+        sweep = [draft.job(spec, task, f"sweeps/position-{task}-{seed}") for spec in specs]
+        jobs += draft.train(f"sweep_position@{task}-{seed}", "position", sweep)
+    return jobs
+
+
+TASK = "promptrig.tasks.AnalogyTask"
+MASKINGS = ("term_d", "any_term", "any_span")
+# `promptrig analogy solve --run` is meant for this one.
+KEPT = "any_term"
+TABLES = {
+    "models": ("gpt2", *MASKINGS),
+    "positions": MASKINGS,
+    "layers": (
+        *(f"any_term_{sides}" for sides in ("none_none", "all_all", "none_all", "all_none")),
+        "any_term",
+        "any_term_top_two_bottom_two",
+    ),
+    "templates": tuple(
+        model + template for template in ("", "_textual", "_bare") for model in ("gpt2", "any_term")
+    ),
+    "examples": ("gpt2", *MASKINGS, "gpt2_bare", "any_term_bare"),
+}
+
+
+def plan_analogy(draft: Draft) -> None:
+    _prepare_analogies(draft)
+    jobs = {method: _train_analogy(draft, method) for method in ANALOGY_METHODS}
+    for name, methods in TABLES.items():
+        runs = [job for method in methods for job in jobs[method]]
+        draft.table(f"analogy_{name}", f"analogy_scores.{name}", runs)
+    for name in ("statistics", "lengths", "overlap"):
+        draft.table(f"analogy_{name}", f"analogy_data.{name}", data="analogy")
+    draft.table("analogy_clusters", "analogy_data.clusters", data="clusters")
+
+
+def _prepare_analogies(draft: Draft) -> None:
+    params, data = draft.params, draft.results / "data"
+    phrases = PhraseSpec(
+        origin=draft.origin, data_dir=params.data_dir, parser=params.analogy.parser
+    )
+    splits = AnalogySplitSpec(
+        origin=draft.origin,
+        data_dir=params.data_dir,
+        data_seed=params.data_seed,
+        sentences_file=params.analogy.sentences_file,
+        **draft.resolver.data_sizes("analogy"),
+    )
+    draft.add("parse", "parse", files=local_files(phrases), spec=phrases, out=data / "phrases")
+    draft.add("mine", "mine", phrases=data / "phrases", out=data / "clusters")
+    folders = {"clusters": data / "clusters", "out": data / "analogy"}
+    draft.add("split", "split", (), local_files(splits), spec=splits, **folders)
+
+
+def _train_analogy(draft: Draft, method: str) -> list[Job]:
+    jobs = []
+    for seed in draft.params.seeds:
+        spec = draft.resolver.run("analogy", method, seed)
+        job = draft.job(spec, "analogy", wanted_later=method == KEPT)
+        jobs += draft.train(f"train_analogy@{method}-{seed}", f"analogy/{method}", [job], TASK)
+    return jobs

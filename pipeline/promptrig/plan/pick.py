@@ -1,0 +1,76 @@
+"""The end of a search: rank the settings that were tried. Test scores are never read."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from promptrig.config.params import RunSettings
+from promptrig.config.validate import edit_params
+from promptrig.console import say
+from promptrig.errors import UserError
+from promptrig.runs.folder import RunFolder
+
+
+@dataclass(frozen=True)
+class Candidate:
+    # Those that differ between the candidates.
+    settings: dict[str, Any]
+    score: float
+    seeds: int
+
+
+def rank(runs: Sequence[RunFolder], profile: str, task: str, method: str) -> list[Candidate]:
+    """The best first. `task` is named as under `overrides`."""
+    tried = _comparable([run for run in runs if _is_of(run, profile, task, method)])
+    varied = [
+        key
+        for key in RunSettings.model_fields
+        if len({run.record["config"].get(key) for run in tried}) > 1
+    ]
+    if not varied:
+        raise UserError(
+            f"{method} has run on {task} with {'one choice of' if tried else 'no'} settings under "
+            f"the {profile} profile. Run a grid first, with `dvc exp run --queue`."
+        )
+    scores: dict[tuple[Any, ...], dict[int, float]] = defaultdict(dict)
+    for run in tried:
+        settings = tuple(run.record["config"].get(key) for key in varied)
+        scores[settings][run.spec.seed] = run.record["validation"][run.spec.metric]
+    candidates = [
+        Candidate(dict(zip(varied, settings, strict=True)), fmean(seeds.values()), len(seeds))
+        for settings, seeds in scores.items()
+    ]
+    return sorted(candidates, key=lambda candidate: -candidate.score)
+
+
+def keep_winner(params_file: Path, task: str, method: str, winner: Candidate) -> None:
+    with edit_params(params_file) as params:
+        place = params
+        for key in ("overrides", task, method):
+            if not place.get(key):
+                place[key] = {}
+            place = place[key]
+        place.update(winner.settings)
+
+
+def _is_of(run: RunFolder, profile: str, task: str, method: str) -> bool:
+    spec = run.spec
+    scope = f"{spec.task}_{spec.variant}" if spec.variant else spec.task
+    return (spec.profile, scope, spec.method, spec.kind) == (profile, task, method, "main")
+
+
+def _comparable(runs: list[RunFolder]) -> list[RunFolder]:
+    """Those with the latest run's data, code and metric, oldest first."""
+
+    def basis(run: RunFolder) -> tuple[Any, ...]:
+        origin = run.record["provenance"]
+        return origin["data_hash"], origin["code_hash"], run.spec.metric, run.spec.validation_share
+
+    runs = sorted(runs, key=lambda run: run.record["provenance"]["started"])
+    kept = [run for run in runs if basis(run) == basis(runs[-1])]
+    if others := len({run.key for run in runs} - {run.key for run in kept}):
+        say(f"Left out {others} runs with other data or code than the latest.")
+    return kept

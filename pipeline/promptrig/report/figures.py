@@ -1,0 +1,124 @@
+"""The SPC paper's Figures 2 and 3, and what all figures share."""
+
+import math
+from collections.abc import Sequence
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from promptrig.claims.rules import Key
+from promptrig.config.catalogue import SPC, without_spc
+from promptrig.report.comparison import spc_pairs
+from promptrig.report.inputs import Inputs
+from promptrig.report.table import (
+    METRICS,
+    ROUGE,
+    Cell,
+    Column,
+    Table,
+    method_name,
+    published,
+    task_name,
+)
+
+# From Okabe and Ito's palette, which colour-blind readers can tell apart.
+BLUE, ORANGE, GREY = "#0072B2", "#E69F00", "#666666"
+
+
+def caption(figure: Any, inputs: Inputs, *remarks: str) -> None:
+    """A figure gets copied without its table, so it says itself what it rests on."""
+    parts = [f"{inputs.profile} profile", *inputs.distinct("backbone"), *inputs.overrides, *remarks]
+    warning = ". It shows the machinery, and is no evidence." * (inputs.profile == "demo")
+    if any(run.warnings for run in inputs.runs):
+        warning = f"{warning or '.'}\nSome runs have warnings, which the figure's table lists."
+    text = ", ".join(parts) + warning
+    figure.supxlabel(text, fontsize="small", color=GREY, parse_math=False)
+
+
+def error_bars(table: Table, keys: Sequence[Key]) -> np.ndarray:
+    """[2, cells]: how far each interval reaches down and up. An absent cell gets no bar."""
+    cells = [table.cells.get(key, Cell(None)) for key in keys]
+    low, value, high = np.array([(c.low, c.value, c.high) for c in cells], float).T
+    return np.abs([value - low, high - value])
+
+
+BAR = 0.38
+ERROR_BARS = "95% intervals"
+
+
+def ablation(inputs: Inputs) -> Table:
+    table = Table(inputs.target, "Figure 2: ROUGE-L on QReCC, without and with SPC")
+    known = inputs.distinct("method")
+    families = [without for _, without in spc_pairs(known)]
+    if not families:
+        table.notes.append("No method has its SPC twin in `methods`, so each stands alone.")
+        families = list(dict.fromkeys(map(without_spc, known)))
+    methods = [each for name in families for each in (name, SPC + name) if each in known]
+    table.cells = {(m, "rougeL"): inputs.score(inputs.where(method=m), "rougeL") for m in methods}
+    rows = {method: [method_name(method)] for method in methods}
+    table.lay_out(["Method"], rows, [Column("ROUGE-L", "rougeL")])
+    ours = table.values()
+    table.plot = [{"method": method, "rougeL": ours[method, "rougeL"]} for method in methods]
+    paper = {key: float(text) for key, text in published(inputs.target).items()}
+
+    def draw(figure: Any) -> None:
+        panels = zip(
+            figure.subplots(1, 2, sharey=True), ("ours", "paper"), (ours, paper), strict=True
+        )
+        for axes, title, values in panels:
+            for prefix, shift, colour in (("", -BAR / 2, BLUE), (SPC, BAR / 2, ORANGE)):
+                keys = [(prefix + method, "rougeL") for method in families]
+                bars = axes.bar(
+                    [index + shift for index in range(len(families))],
+                    [values.get(key, math.nan) for key in keys],
+                    BAR,
+                    yerr=error_bars(table, keys) if values is ours else None,
+                    error_kw={"capsize": 2, "linewidth": 1},
+                    color=colour,
+                    label="with SPC" if prefix else "without SPC",
+                )
+                axes.bar_label(bars, fmt="%.1f", fontsize="x-small", padding=1)
+            labels = [method_name(method).replace(" (", "\n(") for method in families]
+            axes.set_xticks(range(len(families)), labels, fontsize="small")
+            axes.set(title=title, ylim=(0, 110), yticks=range(0, 101, 20))
+        figure.axes[0].set_ylabel("ROUGE-L on QReCC")
+        figure.axes[1].legend(ncols=2, frameon=False, loc="upper right")
+        caption(figure, inputs, ERROR_BARS)
+
+    table.draw = draw
+    return table
+
+
+def prompt_length(inputs: Inputs) -> Table:
+    table = Table(inputs.target, "Figure 3: SPC+Prompt against the prompt's length")
+    tasks, lengths = inputs.distinct("task"), inputs.distinct("prompt_length")
+    for length, task, metric in product(lengths, tasks, ROUGE):
+        runs = inputs.where(task=task, prompt_length=length)
+        table.cells[str(length), f"{task}/{metric}"] = inputs.score(runs, metric)
+    columns = [
+        Column(f"{task_name(task)} {METRICS[metric]}", f"{task}/{metric}")
+        for task, metric in product(tasks, ROUGE)
+    ]
+    table.lay_out(["Prompt length"], {str(length): [str(length)] for length in lengths}, columns)
+    table.notes.append("These are test scores. To choose a length, use a search on validation.")
+    values = table.values()
+    table.plot = [
+        {"prompt_length": n, **{task: values[str(n), f"{task}/rougeL"] for task in tasks}}
+        for n in lengths
+    ]
+
+    def draw(figure: Any) -> None:
+        for axes, task in zip(figure.subplots(1, len(tasks)), tasks, strict=True):
+            for metric, colour in zip(ROUGE, (BLUE, ORANGE), strict=True):
+                keys = [(str(length), f"{task}/{metric}") for length in lengths]
+                scores, errors = [values[key] for key in keys], error_bars(table, keys)
+                style = {"marker": "o", "capsize": 3, "color": colour, "label": METRICS[metric]}
+                axes.errorbar(lengths, scores, errors, **style)
+            axes.set(title=task_name(task), xlabel="Prompt length", ylabel="Score")
+            axes.grid(color=GREY, alpha=0.2)
+        figure.legend(*axes.get_legend_handles_labels(), frameon=False, loc="outside right upper")
+        caption(figure, inputs, ERROR_BARS)
+
+    table.draw = draw
+    return table

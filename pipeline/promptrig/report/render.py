@@ -1,0 +1,282 @@
+"""Tables and verdicts as CSV, Markdown and LaTeX."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import astuple
+from typing import Any
+
+from promptrig.claims.verdicts import ONE_RUN, Verdict
+from promptrig.evaluation.health import summary
+from promptrig.report.table import PAPER, Grid, Sheet, Text
+
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def csv_text(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([header, *(map(_field, row) for row in rows)])
+    return text.getvalue()
+
+
+def _field(value: Any) -> Any:
+    if isinstance(value, str):
+        return f"'{value}" if value.startswith(FORMULA_STARTS) else value
+    return round(value, 6) if isinstance(value, float) else value
+
+
+SEVERAL_SEEDS, ONE_SEED = "Over several seeds", ONE_RUN.capitalize()
+FAILED_RUNS, NO_EVIDENCE = "Resting on failed runs", "No evidence"
+GROUPS = (SEVERAL_SEEDS, ONE_SEED, FAILED_RUNS, NO_EVIDENCE)
+
+
+def grouped(verdicts: Iterable[Verdict]) -> dict[str, list[Verdict]]:
+    """By how much they rest on, the firmest first."""
+    groups: dict[str, list[Verdict]] = {title: [] for title in GROUPS}
+    for verdict in verdicts:
+        groups[_group(verdict)].append(verdict)
+    return {title: group for title, group in groups.items() if group}
+
+
+def _group(verdict: Verdict) -> str:
+    if not verdict.scope:
+        return NO_EVIDENCE
+    if verdict.rests_on_failed_runs:
+        return FAILED_RUNS
+    return SEVERAL_SEEDS if verdict.headline else ONE_SEED
+
+
+def numbered_bases(verdicts: Iterable[Verdict]) -> dict[str, int]:
+    """Many verdicts rest on the same runs, so a grid refers to each basis by its number."""
+    texts = dict.fromkeys(rests_on(each) for each in verdicts if each.effect)
+    return {text: number for number, text in enumerate(texts, 1)}
+
+
+def verdict_grid(verdicts: Sequence[Verdict], title: str, bases: Mapping[str, int]) -> Grid:
+    columns = {
+        "Claim": [Text(each.says) for each in verdicts],
+        "Verdict": [Text(each.reading) for each in verdicts],
+        "Effect": [shown_effect(each) for each in verdicts],
+        PAPER: [Text(signed(each.paper)) for each in verdicts],
+        "Basis": [Text(str(bases[rests_on(each)]) if each.effect else "") for each in verdicts],
+    }
+    shown = {name: texts for name, texts in columns.items() if any(each.text for each in texts)}
+    return Grid(list(shown), list(zip(*shown.values(), strict=True)), labels=2, title=title)
+
+
+def verdict_notes(verdicts: Sequence[Verdict]) -> list[str]:
+    levels = (
+        f"An effect is in points, and positive if its claim holds. {correction(each)}"
+        for each in verdicts
+        if each.effect
+    )
+    bases = (f"Basis {number}: {text}" for text, number in numbered_bases(verdicts).items())
+    reasons = filter(None, (each.why_none for each in verdicts))
+    warnings = (
+        f"Warning for “{each.says.rstrip('.')}”: {'; '.join(map(summary, each.warnings)).lower()}."
+        for each in verdicts
+        if each.caveat
+    )
+    return list(dict.fromkeys([*warnings, *levels, *bases, *reasons]))
+
+
+def shown_effect(verdict: Verdict) -> Text:
+    if not (effect := verdict.effect):
+        return Text("")
+    return Text(signed(effect.value), interval=(signed(effect.low), signed(effect.high)))
+
+
+def signed(value: float | None) -> str:
+    return "" if value is None else f"{value:+.2f}"
+
+
+def correction(verdict: Verdict) -> str:
+    reason = f", which corrects for {verdict.claims} claims" * (verdict.claims > 1)
+    return f"Its interval is at {verdict.confidence:.4g}%{reason}."
+
+
+def rests_on(verdict: Verdict) -> str:
+    seeds = f"seed{'s' * (len(verdict.seeds) > 1)} {', '.join(map(str, verdict.seeds))}"
+    basis = verdict.basis
+    return f"{basis.backbone}; {basis.size}; {seeds}. {basis.unlike_in}".strip()
+
+
+def claims_csv(verdicts: Iterable[Verdict]) -> str:
+    header = (
+        *("claim", "verdict", "scope", "effect", "low", "high", "confidence", "paper"),
+        *("wording", "where", "table", "seeds", "backbone", "size", "data", "unlike_paper", "note"),
+    )
+    return csv_text(header, _lines(verdicts))
+
+
+def _lines(verdicts: Iterable[Verdict]) -> Iterator[tuple[Any, ...]]:
+    for each in verdicts:
+        effect = astuple(each.effect) if each.effect else (None, None, None)
+        yield (
+            *(each.claim, each.word, each.scope, *effect, each.confidence, each.paper),
+            *(each.says, each.where, each.table, " ".join(map(str, each.seeds))),
+            *(each.basis.backbone, each.basis.size, each.basis.data, each.basis.unlike_paper),
+            " ".join(
+                filter(
+                    None, (each.why_none, *map("Warning: {}".format, each.warnings), each.remark)
+                )
+            ),
+        )
+
+
+# An underscore inside a word starts no emphasis, and method names are full of them.
+MARKUP = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")
+LIST_MARKER = re.compile(r"^(\d*)([-+.)])")
+
+
+def markdown(sheet: Sheet) -> str:
+    parts = [f"## {escape_markdown(sheet.title)}"]
+    if sheet.has_figure:
+        parts.append(f"![{escape_markdown(sheet.title)}](../figures/{sheet.target}.png)")
+    parts += [*map(_titled, sheet.grids), _bullets([*sheet.warnings, *sheet.notes])]
+    if sheet.verdicts:
+        parts.append(_verdicts({"Claims": sheet.verdicts}))
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def verdicts_markdown(verdicts: Sequence[Verdict]) -> str:
+    return _verdicts(grouped(verdicts)) if verdicts else "No claim was tested."
+
+
+def _verdicts(groups: Mapping[str, Sequence[Verdict]]) -> str:
+    verdicts = [verdict for group in groups.values() for verdict in group]
+    grids = [verdict_grid(each, title, numbered_bases(verdicts)) for title, each in groups.items()]
+    return "\n\n".join([*map(_titled, grids), _bullets(verdict_notes(verdicts))])
+
+
+def _titled(grid: Grid) -> str:
+    return f"### {escape_markdown(grid.title)}\n\n" * bool(grid.title) + _markdown_grid(grid)
+
+
+def _bullets(notes: Sequence[str]) -> str:
+    return "\n".join("- " + LIST_MARKER.sub(r"\1\\\2", escape_markdown(note)) for note in notes)
+
+
+def escape_markdown(text: str) -> str:
+    return MARKUP.sub(r"\\\g<0>", one_line(text))
+
+
+def one_line(text: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def _markdown_grid(grid: Grid) -> str:
+    rows = [
+        [_markdown_entry(entry) for entry in row] for row in ([*map(Text, grid.header)], *grid.rows)
+    ]
+    widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
+    rows.insert(1, ["-" * (w - 1) + "-:"[i >= grid.labels] for i, w in enumerate(widths)])
+    padded = (
+        [
+            text.ljust(width) if index < grid.labels else text.rjust(width)
+            for index, (text, width) in enumerate(zip(row, widths, strict=True))
+        ]
+        for row in rows
+    )
+    return "\n".join(f"| {' | '.join(row)} |" for row in padded)
+
+
+def _markdown_entry(entry: Text) -> str:
+    text = f"**{escape_markdown(entry.text)}**" if entry.bold else escape_markdown(entry.text)
+    text = f"<u>{text}</u>" if entry.underline else text
+    text = f"{text} ({' to '.join(entry.interval)})" if entry.interval else text
+    return f"{text} ({entry.marks})" if entry.marks else text
+
+
+ESCAPES = str.maketrans(
+    {
+        **{character: f"\\{character}" for character in "&%$#_{}"},
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        # At the start of a row, these would be read as part of the line break before it.
+        "[": "{[}",
+        "]": "{]}",
+        "*": "{*}",
+        "\N{RATIO}": ":",
+        "\N{PROPORTION}": "::",
+        "\N{PLUS-MINUS SIGN}": r"$\pm$",
+        "\N{REPLACEMENT CHARACTER}": "?",
+    }
+)
+PAPER_NUMBER = re.compile(r"^((?:Table|Figure) \d+): (.)(.*)")
+# A column of prose gets room for its longest text, within these bounds.
+NARROWEST, WIDEST = 8, 28
+LONGEST_HEADING = 10
+# A float cannot break across pages, and its notes need the rest of one.
+FIT_HEIGHT = r"\resizebox*{!}{\ifdim\totalheight>.75\textheight.75\textheight\else\totalheight\fi}"
+
+
+def latex(sheet: Sheet) -> str:
+    lines = [
+        "% Needs booktabs and graphicx.",
+        r"\begin{table*}",
+        r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
+    ]
+    lines.append(FIT_HEIGHT + r"{\parbox{.99\linewidth}{\centering")
+    if sheet.has_figure:
+        lines.append(rf"\includegraphics[width=0.8\linewidth]{{../figures/{sheet.target}.png}}\par")
+    for grid in sheet.grids:
+        lines += [rf"\par\medskip {escape_latex(grid.title)}\par\smallskip"] * bool(grid.title)
+        lines += _latex_grid(grid)
+    lines.append("}}")
+    # LaTeX numbers its floats itself.
+    title = PAPER_NUMBER.sub(
+        lambda found: f"{found[2].upper()}{found[3]} (the paper's {found[1]})", sheet.title
+    )
+    notes = " ".join(map(escape_latex, [*sheet.warnings, *sheet.notes]))
+    lines += [rf"\caption{{{escape_latex(title)}.}}", rf"\label{{tab:{sheet.target}}}"]
+    lines += [rf"\smallskip\parbox{{\linewidth}}{{\scriptsize {notes}}}", r"\end{table*}"]
+    return "\n".join(lines) + "\n"
+
+
+def escape_latex(text: str) -> str:
+    return one_line(text).translate(ESCAPES).replace("--", "-{}-")
+
+
+def _latex_grid(grid: Grid) -> list[str]:
+    headings = [_heading(text, i >= grid.labels) for i, text in enumerate(grid.header)]
+    header, *body = (
+        " & ".join(row) + r" \\"
+        for row in (headings, *(map(_latex_entry, row) for row in grid.rows))
+    )
+    return [
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+        rf"\begin{{tabular}}{{{_columns(grid)}}}",
+        *(r"\toprule", header, r"\midrule", *body, r"\bottomrule"),
+        r"\end{tabular}}\par",
+    ]
+
+
+def _columns(grid: Grid) -> str:
+    if not grid.prose:
+        return "l" * grid.labels + "r" * (len(grid.header) - grid.labels)
+    columns = zip([*map(Text, grid.header)], *grid.rows, strict=True)
+    longest = (max(len(entry.text) for entry in column) for column in columns)
+    return "".join(f"p{{{min(max(n, NARROWEST), WIDEST) / 2}em}}" for n in longest)
+
+
+def _heading(text: str, over_numbers: bool) -> str:
+    """A long heading takes two lines, or it would widen its column and shrink the whole table."""
+    if not over_numbers or len(text) <= LONGEST_HEADING or " " not in text:
+        return escape_latex(text)
+    lines = r"\\{}".join(map(escape_latex, text.split(" ", 1)))
+    return rf"\begin{{tabular}}[b]{{@{{}}r@{{}}}}{lines}\end{{tabular}}"
+
+
+def _latex_entry(entry: Text) -> str:
+    text = rf"\textbf{{{escape_latex(entry.text)}}}" if entry.bold else escape_latex(entry.text)
+    text = rf"\underline{{{text}}}" if entry.underline else text
+    if entry.interval:
+        low, high = entry.interval
+        text = rf"{text}$\,_{{{low}}}^{{{high}}}$"
+    return rf"{text}\textsuperscript{{{entry.marks}}}" if entry.marks else text

@@ -1,0 +1,246 @@
+"""Train and test one run, and write its folder."""
+
+import gc
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from safetensors.torch import save_file
+from torch import Tensor
+
+from promptrig.console import say
+from promptrig.data.prepared import data_hash
+from promptrig.errors import UserError
+from promptrig.evaluation import health
+from promptrig.files import (
+    read_json,
+    share_like,
+    staged_folder,
+    value_hash,
+    write_json,
+    write_jsonl,
+)
+from promptrig.models.hardware import Hardware, choose_hardware, memory_for, tune_process
+from promptrig.runs import folder
+from promptrig.runs.folder import RunFolder
+from promptrig.runs.model import LoadedModel, build_model, build_untuned, load_weights, model_ref
+from promptrig.runs.processes import Send, run_on_devices
+from promptrig.runs.provenance import machine, reset_peak_memory
+from promptrig.runs.resume import DiskCheckpointer
+from promptrig.tasks import Answer, Evaluation, MainTest, Outputs, Task
+from promptrig.training import distributed, stopping
+from promptrig.training.batches import TokenizedExamples, generate
+from promptrig.training.encoder_cache import EncoderCache
+from promptrig.training.loop import Log, TrainResult, train
+
+# The untuned model answers a few test examples, and more only while the comparison is close.
+UNTUNED_EXAMPLES = (24, 200)
+
+
+class Runner:
+    """`record` and `history` grow while it runs, for whoever watches. It holds on to no model."""
+
+    def __init__(self, task: Task, code: str, init_from: RunFolder | None = None) -> None:
+        self._task, self._init_from, self.spec = task, init_from, task.spec
+        ref = model_ref(self.spec)
+        if init_from and init_from.record["provenance"]["model_revision"] != ref.revision:
+            raise UserError(
+                f"{init_from.path} was trained on another model, or another revision of it, "
+                f"than {self.spec.backbone}."
+            )
+        manifest = read_json(task.folder / "manifest.json")
+        origins = {
+            "model_revision": ref.revision,
+            "data_hash": data_hash(task.folder),
+            "code_hash": code,
+            "init_from": init_from.key if init_from else None,
+        }
+        config = self.spec.model_dump(mode="json")
+        self.history: list[dict[str, float]] = []
+        self.record: dict[str, Any] = {
+            "format": folder.FORMAT,
+            "key": value_hash([config, origins]),
+            "config": config,
+            "data": {"description": manifest["description"], "notes": manifest["notes"]},
+            "provenance": {"model": ref.name, **origins, "started": time.time()},
+        }
+
+    def run(
+        self,
+        out: Path,
+        keep_weights: bool = True,
+        cache: Path | None = None,
+        checkpoints: Path | None = None,
+    ) -> RunFolder:
+        """It goes on from what `checkpoints` holds. The caller removes that folder afterwards."""
+        work = partial(self._work, out, keep_weights, cache, checkpoints)
+        if self.spec.devices_per_run == 1:
+            work(lambda _: None)
+        else:
+            self.record |= run_on_devices(self.spec.devices_per_run, work, self._hear)
+        return RunFolder(out, self.record)
+
+    def _hear(self, news: tuple[dict[str, Any], dict[str, float]]) -> None:
+        provenance, row = news
+        self.record["provenance"] = provenance
+        self.history.append(row)
+
+    def _work(
+        self,
+        out: Path,
+        keep_weights: bool,
+        cache: Path | None,
+        checkpoints: Path | None,
+        tell: Send,
+    ) -> dict[str, Any]:
+        """What each of the run's processes does."""
+        provenance = self.record["provenance"]
+
+        def log(row: dict[str, float]) -> None:
+            self.history.append(row)
+            tell((provenance, row))
+
+        hardware = choose_hardware(self.spec.precision)
+        tune_process(hardware)
+        reset_peak_memory(hardware.device)
+        provenance |= {**machine(hardware.device), "precision": hardware.precision}
+        with memory_for("loading the model"):
+            loaded = self._build_model(hardware)
+        checkpointer = DiskCheckpointer(checkpoints, loaded, self.record, self.history, log)
+        with memory_for("training"):
+            self._train(loaded, cache, log, checkpointer)
+        provenance["peak_memory_mb"] = checkpointer.peak_memory_mb()
+        notes, durable = checkpointer.notes, checkpointer.has_checkpoint
+        del checkpointer  # It holds the model, which the next lines may replace.
+        with memory_for("generating"):
+            if hardware.bf16 and self.spec.paper == "own":
+                # Users go on to `predict` and `export`, which work in fp32 and should give this.
+                hardware = Hardware(hardware.device, bf16=False)
+                loaded = _copy_on(hardware, loaded)
+            evaluation = self._test(loaded, cache)
+        self.record["notes"] += notes
+        weights = {
+            name: weight.detach().cpu().contiguous()
+            for name, weight in loaded.model.trained_weights().items()
+            if keep_weights
+        }
+        # The untuned model needs the memory, and a model's modules refer to each other.
+        del loaded
+        gc.collect()
+        with memory_for("generating"):
+            self.record["warnings"] = list(self._warnings(evaluation, hardware, cache))
+        provenance |= {"test_precision": hardware.precision, "finished": time.time()}
+        if distributed.is_writer():
+            self._write(out, weights, evaluation, durable)
+        return self.record
+
+    def _build_model(self, hardware: Hardware) -> LoadedModel:
+        loaded = build_model(self.spec)
+        loaded.model.check_target_fits(self.spec.max_new_tokens)
+        if self._init_from:
+            load_weights(loaded.model, self._init_from)
+        loaded.model.put_on(hardware)
+        return loaded
+
+    def _train(
+        self,
+        loaded: LoadedModel,
+        cache_folder: Path | None,
+        log: Log,
+        checkpointer: DiskCheckpointer,
+    ) -> None:
+        spec, model = self.spec, loaded.model
+        result, rows = TrainResult(), {"train": 0}
+        if spec.epochs and spec.shots != 0 and model.trained_weights():
+            examples = self._task.training_examples(loaded.tokenizer)
+            validation = self._task.validation_examples(loaded.tokenizer)
+            cache = EncoderCache(model, loaded.ref.revision, cache_folder)
+            if isinstance(validation, TokenizedExamples):
+                with distributed.writer_first():
+                    cache.remember(validation.sources)
+            if isinstance(examples, TokenizedExamples):
+                with distributed.writer_first():
+                    cache.prepare_training(examples.sources, spec)
+            with stopping.deferred():
+                result = train(model, examples, validation, spec, log, checkpointer)
+            rows = {"train": len(examples), "validation": len(validation or ())}
+            cache.forget()
+        self.record["training"] = asdict(result)
+        self.record["parameters"] = model.parameter_counts()._asdict()
+        self.record["data"]["rows"] = rows
+
+    def _test(self, loaded: LoadedModel, cache_folder: Path | None) -> Evaluation:
+        tokenizer, record = loaded.tokenizer, self.record
+        evaluation = self._task.evaluate(tokenizer, _answerer(loaded, cache_folder))
+        record["metrics"] = evaluation.metrics
+        record["baseline"] = evaluation.baseline
+        record["validation"] = evaluation.validation
+        record["data"]["rows"] |= evaluation.sizes
+        record["data"]["truncated"] = dict(tokenizer.truncated)
+        record["notes"] = [*loaded.notes(), *evaluation.notes]
+        for note in record["notes"]:
+            say(note)
+        return evaluation
+
+    def _warnings(
+        self, evaluation: Evaluation, hardware: Hardware, cache: Path | None
+    ) -> Iterator[str]:
+        test, metric = evaluation.main, self.spec.metric
+        if self.spec.family != "untuned":
+            yield from self._against_untuned(test, hardware, cache)
+            if test.should_beat_baseline:
+                scores = evaluation.metrics[metric], evaluation.baseline[metric]
+                problem = health.NO_BETTER_THAN_BASELINE
+                yield from health.score_warnings(problem, metric, *scores, len(test.sources))
+        yield from health.output_warnings(*test.outputs, test.labels)
+        yield from health.curve_warnings(self.history)
+
+    def _against_untuned(
+        self, test: MainTest, hardware: Hardware, cache: Path | None
+    ) -> Iterator[str]:
+        untuned = build_untuned(self.spec)
+        untuned.model.put_on(hardware)
+        answer, outputs = _answerer(untuned, cache), list[str]()
+        for count in UNTUNED_EXAMPLES:
+            outputs += answer(test.sources[len(outputs) : count], "").texts
+            ours, theirs = test.score(test.outputs.texts[:count]), test.score(outputs)
+            if health.leads_clearly(ours.by_example, theirs.by_example):
+                break
+        problem, metric = health.NO_BETTER_THAN_UNTUNED, self.spec.metric
+        return health.score_warnings(problem, metric, ours.value, theirs.value, len(outputs))
+
+    def _write(
+        self, out: Path, weights: dict[str, Tensor], evaluation: Evaluation, durable: bool
+    ) -> None:
+        with staged_folder(out, durable) as draft:
+            if weights:
+                save_file(weights, draft / folder.WEIGHTS)
+            for name, predictions in evaluation.predictions.items():
+                write_jsonl(draft / folder.predictions_name(name), predictions)
+            write_jsonl(draft / folder.HISTORY, self.history)
+            write_json(draft / folder.RECORD, self.record)
+            share_like(draft / folder.RECORD, draft.glob("*.safetensors"))
+
+
+def _answerer(loaded: LoadedModel, cache_folder: Path | None) -> Answer:
+    model, tokenizer = loaded.model, loaded.tokenizer
+    cache = EncoderCache(model, loaded.ref.revision, cache_folder)
+
+    def answer(texts: Sequence[str], label: str) -> Outputs:
+        sources = distributed.own_share(tokenizer.sources(texts, label))
+        cache.remember(sources)
+        tokens = distributed.joined(generate(model, sources, loaded.spec))
+        return Outputs(tokenizer.decode(tokens), list(map(tokenizer.is_cut_off, tokens)))
+
+    return answer
+
+
+def _copy_on(hardware: Hardware, trained: LoadedModel) -> LoadedModel:
+    """The trained weights on a backbone whose frozen ones were never rounded."""
+    fresh = build_model(trained.spec)
+    fresh.model.load_trained_weights(trained.model.trained_weights())
+    fresh.model.put_on(hardware)
+    return replace(fresh, tokenizer=trained.tokenizer)

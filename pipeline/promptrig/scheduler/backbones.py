@@ -1,0 +1,89 @@
+"""Sizing and fetching models without holding their weights, which a login node could not."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import EntryNotFoundError
+
+from promptrig.console import say
+from promptrig.errors import UserError
+from promptrig.files import read_json
+from promptrig.models.hf import TransformersModel
+from promptrig.models.loading import CLASSES, load_tokenizer
+from promptrig.models.packed.model import PackedModel
+from promptrig.models.refs import SEQ2SEQ, find_model, unavailable
+from promptrig.runs.model import model_ref
+from promptrig.specs import ModelSpec, RunSpec
+
+# In transformers' order of preference. A model's repository often has several of them.
+WEIGHT_FILES = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
+
+
+def fetch(spec: RunSpec) -> None:
+    """The files that a run loads, so that it needs no network."""
+    ref = model_ref(spec)
+    load_tokenizer(ref)
+    if not ref.is_folder:
+        try:
+            fetch_weights(partial(hf_hub_download, ref.name, revision=ref.revision))
+        except Exception as error:  # The hub client's errors share no narrower base.
+            raise unavailable(ref.name, error) from error
+
+
+def fetch_weights(download: Callable[[str], str]) -> None:
+    absences = []
+    for name in WEIGHT_FILES:
+        try:
+            path = Path(download(name))
+        except EntryNotFoundError as error:
+            absences.append(error)
+            continue
+        shards = read_json(path)["weight_map"].values() if path.suffix == ".json" else ()
+        for shard in sorted(set(shards)):
+            download(shard)
+        return
+    raise absences[0]
+
+
+def trained_weights(spec: RunSpec) -> int | None:
+    """None, with a warning, where the model's configuration cannot be had."""
+    shape = ModelSpec(**spec.model_dump(include=set(ModelSpec.model_fields)))
+    try:
+        return _count(spec.backbone, spec.backbone_revision, shape)
+    except UserError as error:
+        raise UserError(f"{spec.name}: {error}") from error
+
+
+@cache
+def _count(name: str, revision: str | None, shape: ModelSpec) -> int | None:
+    if (config := _configuration(name, revision)) is None:
+        return None
+    with torch.device("meta"):
+        backbone = getattr(transformers, CLASSES[config.model_type])(config)
+        model = (
+            TransformersModel(backbone, shape)
+            if shape.family == "causal"
+            else PackedModel(backbone, shape)
+        )
+    return model.parameter_counts().trainable
+
+
+@cache
+def _configuration(name: str, revision: str | None) -> Any:
+    try:
+        ref = find_model(name, revision, (*SEQ2SEQ, "gpt2"))
+    except UserError as error:
+        say(f"Warning: {error}")
+        return None
+    pinned = None if ref.is_folder else ref.revision
+    return transformers.AutoConfig.from_pretrained(ref.name, revision=pinned)

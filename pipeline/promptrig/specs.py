@@ -1,0 +1,161 @@
+"""What a stage is asked to do, with every value resolved: its data, its model and its training.
+
+A setting that a run does not use is None in its spec.
+"""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+Origin = Literal["download", "folder", "sample"]
+
+
+class Spec(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Sizes(Spec):
+    """The maximum number of rows in each split. None keeps all."""
+
+    data_seed: int = 0
+    train_rows: int | None = None
+    validation_rows: int | None = None
+    test_rows: int | None = None
+
+
+class DataSpec(Sizes):
+    """A built-in data set. For `domains`, the sizes hold in each domain."""
+
+    # A key of `promptrig.data.datasets.DATASETS`.
+    name: str
+    origin: Origin
+    # As the user wrote it, so that a moved or cloned project keeps its results.
+    data_dir: str | None = None
+    validation_share: float = 1.0
+    history_only: bool = False
+    domain_corpus: Literal["xsum", "bbc2004"] = "xsum"
+
+
+class OwnSource(Spec):
+    """A user's own data: `file`, with optional files for the other splits, or a hub data set."""
+
+    file: str | None = None
+    validation_file: str | None = None
+    test_file: str | None = None
+    hub: str | None = None
+    hub_config: str | None = None
+    hub_revision: str | None = None
+    source: tuple[str, ...]
+    target: str
+    domain: str | None = None
+    group: str | None = None
+    # Of the text files. None detects UTF-8, UTF-16, UTF-32 or Windows-1252.
+    encoding: str | None = None
+
+
+class OwnDataSpec(OwnSource, Sizes):
+    # It decides the trivial baseline: the most common training target, or a copy of the source.
+    labels: bool = False
+    # A domain with fewer training rows is left out; few-shot transfer needs its shots.
+    domain_train_rows: int = 1
+
+
+class PhraseSpec(Spec):
+    origin: Origin
+    data_dir: str | None = None
+    parser: str = "benepar_en3"
+    shortest: int = 2
+    longest: int = 6
+
+
+class AnalogySplitSpec(Sizes):
+    origin: Origin
+    data_dir: str | None = None
+    sentences_file: str | None = None
+    sentence_rows: int = 1000
+
+
+Position = Literal["encoder", "decoder", "both"]
+Start = Literal["rand", "vocab"]
+Layers = Literal["none", "all", "bottom_two", "top_two"]
+Scheduler = Literal["none", "linear"]
+Precision = Literal["auto", "fp32", "tf32", "bf16"]
+Metric = Literal["rouge2", "rougeL", "f1", "accuracy"]
+
+
+class ModelSpec(Spec):
+    # The module of `promptrig.methods` that builds the method.
+    family: str
+    spc: bool = False
+    prompt_length: int | None = None
+    prompt_position: Position | None = None
+    prompt_start: Start | None = None
+    # None tunes the whole backbone, with its embeddings and output head.
+    tuned_layers: tuple[Layers, Layers] | None = None
+    lora_rank: int | None = None
+    max_source_length: int = 512
+    max_target_length: int = 64
+
+
+class Decoding(Spec):
+    """Search stops at `num_beams` finished outputs, and nothing forbids or penalises repeats."""
+
+    num_beams: int = 1
+    max_new_tokens: int = 64
+    min_new_tokens: int = 0
+    length_penalty: float = 1.0
+
+
+class TrainingSpec(Spec):
+    seed: int = 0
+    epochs: int = 1
+    batch_size: int = 16
+    micro_batch_size: int | None = None
+    learning_rate: float = 1e-4
+    # Of the SPC heads, which blow up at the rates that T5's prompts need. None is the rate above.
+    spc_learning_rate: float | None = None
+    # The SPC term's weight in the loss. The paper's is 1.
+    spc_weight: float | None = None
+    # Clip the method's gradient and the SPC heads' by one norm, as transformers' Trainer would.
+    joint_clipping: bool | None = None
+    scheduler: Scheduler = "linear"
+    warmup: float = 0.0
+    weight_decay: float = 0.0
+    max_gradient_norm: float = 1.0
+    backbone_dropout: bool = False
+    gradient_checkpointing: bool = False
+    compile: bool = False
+    validations_per_epoch: int = 1
+    patience: int | None = None
+
+
+class RunSpec(ModelSpec, TrainingSpec, Decoding):
+    paper: Literal["spc", "analogy", "own"]
+    profile: str
+    task: str
+    method: str
+    # What tells apart runs of one task and method: a size of T5, or a domain of a user's task.
+    variant: str | None = None
+    kind: Literal["main", "transfer", "length", "position"] = "main"
+    backbone: str
+    # A hub commit, or the hash of a folder's files.
+    backbone_revision: str | None = None
+    precision: Precision = "auto"
+    # They share each batch. Dropout's draws depend on their number.
+    devices_per_run: int = 1
+    metric: Metric = "rouge2"
+    train_share: float = 1.0
+    validation_share: float = 1.0
+    # A transfer starts from a run on `source_task` and sees `shots` examples of `task`.
+    source_task: str | None = None
+    shots: int | None = None
+    template: str | None = None
+    masking: str | None = None
+
+    @property
+    def name(self) -> str:
+        task = "-".join(filter(None, (self.task, self.variant)))
+        if self.kind == "transfer":
+            task = f"{self.source_task}-to-{task}-{self.shots}_shot"
+        axis = {"length": f"-length_{self.prompt_length}", "position": f"-{self.prompt_position}"}
+        return f"{task}-{self.method}{axis.get(self.kind, '')}-{self.seed}"

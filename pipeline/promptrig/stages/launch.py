@@ -1,0 +1,74 @@
+"""How every stage starts. This imports little, since a warm process may take the work over."""
+
+import os
+import signal
+import sys
+import threading
+import time
+from contextlib import nullcontext
+from importlib import import_module
+from pathlib import Path
+
+from promptrig.console import say
+from promptrig.environment import turn_telemetry_off
+from promptrig.errors import Stopped, UserError
+from promptrig.stages import warm_client
+from promptrig.training import stopping
+
+# These import torch or MLflow, and so gain from a warm process.
+HEAVY_STEPS = ("train", "train_domains", "table", "report")
+SECONDS_BETWEEN_LOOKS = 0.5
+
+
+def launch(step: str, arguments: list[str]) -> None:
+    """Run a step, given the stage's file in the plan, and exit with its status."""
+    turn_telemetry_off()
+    if "DVC_STAGE" in os.environ:
+        threading.Thread(target=_stop_without, args=[os.getppid()], daemon=True).start()
+    status = warm_client.delegate(__name__, [step, *arguments]) if step in HEAVY_STEPS else None
+    sys.exit(run([step, *arguments]) if status is None else status)
+
+
+def _stop_without(parent: int) -> None:
+    """DVC passes no SIGTERM on. Its stage would train on, for a result that nobody records."""
+    while os.getppid() == parent:
+        time.sleep(SECONDS_BETWEEN_LOOKS)
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def run(command: list[str]) -> int:
+    step, *arguments = command
+    try:
+        if step in ("plan", "plan_own"):
+            from promptrig.plan.build import write_plan
+
+            write_plan(Path("params.yaml"), papers=step == "plan")
+        else:
+            with stopping.on_signals() if step in HEAVY_STEPS else nullcontext():
+                _run_planned(step, arguments)
+    except (UserError, OSError) as error:
+        say(f"Error: {error}")
+        return 2
+    except Stopped as stop:
+        say(str(stop))
+        return stop.status
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _run_planned(step: str, arguments: list[str]) -> None:
+    from promptrig.files import check_format, read_json
+    from promptrig.fingerprint import fingerprint
+    from promptrig.schema import FORMAT, Stage
+
+    if len(arguments) != 1 or not (path := Path(arguments[0])).is_file():
+        raise UserError("A stage takes its file in the plan. Start it with `dvc repro`.")
+    check_format(stored := read_json(path), FORMAT, path)
+    stage = Stage.model_validate(stored)
+    if stage.step != step:
+        raise UserError(f"{path} plans the step {stage.step}, not {step}.")
+    # Or else DVC would file this stage's results under code that did not make them.
+    if fingerprint(stage.modules) != stage.code:
+        raise UserError("The code changed after the plan was made. Run the command again.")
+    import_module(f"promptrig.steps.{step}").run(stage)

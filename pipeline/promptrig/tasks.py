@@ -1,0 +1,283 @@
+"""A task gives a run its examples, and scores its outputs."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from promptrig.analogy.definition import POSITIONS, Analogy
+from promptrig.analogy.solver import solve_position
+from promptrig.analogy.store import Analogies, load_set
+from promptrig.analogy.templates import MASKINGS, answered, draw_mask, mask_term, question
+from promptrig.config.catalogue import LABEL_METRICS
+from promptrig.data.prepared import Row, read_manifest, read_split
+from promptrig.errors import UserError
+from promptrig.evaluation.analogy import score_answers, score_each_answer
+from promptrig.evaluation.metrics import Score, caveats, score, score_examples
+from promptrig.models.tokenizer import TextTokenizer
+from promptrig.specs import RunSpec
+from promptrig.training.batches import Batch, Examples, TokenizedExamples
+
+
+class Outputs(NamedTuple):
+    texts: list[str]
+    # Whether each reached max_new_tokens before its end token.
+    cut_off: list[bool]
+
+
+# Sources, and the name of their set, to outputs.
+Answer = Callable[[Sequence[str], str], Outputs]
+
+
+@dataclass(frozen=True)
+class MainTest:
+    """The test set behind a run's main score, on which the run is checked for failed training."""
+
+    sources: Sequence[str]
+    outputs: Outputs
+    # The main score of outputs for the first so many sources.
+    score: Callable[[Sequence[str]], Score]
+    # The answers that a classification task allows.
+    labels: Collection[str] | None = None
+    # False where the baseline is an exact solver, which no model is expected to beat.
+    should_beat_baseline: bool = True
+
+
+@dataclass
+class Evaluation:
+    main: MainTest
+    metrics: dict[str, float] = field(default_factory=dict)
+    # By test set. A task's only test set has the name "".
+    predictions: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    # The examples in each test set, each of which may be asked in several ways.
+    sizes: dict[str, int] = field(default_factory=dict)
+    # What a method that learns nothing scores on the same examples.
+    baseline: dict[str, float] = field(default_factory=dict)
+    validation: dict[str, float] = field(default_factory=dict)
+    # What a reader of the scores should know.
+    notes: list[str] = field(default_factory=list)
+
+
+class Task(ABC):
+    def __init__(self, folder: Path, spec: RunSpec) -> None:
+        self.folder, self.spec = folder, spec
+
+    @abstractmethod
+    def training_examples(self, tokenizer: TextTokenizer) -> Examples: ...
+
+    @abstractmethod
+    def validation_examples(self, tokenizer: TextTokenizer) -> Examples | None: ...
+
+    @abstractmethod
+    def evaluate(self, tokenizer: TextTokenizer, answer: Answer) -> Evaluation: ...
+
+
+# Exact match also scores free text. Its targets, unlike labels, seldom occur in training.
+MIN_KNOWN_LABELS = 0.9
+
+
+class TextTask(Task):
+    def training_examples(self, tokenizer: TextTokenizer) -> TokenizedExamples:
+        if self.spec.shots is None:
+            return _examples(self._share_of("train", self.spec.train_share), tokenizer, "train")
+        return _examples(self.shots(), tokenizer, "train")
+
+    def validation_examples(self, tokenizer: TextTokenizer) -> TokenizedExamples | None:
+        rows = self._validation_rows()
+        return _examples(rows, tokenizer, "validation") if rows else None
+
+    def shots(self) -> list[Row]:
+        """A transfer's examples. They depend on the data and the seed, and never on the method."""
+        wanted, available = self.spec.shots or 0, self._count("train")
+        if wanted > available:
+            raise UserError(f"shots is {wanted}, and {self.spec.task} has {available} to train on.")
+        chosen = set(np.random.default_rng(self.spec.seed).permutation(available)[:wanted].tolist())
+        return [row for i, row in enumerate(read_split(self.folder, "train")) if i in chosen]
+
+    def evaluate(self, tokenizer: TextTokenizer, answer: Answer) -> Evaluation:
+        rows = list(read_split(self.folder, "test"))
+        metric = self.spec.metric
+        sources, references = ([row[key] for row in rows] for key in ("source", "target"))
+        main = MainTest(
+            sources,
+            answer(sources, "test"),
+            lambda texts: score_examples(metric, references[: len(texts)], texts)[metric],
+            self._labels(references),
+        )
+        outputs = main.outputs.texts
+        evaluation = Evaluation(
+            main,
+            metrics=self._score(rows, outputs),
+            sizes={"test": len(rows)},
+            predictions={"": [_prediction(*pair) for pair in zip(rows, outputs, strict=True)]},
+            baseline=self._score(rows, [row["baseline"] for row in rows]),
+            notes=caveats(metric, references),
+        )
+        if rows := self._validation_rows():
+            outputs = answer([row["source"] for row in rows], "").texts
+            evaluation.validation = self._score(rows, outputs)
+        return evaluation
+
+    def _labels(self, references: list[str]) -> set[str] | None:
+        if self.spec.metric not in LABEL_METRICS:
+            return None
+        known = {row["target"].strip() for row in read_split(self.folder, "train")}
+        tested = [reference.strip() for reference in references]
+        if sum(label in known for label in tested) < MIN_KNOWN_LABELS * len(tested):
+            return None
+        return known.union(tested)
+
+    def _validation_rows(self) -> list[Row]:
+        if self.spec.shots is not None:
+            return []
+        return list(self._share_of("validation", self.spec.validation_share))
+
+    def _share_of(self, split: str, share: float) -> Iterable[Row]:
+        return read_split(self.folder, split, math.ceil(round(share * self._count(split), 6)))
+
+    def _count(self, split: str) -> int:
+        return int(read_manifest(self.folder)["splits"][split]["rows"])
+
+    def _score(self, rows: list[Row], outputs: list[str]) -> dict[str, float]:
+        return score(self.spec.metric, [row["target"] for row in rows], outputs)
+
+
+def _examples(rows: Iterable[Row], tokenizer: TextTokenizer, label: str) -> TokenizedExamples:
+    return TokenizedExamples(((row["source"], row["target"]) for row in rows), tokenizer, label)
+
+
+def _prediction(row: Row, output: str) -> Row:
+    group = {"group": row["group"]} if "group" in row else {}
+    texts = {"source": row["source"], "reference": row["target"], "prediction": output}
+    return {"id": row["id"], **texts, **group}
+
+
+TEST_SETS = ("pa", "unseen", "sa")
+# Every run validates on the same masks, whatever its seed.
+VALIDATION_SEED = 0
+
+
+def prompt(
+    spec: RunSpec, tokenizer: TextTokenizer, terms: Sequence[str], position: str = "D"
+) -> str:
+    """What a model is asked for the term at `position`. A causal model can only be asked for D."""
+    assert spec.template is not None
+    if tokenizer.causal:
+        return question(spec.template, terms)
+    return mask_term(spec.template, terms, position, tokenizer.mask).source
+
+
+def spaced(texts: Iterable[str]) -> list[str]:
+    """As a model reads them. After a space, a first word has the tokens that it has elsewhere."""
+    return [f" {text}" if text else "" for text in texts]
+
+
+class StreamedExamples:
+    """Prompts that are written, masked and tokenised a batch at a time."""
+
+    def __init__(self, analogies: Analogies, spec: RunSpec, tokenizer: TextTokenizer) -> None:
+        self._analogies, self._spec, self._tokenizer = analogies, spec, tokenizer
+
+    def __len__(self) -> int:
+        return len(self._analogies)
+
+    def batch(self, indices: Sequence[int], epoch: int) -> Batch:
+        pairs = [self.pair(index, self._spec.seed, epoch) for index in indices]
+        sources, targets = zip(*pairs, strict=True)
+        # Under a label, cut texts are counted, which one epoch should do.
+        label = "" if epoch else "train"
+        return self._tokenizer.sources(sources, label), self._tokenizer.targets(targets, label)
+
+    def pair(self, index: int, seed: int, epoch: int) -> tuple[str, str]:
+        template, masking, analogy = self._spec.template, self._spec.masking, self._analogies[index]
+        assert template is not None
+        if masking is None:
+            source, target = spaced(("", answered(template, analogy)))
+        else:
+            # [seed, epoch, 0] would repeat the stream that orders the epoch.
+            rng = np.random.default_rng([seed, epoch, index + 1])
+            source, target = spaced(
+                draw_mask(template, analogy, masking, rng, self._tokenizer.mask)
+            )
+        return source, target
+
+
+class AnalogyTask(Task):
+    def training_examples(self, tokenizer: TextTokenizer) -> StreamedExamples:
+        return StreamedExamples(load_set(self.folder, "train"), self.spec, tokenizer)
+
+    def validation_examples(self, tokenizer: TextTokenizer) -> TokenizedExamples:
+        examples = StreamedExamples(load_set(self.folder, "validation"), self.spec, tokenizer)
+        pairs = (examples.pair(index, VALIDATION_SEED, 0) for index in range(len(examples)))
+        return TokenizedExamples(pairs, tokenizer, "validation")
+
+    def evaluate(self, tokenizer: TextTokenizer, answer: Answer) -> Evaluation:
+        # Only the comparison of masking schemes needs all positions, which take four times as long.
+        positions = POSITIONS if self.spec.method in MASKINGS else ("D",)
+        asked = {name: self._ask(name, positions, tokenizer, answer) for name in TEST_SETS}
+        evaluation = Evaluation(self._main_test(*asked["pa"]))
+        for name, (rows, _) in asked.items():
+            analogies = load_set(self.folder, name)
+            solved = {
+                position: [solve_position(analogy, position) or "" for analogy in analogies]
+                for position in positions
+            }
+            evaluation.predictions[name], evaluation.sizes[name] = rows, len(analogies)
+            evaluation.metrics |= _named(name, score_answers(analogies, _by_position(rows)))
+            evaluation.baseline |= _named(name, score_answers(analogies, solved))
+        for scores in (evaluation.metrics, evaluation.baseline):
+            scores |= {metric: scores[f"pa/{metric}"] for metric in ("accuracy", "distance")}
+        shown = ("D",) if tokenizer.causal else ("D", "A")
+        evaluation.predictions["examples"] = self._ask("examples", shown, tokenizer, answer)[0]
+        answers = _by_position(self._ask("validation", ("D",), tokenizer, answer)[0])
+        scores = score_answers(load_set(self.folder, "validation"), answers)
+        evaluation.validation = {"accuracy": scores["accuracy"]}
+        return evaluation
+
+    def _main_test(self, rows: list[dict[str, Any]], outputs: Outputs) -> MainTest:
+        """Term D of the phrase analogies, which is asked last."""
+        analogies = list(load_set(self.folder, "pa"))
+        last = slice(-len(analogies), None)
+        return MainTest(
+            spaced(row["source"] for row in rows[last]),
+            Outputs(outputs.texts[last], outputs.cut_off[last]),
+            lambda texts: score_each_answer(analogies[: len(texts)], {"D": texts})["accuracy"],
+            should_beat_baseline=False,
+        )
+
+    def _ask(
+        self, name: str, positions: Sequence[str], tokenizer: TextTokenizer, answer: Answer
+    ) -> tuple[list[dict[str, Any]], Outputs]:
+        analogies: list[Analogy] = list(load_set(self.folder, name))
+        rows: list[dict[str, Any]] = [
+            {
+                "id": f"{name}-{number}-{position}",
+                "source": prompt(self.spec, tokenizer, analogy, position),
+                "reference": analogy[POSITIONS.index(position)],
+                "prediction": None,
+                "position": position,
+                "terms": list(analogy),
+            }
+            for position in positions
+            for number, analogy in enumerate(analogies)
+        ]
+        label = "" if name == "validation" else name
+        outputs = answer(spaced(row["source"] for row in rows), label)
+        for row, text in zip(rows, outputs.texts, strict=True):
+            row["prediction"] = text
+        return rows, outputs
+
+
+def _by_position(rows: list[dict[str, Any]]) -> dict[str, list[str]]:
+    answers: dict[str, list[str]] = {}
+    for row in rows:
+        answers.setdefault(row["position"], []).append(row["prediction"])
+    return answers
+
+
+def _named(test_set: str, scores: dict[str, float]) -> dict[str, float]:
+    return {f"{test_set}/{metric}": value for metric, value in scores.items()}

@@ -1,1 +1,0 @@
-"""A task gives a run its examples and scores its outputs."""

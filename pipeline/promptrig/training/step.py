@@ -1,0 +1,150 @@
+"""One optimiser step."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
+from torch.nn.utils import clip_grads_with_norm_, get_total_norm
+from transformers import get_scheduler
+
+from promptrig.models.base import TunedModel
+from promptrig.specs import TrainingSpec
+from promptrig.training import distributed
+from promptrig.training.batches import Batch
+from promptrig.training.checkpointing import TrainState
+
+SCHEDULERS = {"none": "constant_with_warmup", "linear": "linear"}
+
+
+class TrainStep:
+    """One optimiser step. Splitting its batch over devices and micro-batches keeps its gradient."""
+
+    def __init__(self, model: TunedModel, spec: TrainingSpec, steps: int) -> None:
+        self._spec = spec
+        named = model.trained_weights()
+        self._heads = [named.pop(name) for name in list(named) if name.startswith("spc.")]
+        self._weights = list(named.values())
+        groups: list[dict[str, Any]] = [
+            {"params": self._weights},
+            {"params": self._heads, "lr": spec.spc_learning_rate or spec.learning_rate},
+        ]
+        self._optimizer = torch.optim.AdamW(
+            groups, spec.learning_rate, weight_decay=spec.weight_decay, fused=True
+        )
+        warmup = round(spec.warmup * steps)
+        self._scheduler = get_scheduler(SCHEDULERS[spec.scheduler], self._optimizer, warmup, steps)
+        self._model: Any = model
+        if distributed.count() > 1:
+            # Finding unused parameters also keeps DDP from regrouping the gradients after its
+            # first step, which would change the order of their sums in a resumed run.
+            self._model = DistributedDataParallel(
+                model, broadcast_buffers=False, find_unused_parameters=True
+            )
+
+    def __call__(self, batch: Batch, compare_terms: bool = False) -> dict[str, Tensor]:
+        """Train on the batch, and return its losses and gradient norms without reading them.
+
+        `compare_terms` adds the gradient of each loss term on the method's weights. That takes
+        a second backward pass, and leaves the step itself as it is.
+        """
+        self._model.train()
+        losses, from_cross_entropy = self._backward(batch, compare_terms and bool(self._heads))
+        logged = dict(zip(("cross_entropy", "spc_loss"), losses, strict=False))
+        if from_cross_entropy:
+            logged |= _compare_terms(from_cross_entropy, _gradients(self._weights))
+        logged |= self._clip()
+        self._optimizer.step()
+        self._scheduler.step()
+        self._optimizer.zero_grad()
+        return logged
+
+    def _backward(self, batch: Batch, split: bool) -> tuple[Tensor, list[Tensor]]:
+        """The whole batch's loss terms and, if `split`, the cross-entropy's own gradient."""
+        tokens, losses = sum(map(len, batch[1])), []
+        spc_weight = 1.0 if self._spec.spc_weight is None else self._spec.spc_weight
+        from_cross_entropy = [torch.zeros_like(weight) for weight in self._weights if split]
+        micro_batches = list(self._micro_batches(batch))
+        # A device that a small batch leaves idle must still join in: with an example of no weight.
+        counts = 1 if micro_batches else 0
+        micro_batches = micro_batches or [(batch[0][:1], batch[1][:1])]
+        for number, (sources, targets) in enumerate(micro_batches, 1):
+            synchronise = number == len(micro_batches) or distributed.count() == 1
+            with nullcontext() if synchronise else self._model.no_sync():
+                output = self._model(sources, targets)
+                terms = [output.cross_entropy / tokens * counts]
+                loss = terms[0]
+                if output.spc is not None:
+                    terms.append(output.spc / len(batch[1]) * counts)
+                    loss = loss + spc_weight * terms[1]
+                if split:
+                    parts = torch.autograd.grad(
+                        terms[0], self._weights, retain_graph=True, materialize_grads=True
+                    )
+                    torch._foreach_add_(from_cross_entropy, parts)
+                # DDP takes the mean of the devices' gradients, and these are parts of a sum.
+                (loss * distributed.count()).backward()
+            losses.append(torch.stack(terms).detach())
+        total = distributed.summed(torch.stack(losses).sum(0))
+        return total, [distributed.summed(gradient) for gradient in from_cross_entropy]
+
+    def _clip(self) -> dict[str, Tensor]:
+        """Clip the method's gradient and the SPC heads' apart, and return their norms.
+
+        The heads' norm stays at 10 to 20 however small their loss is. One norm over both would
+        shrink the method's gradient too, so the two methods would differ in more than the loss.
+        """
+        groups = {"gradient_norm": self._weights, "spc_heads_gradient_norm": self._heads}
+        norms = {name: get_total_norm(_gradients(each)) for name, each in groups.items() if each}
+        joint = get_total_norm(list(norms.values())) if self._spec.joint_clipping else None
+        for name, norm in norms.items():
+            limit = self._spec.max_gradient_norm
+            clip_grads_with_norm_(groups[name], limit, norm if joint is None else joint)
+        return norms
+
+    def state(self) -> TrainState:
+        stored = self._optimizer.state_dict()
+        tensors = {
+            f"{index}.{name}": tensor
+            for index, state in stored["state"].items()
+            for name, tensor in state.items()
+        }
+        values = {"groups": stored["param_groups"], "scheduler": self._scheduler.state_dict()}
+        return TrainState(values, tensors)
+
+    def restore(self, state: TrainState) -> None:
+        state: dict[int, dict[str, Tensor]] = {}
+        for key, tensor in state.tensors.items():
+            index, _, name = key.partition(".")
+            state.setdefault(int(index), {})[name] = tensor
+        self._optimizer.load_state_dict({"state": state, "param_groups": state.values["groups"]})
+        self._scheduler.load_state_dict(state.values["scheduler"])
+
+    def _micro_batches(self, batch: Batch) -> Iterator[Batch]:
+        sources, targets = (list(distributed.own_share(side)) for side in batch)
+        size = self._spec.micro_batch_size or len(batch[0])
+        for first in range(0, len(sources), size):
+            yield sources[first : first + size], targets[first : first + size]
+
+
+def _gradients(weights: Sequence[Tensor]) -> list[Tensor]:
+    return [torch.zeros_like(weight) if weight.grad is None else weight.grad for weight in weights]
+
+
+def _compare_terms(cross_entropy: Sequence[Tensor], total: Sequence[Tensor]) -> dict[str, Tensor]:
+    """The norms of the two terms' gradients, and their cosine. The SPC term's is as weighted."""
+    products = []
+    for first, both in zip(cross_entropy, total, strict=True):
+        second = both - first
+        products.append(
+            torch.stack([first.square().sum(), second.square().sum(), (first * second).sum()])
+        )
+    sums = torch.stack(products).sum(0)
+    norms = sums[:2].sqrt()
+    return {
+        "cross_entropy_gradient_norm": norms[0],
+        "spc_gradient_norm": norms[1],
+        "gradient_cosine": sums[2] / norms.prod().clamp(min=torch.finfo(norms.dtype).tiny),
+    }

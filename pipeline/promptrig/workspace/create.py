@@ -1,0 +1,112 @@
+"""Write a workspace. The data is checked first, so that a mistake leaves nothing behind."""
+
+import csv
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from promptrig.config.params import OwnTask, Params
+from promptrig.config.validate import describe, edit_params, task_name_problem
+from promptrig.console import say
+from promptrig.data.datasets.qrecc import QRECC_FILES
+from promptrig.data.origins import SAMPLE
+from promptrig.data.user import prepare
+from promptrig.errors import UserError
+from promptrig.files import read_json, write_text
+from promptrig.plan.draft import own_data_spec
+
+TEMPLATES = Path(__file__).parent
+DVC_CONFIG = """\
+[cache]
+    type = "hardlink,copy"
+[core]
+    analytics = false
+    check_update = false
+"""
+IGNORED = ("/data/", "/results/", "/.promptrig/", "/mlflow.db*", "/mlartifacts/", "/dvc_plots/")
+DVC_IGNORED = ("/.promptrig", "/mlartifacts", ".*.partial")
+SAMPLE_COLUMNS = {"source": ["question", "history"], "target": "rewrite", "group": "conversation"}
+
+
+def create_workspace(folder: Path, data: Path | None, settings: dict[str, Any]) -> str:
+    """`settings` are the task's keys in params.yaml. Returns the task's name."""
+    folder = folder.expanduser().resolve()
+    if folder.is_file():
+        raise UserError(f"{folder} is a file. Name a folder.")
+    if taken := [name for name in ("params.yaml", "dvc.yaml", ".dvc") if (folder / name).exists()]:
+        raise UserError(f"{folder} has {taken[0]} already. Name another folder.")
+    task = {key: value for key, value in settings.items() if value is not None}
+    if "backbone" in task and (model := Path(task["backbone"]).expanduser()).is_dir():
+        task["backbone"] = str(model.resolve())
+    with tempfile.TemporaryDirectory(prefix="promptrig-") as scratch:
+        if data is None:
+            data, task = _write_sample(Path(scratch) / "sample.csv"), SAMPLE_COLUMNS | task
+        data = data.expanduser().absolute()
+        _check(data, task, Path(scratch) / "prepared")
+        task = {"file": _place(data, folder), **task}
+    name = _task_name(data)
+    for template in ("params.yaml", "dvc.yaml"):
+        shutil.copyfile(TEMPLATES / template, folder / template)
+    with edit_params(folder / "params.yaml") as params:
+        params["own_tasks"] = {name: task}
+    _start_version_control(folder)
+    return name
+
+
+def _check(data: Path, task: dict[str, Any], out: Path) -> None:
+    try:
+        checked = OwnTask(file=str(data), **task)
+    except ValidationError as error:
+        raise UserError(" ".join(f"--{describe(fault)}" for fault in error.errors())) from None
+    prepare(own_data_spec(checked, Params()), out)
+
+
+def _place(data: Path, folder: Path) -> str:
+    """The file's path in the workspace. One from outside is copied in."""
+    if (found := data.parent.resolve() / data.name).is_relative_to(folder):
+        return found.relative_to(folder).as_posix()
+    if (copy := folder / "data" / data.name).exists():
+        raise UserError(f"{copy} exists already. Give that file as --data, or name another folder.")
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(data, copy)
+    say(f"The data is now in {copy}. Editing that file retrains what it affects.")
+    return f"data/{data.name}"
+
+
+def _task_name(data: Path) -> str:
+    name = re.sub("[^a-z0-9]+", "_", data.name.partition(".")[0].lower())[:40].strip("_")
+    return "my_task" if task_name_problem(name) else name
+
+
+def _write_sample(path: Path) -> Path:
+    with path.open("w", encoding="utf-8", newline="") as stream:
+        writer = csv.writer(stream)
+        writer.writerow(["question", "history", "rewrite", "conversation"])
+        for turn in read_json(SAMPLE / QRECC_FILES["train"]):
+            history = " ".join(reversed(turn["Context"]))
+            writer.writerow([turn["Question"], history, turn["Rewrite"], turn["Conversation_no"]])
+    return path
+
+
+def _start_version_control(folder: Path) -> None:
+    def git(*arguments: str) -> bool:
+        return not subprocess.run(["git", *arguments], cwd=folder, capture_output=True).returncode
+
+    has_git = shutil.which("git") is not None
+    write_text(folder / ".dvc/config", DVC_CONFIG + "    no_scm = true\n" * (not has_git))
+    write_text(folder / ".dvc/.gitignore", "/config.local\n/tmp\n/cache\n")
+    for name, lines in ((".gitignore", IGNORED), (".dvcignore", DVC_IGNORED)):
+        with (folder / name).open("a", encoding="utf-8") as stream:
+            stream.write("\n".join(["", *lines, ""]))
+    files = ("params.yaml", "dvc.yaml", ".dvc", ".gitignore", ".dvcignore")
+    if not has_git:
+        say("There is no git here: `dvc repro` will work, and `dvc exp run` will not.")
+    elif git("rev-parse", "--git-dir") and not git("check-ignore", "dvc.yaml"):
+        say("This is inside a git repository. Commit the new files before `dvc exp run`.")
+    elif not (git("init") and git("add", *files) and git("commit", "-m", "Start a workspace")):
+        say("`dvc exp run` needs a commit. Set git's user.name and user.email, and make one.")
