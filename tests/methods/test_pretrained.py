@@ -1,11 +1,11 @@
-"""What only real checkpoints show. These run where `make repro` has fetched the model."""
+"""What only real checkpoints show. CI downloads them, and elsewhere `make repro` does."""
 
 import pytest
-from huggingface_hub import try_to_load_from_cache
 
 from engine import outputs_without_promptrig, prepare, run, spec_of
 from promptrig import export_run, load_run
 from promptrig.config.catalogue import PINNED
+from support.requirements import require_model
 
 pytestmark = pytest.mark.slow
 
@@ -19,8 +19,7 @@ TEXTS = [
 
 
 def train(name, method, folder, **settings):
-    if not try_to_load_from_cache(name, "config.json", revision=PINNED[name][1]):
-        pytest.skip(f"{name} has not been downloaded")
+    require_model(name, PINNED[name][1])
     model = {"backbone": name, "backbone_revision": PINNED[name][1], "max_new_tokens": 16}
     data = prepare(folder / "data", list(zip(TEXTS, TEXTS, strict=True)))
     return run(

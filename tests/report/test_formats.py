@@ -2,7 +2,6 @@
 
 import html
 import re
-import shutil
 
 import pytest
 from hypothesis import given
@@ -17,6 +16,7 @@ from promptrig.report.provenance import Provenance
 from promptrig.report.sheet import Sheet, prose
 from promptrig.report.table import Cell, Table
 from promptrig.report.writing import write_table
+from support.requirements import require_programs
 
 HOSTILE = ["[x] 100% & $5 #1", r"*a* \input{b} ~c^d", "<b>e</b> | f_g _h_", "![i](j) `k` --l"]
 
@@ -38,8 +38,8 @@ def test_a_line_break_does_not_end_a_row():
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("pdftotext"), reason="needs pdflatex and pdftotext")
 def test_latex_shows_text_as_it_is(tmp_path):
+    require_programs("pdflatex", "pdftotext")
     preamble = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
     (tmp_path / "a.tex").write_text(f"{preamble}\n{latex(table_of(HOSTILE))}\\end{{document}}")
     page = shell(tmp_path, "pdflatex -halt-on-error a.tex >/dev/null </dev/null; pdftotext a.pdf -")

@@ -7,7 +7,8 @@ from promptrig.report import own, spc_figures, spc_methods
 from promptrig.report.page import read_page
 from promptrig.report.web import web_page
 from report.studies import Study
-from tracking.test_ui import BROWSER, OFFLINE
+from support.requirements import require_chromium
+from tracking.test_ui import OFFLINE
 
 MARKUP = '</dd><script>console.error("ran")</script><img src="a.png"> & {{ 1 + 1 }}'
 
@@ -29,12 +30,12 @@ def report(tmp_path_factory):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not BROWSER, reason="needs chromium")
 def test_the_report_opens_offline_and_shows_markup_as_text(report):
     from playwright.sync_api import sync_playwright
 
+    browser = require_chromium()
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=BROWSER, args=OFFLINE).new_page()
+        page = playwright.chromium.launch(executable_path=browser, args=OFFLINE).new_page()
         faults, requests = [], []
         page.on("console", lambda message: faults.append(message.text))
         page.on("pageerror", faults.append)

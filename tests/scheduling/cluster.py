@@ -1,7 +1,6 @@
 """A real one-node Slurm without accounting, on 127.0.0.1, with all its files in one folder."""
 
 import os
-import shutil
 import socket
 import subprocess
 from contextlib import ExitStack, contextmanager
@@ -9,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 
 from scheduling.toys import eventually
+from support.requirements import require, require_programs
 
 PATH = os.pathsep.join([os.environ["PATH"], "/usr/sbin"])
 PROGRAMS = ("mungekey", "munged", "slurmctld", "slurmd", "sbatch")
@@ -54,10 +54,8 @@ def jobs(stage, states="all"):
 
 @contextmanager
 def running_cluster(folder):
-    if missing := [name for name in PROGRAMS if not shutil.which(name, path=PATH)]:
-        pytest.skip(f"needs Slurm and munge, and there is no {missing[0]}")
-    if os.geteuid():
-        pytest.skip("needs root, to start Slurm's daemons")
+    require_programs(*PROGRAMS, path=PATH)
+    require(os.geteuid() == 0, "root, to start Slurm's daemons")
     host = socket.gethostname().partition(".")[0]
     with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
         ports = [each.getsockname()[1] for each in (a, b)]

@@ -4,11 +4,11 @@ import pytest
 import requests
 
 from promptrig.tracking.mirror import mirror_runs, mirror_table
+from support.requirements import require_chromium
 from tracking.support import View, finished_run, served, table_listing
 
 pytestmark = pytest.mark.slow
 
-BROWSER = shutil.which("chromium") or shutil.which("chromium-browser")
 OFFLINE = [
     "--disable-background-networking",
     "--disable-component-update",
@@ -53,12 +53,12 @@ def test_a_server_in_the_tracking_uri_takes_the_place_of_the_local_store(
     assert not list(project.glob("ml*"))
 
 
-@pytest.mark.skipif(not BROWSER, reason="needs chromium")
 def test_a_new_browser_opens_the_experiment_on_its_training_runs(server):
     from playwright.sync_api import expect, sync_playwright
 
+    browser = require_chromium()
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=BROWSER, args=OFFLINE).new_page()
+        page = playwright.chromium.launch(executable_path=browser, args=OFFLINE).new_page()
         page.set_default_timeout(90_000)
         # These requests would have the server look for language models on this machine.
         page.route("**/mlflow/assistant/**", lambda route: route.abort())
