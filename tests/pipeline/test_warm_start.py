@@ -8,9 +8,11 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 from promptrig.steps import warm_client
+from tracking.support import wait_for
 
 pytestmark = pytest.mark.skipif(not warm_client._available(), reason="there is no warm start here")
 
@@ -67,10 +69,11 @@ def test_slurm_s_warning_reaches_the_worker_and_spares_the_stage(tmp_path):
 
 def test_the_worker_dies_with_its_stage(tmp_path):
     client, (worker, *_) = start(tmp_path, seconds=600)
+    process = psutil.Process(worker)
     client.kill()
-    # The pipes close only once the worker has gone.
     assert client.communicate(timeout=60) == ("", "")
-    assert worker != client.pid
+    # The pipes would also close if it only let go of them.
+    wait_for(lambda: not process.is_running(), seconds=60)
 
 
 def test_a_killed_worker_fails_its_stage(tmp_path):

@@ -1,6 +1,7 @@
 """One run in several processes, against the same run in one."""
 
 import os
+import re
 import shutil
 import signal
 from collections import Counter
@@ -111,7 +112,7 @@ def test_three_processes_resume_bit_for_bit(monkeypatch):
         (1, raising(MemoryError()), 2, "Memory ran out while training"),
         (1, lambda: 1 / 0, 1, "ZeroDivisionError"),
         (0, lambda: os.kill(os.getppid(), signal.SIGTERM), 143, "Stopped by SIGTERM after step"),
-        (0, lambda: os.kill(os.getppid(), signal.SIGKILL), -9, ""),
+        (0, lambda: os.kill(os.getppid(), signal.SIGKILL), -9, None),
     ],
 )
 def test_the_end_of_one_process_ends_all(rank, fault, status, message, every_step, monkeypatch):
@@ -119,8 +120,11 @@ def test_the_end_of_one_process_ends_all(rank, fault, status, message, every_ste
     workers = noting(monkeypatch, execution, "assemble", lambda _: [os.getpid()])
     at_step(monkeypatch, 3, lambda: devices.rank() == rank and fault())
     assert forks.finish(run_stage) == status
-    assert message in forks.LOG.read_text()
+    assert len(set(workers())) == 2
     wait_for(lambda: not any(map(is_running, map(int, workers()))))
+    log = forks.LOG.read_text()
+    # A parent that is killed can say nothing, and its workers must leave without an error.
+    assert message in log if message else not re.search("Error|Traceback|Stopped", log)
     assert checkpoints() and not out.exists() and not RECEIPT.exists()
 
 
