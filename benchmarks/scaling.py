@@ -13,7 +13,8 @@ from benchmarks.prepare_xsum import ARTICLES, generate
 from benchmarks.speed.measuring import in_own_process
 from promptrig.config.params import Params, RunSettings
 from promptrig.config.resolve import Resolver
-from promptrig.data import own, xsum
+from promptrig.data import user
+from promptrig.data.datasets import xsum
 from promptrig.environment import turn_telemetry_off
 from promptrig.runs.provenance import peak_memory_mb
 from promptrig.runs.runner import Runner
@@ -39,7 +40,7 @@ def preparing_a_csv(folder: Path, rows: int) -> Work:
         for words in (rng.choices(WORDS, k=12) for _ in range(rows)):
             writer.writerow([" ".join(words), " ".join(words[:4])])
     spec = OwnDataSpec(file=str(folder / "rows.csv"), source=("source",), target="target")
-    return lambda: own.prepare(spec, folder / "prepared")
+    return lambda: user.prepare(spec, folder / "prepared")
 
 
 def training(folder: Path, rows: int) -> Work:

@@ -6,10 +6,10 @@ import torch
 import transformers
 
 from benchmarks.speed.cases import T5
-from promptrig.config.catalogue import PINNED
 from promptrig.models.hardware import choose_hardware
 from promptrig.models.loading import load_backbone
 from promptrig.models.refs import find_model
+from promptrig.models.revisions import PINNED
 from promptrig.report.spc_setup import BART_LARGE
 from promptrig.specs import RunSpec
 

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from promptrig.config.catalogue import ANALOGY_METHODS, known_methods
+from promptrig.config.catalogue import ANALOGY_METHODS
+from promptrig.methods import known_methods
 from promptrig.specs import RunSpec
 
 BATCH = 16

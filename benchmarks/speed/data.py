@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.speed.cases import BATCH, Case
-from promptrig.models.packed.layers import Tokens
+from promptrig.models.base import Tokens
 from promptrig.specs import AnalogySplitSpec, DataSpec, Origin, PhraseSpec
 from promptrig.training.batches import Batch
 
@@ -67,7 +66,6 @@ def real_pool(case: Case, data_dir: str | None, scratch: Path) -> Pairs:
     """Through the pipeline's own readers, which a bare GPU node may be unable to import."""
     from promptrig.models.loading import load_tokenizer
     from promptrig.models.tokenizer import TextTokenizer
-    from promptrig.runs.model import model_ref
     from promptrig.tasks import AnalogyTask, TextTask
 
     spec, folder = case.spec, scratch / case.spec.task
@@ -89,17 +87,19 @@ def _pool_size(case: Case) -> int:
 
 
 def _prepare(task: str, data_dir: str | None, rows: int, out: Path) -> None:
-    from promptrig.analogy import mine_corpus, parse_corpus, split_corpus
+    from promptrig.analogy import mining, parsing
+    from promptrig.analogy.splits import split_corpus
+    from promptrig.data.datasets import get_dataset
 
     origin: Origin = "folder" if data_dir else "download"
     sizes = {"origin": origin, "data_dir": data_dir, "train_rows": rows}
     sizes |= {"validation_rows": 1, "test_rows": 1}
     if task == "analogy":
         phrases, clusters = out.with_name("phrases"), out.with_name("clusters")
-        parse_corpus.run(PhraseSpec(origin=origin, data_dir=data_dir), phrases)
-        mine_corpus.run(phrases, clusters)
+        parsing.parse_corpus(PhraseSpec(origin=origin, data_dir=data_dir), phrases)
+        mining.mine_corpus(phrases, clusters)
         splits = AnalogySplitSpec.model_validate(sizes | {"sentence_rows": 1})
-        split_corpus.run(splits, clusters, out)
+        split_corpus(splits, clusters, out)
     else:
         spec = DataSpec.model_validate(sizes | {"name": task})
-        import_module(f"promptrig.data.{task}").prepare(spec, out)
+        get_dataset(task).prepare(spec, out)

@@ -9,6 +9,7 @@ from benchmarks.speed.cases import BATCH
 from benchmarks.speed.data import Pairs
 from promptrig.models.hardware import Hardware, tune_process
 from promptrig.models.packed.model import PackedModel
+from promptrig.runs.model import attach_method
 from promptrig.specs import RunSpec
 from promptrig.training.encoder_cache import EncoderCache
 from promptrig.training.loop import cross_entropy, train
@@ -17,7 +18,7 @@ from promptrig.training.loop import cross_entropy, train
 class Ours:
     def __init__(self, backbone: Any, spec: RunSpec, hardware: Hardware) -> None:
         torch.manual_seed(spec.seed)
-        self.model, self._spec, self._hardware = PackedModel(backbone, spec), spec, hardware
+        self.model, self._spec, self._hardware = attach_method(backbone, spec), spec, hardware
         self.operations = 0
 
     def count_operations(self) -> None:
@@ -41,6 +42,7 @@ class Ours:
         return cross_entropy(self.model, examples, self._spec)
 
     def cache_bytes(self) -> int:
+        assert isinstance(self.model, PackedModel)
         known = (*self.model.known_sources.values(), *self.model.known_projections.values())
         return sum(each.nbytes for each in known)
 

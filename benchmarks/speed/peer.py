@@ -13,8 +13,8 @@ from torch.nn.utils.rnn import pad_sequence
 from benchmarks.speed.cases import BATCH
 from benchmarks.speed.data import Pairs
 from benchmarks.speed.peer_models import IGNORED, peer_model
+from promptrig.models.base import Tokens
 from promptrig.models.hardware import Hardware
-from promptrig.models.packed.layers import Tokens
 from promptrig.specs import RunSpec
 
 

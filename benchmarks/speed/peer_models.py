@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from promptrig.methods.prefix import HIDDEN_WIDTH
-from promptrig.models.packed.model import PackedModel
+from promptrig.runs.model import attach_method
 from promptrig.specs import RunSpec
 
 IGNORED = -100
@@ -18,7 +18,7 @@ IGNORED = -100
 def peer_model(backbone: Any, spec: RunSpec) -> nn.Module:
     torch.manual_seed(spec.seed)
     # It also freezes the backbone, but for the layers that fine-tuning trains.
-    start: Any = PackedModel(backbone, spec)
+    start: Any = attach_method(backbone, spec)
     if spec.family == "finetune":
         return backbone
     if spec.family == "prefix":

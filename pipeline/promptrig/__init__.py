@@ -33,15 +33,15 @@ __all__ = [
 
 # Each is imported at its first use, since torch takes seconds and light stages never need it.
 _HOMES = {
-    "SPCLoss": "methods.spc:SPCLoss",
-    "SteeredModel": "api.steering:SteeredModel",
-    "TrainedRun": "api.trained:TrainedRun",
+    "SPCLoss": "models.spc:SPCLoss",
+    "SteeredModel": "api:SteeredModel",
+    "TrainedRun": "api:TrainedRun",
     "UserError": "errors:UserError",
-    "add_prefix": "api.steering:add_prefix",
-    "add_prompt": "api.steering:add_prompt",
-    "export_run": "export.folder:export_run",
-    "load_run": "api.trained:load_run",
-    "mine_analogies": "api.analogies:mine_analogies",
+    "add_prefix": "api:add_prefix",
+    "add_prompt": "api:add_prompt",
+    "export_run": "export:export_run",
+    "load_run": "api:load_run",
+    "mine_analogies": "api:mine_analogies",
     "solve_analogy": "analogy.solver:solve",
 }
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -15,16 +15,15 @@ from torch.nn.utils.rnn import pad_sequence
 from promptrig.analogy import mining
 from promptrig.analogy.definition import Analogy
 from promptrig.analogy.text import normalise
-from promptrig.config.catalogue import DEFAULT_POSITIONS
 from promptrig.config.validate import checked
 from promptrig.console import say
 from promptrig.errors import UserError
+from promptrig.models.architectures import get_architecture
+from promptrig.models.base import Tokens
 from promptrig.models.hardware import Hardware, choose_hardware
-from promptrig.models.packed.forward import view
-from promptrig.models.packed.layers import Tokens
 from promptrig.models.packed.model import PackedModel
 from promptrig.runs.folder import RunFolder
-from promptrig.runs.model import load_trained
+from promptrig.runs.model import attach_method, load_trained
 from promptrig.specs import Decoding, ModelSpec, Position, RunSpec, Start
 
 IGNORED_LABEL = -100
@@ -56,7 +55,7 @@ class SteeredModel(nn.Module):
 
     def __init__(self, model: Any, spec: ModelSpec) -> None:
         super().__init__()
-        self.engine = PackedModel(model, spec).train(model.training)
+        self.engine = cast(PackedModel, attach_method(model, spec)).train(model.training)
         self.training = model.training
 
     @property
@@ -139,10 +138,14 @@ def add_prefix(
 def _steer(
     model: Any, family: str, length: int, position: Position | None, start: Start
 ) -> SteeredModel:
-    view(model)
+    architecture = get_architecture(model.config.model_type, decoder_only=False)
+    if not architecture.packed_backend:
+        raise UserError(f"This is a {model.config.model_type} model. This needs bart or t5.")
+    if not hasattr(model, "lm_head") or not model.config.is_encoder_decoder:
+        raise UserError(f"A {type(model).__name__} cannot be tuned. Use AutoModelForSeq2SeqLM.")
     if model.dtype == torch.float16:
         raise UserError("The model is in fp16, where T5 overflows. Load it in float32 or bfloat16.")
-    position = position or DEFAULT_POSITIONS[model.config.model_type]
+    position = position or architecture.prompt_position
     values = checked({"prompt_length": length, "prompt_position": position, "prompt_start": start})
     return SteeredModel(model, ModelSpec(family=family, max_target_length=ANY_LENGTH, **values))
 

@@ -18,6 +18,8 @@ QUIET = {
     "USE_HUB_KERNELS": "0",
     "DISABLE_SAFETENSORS_CONVERSION": "1",
 }
+# A stage that was given a GPU has this variable. Without the GPU, it is to "refuse" or to "warn".
+WITHOUT_GPU = "PROMPTRIG_WITHOUT_GPU"
 
 
 def turn_telemetry_off() -> None:

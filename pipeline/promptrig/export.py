@@ -16,8 +16,8 @@ from transformers import GenerationConfig
 from promptrig.errors import UserError
 from promptrig.files import share_like, staged_folder, write_text
 from promptrig.methods.lora import lora_config
+from promptrig.models.base import TunedModel
 from promptrig.models.loading import load_tokenizer
-from promptrig.models.packed.model import PackedModel
 from promptrig.runs.folder import RunFolder
 from promptrig.runs.model import LoadedModel, load_trained
 from promptrig.runs.workdir import destination
@@ -68,7 +68,7 @@ def generation_config(loaded: LoadedModel) -> Any:
         settings["min_new_tokens"] = spec.min_new_tokens
     if spec.num_beams > 1:
         settings |= {"early_stopping": True, "length_penalty": spec.length_penalty}
-    if isinstance(model, PackedModel):
+    if model.network.encoder:
         start, *forced = model.network.start_tokens
         settings["decoder_start_token_id"] = start
         settings["pad_token_id"] = model.backbone.config.pad_token_id
@@ -81,12 +81,12 @@ def generation_config(loaded: LoadedModel) -> Any:
 
 
 def export_tokenizer(loaded: LoadedModel) -> Any:
-    """A copy that frames, cuts and decodes a text as the run's codec does."""
+    """A copy that frames, truncates and decodes a text as the run's tokenizer does."""
     copy = deepcopy(load_tokenizer(loaded.ref))
     settings = {
         "model_max_length": loaded.model.max_source_length,
         "truncation_side": "right",
-        "padding_side": "left" if loaded.tokenizer.causal else "right",
+        "padding_side": "left" if loaded.tokenizer.decoder_only else "right",
         "split_special_tokens": loaded.spec.masking is None,
         "clean_up_tokenization_spaces": False,
     }
@@ -94,7 +94,7 @@ def export_tokenizer(loaded: LoadedModel) -> Any:
         setattr(copy, name, value)
     # Saving writes what the tokenizer was made with, not all that it has now.
     copy.init_kwargs |= settings
-    if loaded.tokenizer.causal:
+    if loaded.tokenizer.decoder_only:
         copy.pad_token = copy.eos_token
         copy.backend_tokenizer.post_processor = TemplateProcessing(
             single=[copy.eos_token, "$A"], special_tokens=[(copy.eos_token, copy.eos_token_id)]
@@ -105,7 +105,7 @@ def export_tokenizer(loaded: LoadedModel) -> Any:
 Adapter = tuple[Any, dict[str, Tensor]]
 
 
-def _lora(model: PackedModel, spec: ModelSpec) -> Adapter:
+def _lora(model: TunedModel, spec: ModelSpec) -> Adapter:
     tensors = {
         "base_model.model." + name.replace(".default.", "."): weight
         for name, weight in model.backbone.named_parameters()
@@ -114,7 +114,7 @@ def _lora(model: PackedModel, spec: ModelSpec) -> Adapter:
     return lora_config(model.backbone.config.model_type, spec), tensors
 
 
-def _encoder_prompt(model: PackedModel, spec: ModelSpec) -> Adapter:
+def _encoder_prompt(model: TunedModel, spec: ModelSpec) -> Adapter:
     config = PromptTuningConfig(
         task_type="SEQ_2_SEQ_LM",
         num_virtual_tokens=spec.prompt_length,
@@ -124,7 +124,7 @@ def _encoder_prompt(model: PackedModel, spec: ModelSpec) -> Adapter:
     return config, {"prompt_embeddings": model.method()[0].prompt}
 
 
-def _decoder_prefix(model: PackedModel, spec: ModelSpec) -> Adapter:
+def _decoder_prefix(model: TunedModel, spec: ModelSpec) -> Adapter:
     prefix = model.method()[1].prefix
     layers, _, heads, _, head_size = prefix.shape
     blocks = prefix.permute(3, 0, 1, 2, 4).flatten(2)
@@ -141,7 +141,7 @@ def _decoder_prefix(model: PackedModel, spec: ModelSpec) -> Adapter:
     return config, {"prompt_embeddings": spread.flatten(1)}
 
 
-ADAPTERS: dict[str, Callable[[PackedModel, ModelSpec], Adapter]] = {
+ADAPTERS: dict[str, Callable[[TunedModel, ModelSpec], Adapter]] = {
     "lora": _lora,
     "prompt": _encoder_prompt,
     "prefix": _decoder_prefix,
@@ -177,7 +177,7 @@ model = PeftModel.from_pretrained(base, folder)"""
 
 
 def card(loaded: LoadedModel) -> str:
-    spec, ref, causal = loaded.spec, loaded.ref, loaded.tokenizer.causal
+    spec, ref, causal = loaded.spec, loaded.ref, loaded.tokenizer.decoder_only
     if spec.family in WHOLE_MODELS:
         load = WHOLE_MODEL.format(loader=f"AutoModelFor{'Causal' if causal else 'Seq2Seq'}LM")
     else:
@@ -214,7 +214,6 @@ def export_run(run: str | PathLike[str], out: str | PathLike[str]) -> Path:
 
 @torch.no_grad()
 def _save_adapter(loaded: LoadedModel, folder: Path) -> None:
-    assert isinstance(loaded.model, PackedModel)
     config, tensors = ADAPTERS[loaded.spec.family](loaded.model, loaded.spec)
     config.inference_mode = True
     config.base_model_name_or_path = loaded.ref.name

@@ -1,72 +1,216 @@
-"""A hash of what code does: its syntax trees and its imports', without comments or docstrings."""
+"""A hash of the code that computes a stage's result, and of no other.
+
+It starts from a few definitions, such as a stage's function, and follows every name that they use
+through the package. Comments, docstrings and messages are left out. So is every entry of a table,
+such as `METRICS`, but those that the stage names: adding an entry changes no existing hash.
+"""
 
 import ast
 import hashlib
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
+from copy import deepcopy
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from promptrig.files import value_hash
 
 PACKAGE = Path(__file__).parent
-
-# These show, track, store or guard results and never change one, so editing them retrains nothing.
-WITHOUT_EFFECT = (
-    "promptrig.console",
-    "promptrig.environment",
-    "promptrig.errors",
-    "promptrig.fingerprint",
-    "promptrig.models.hardware",
-    "promptrig.models.hardware",
-    "promptrig.runs.workdir",
-    "promptrig.models.loading",
-    "promptrig.runs.processes",
-    "promptrig.runs.provenance",
-    "promptrig.runs.workdir",
-    "promptrig.tracking",
-    "promptrig.training.checkpointing",
-    "promptrig.training.stopping",
+# These modules and definitions cannot change a result, so editing them retrains nothing.
+NOT_HASHED = tuple(
+    f"promptrig.{name}."
+    for name in (
+        # What they decide is in the plan, as a stage's resolved arguments.
+        *("specs", "schema", "methods.load_build", "models.refs", "models.revisions"),
+        # They show, track, store or guard results.
+        *("console", "environment", "errors", "fingerprint", "tracking", "files.staged"),
+        *("files.staged_folder", "files.share_like", "models.loading.cache_first"),
+        *("models.hardware.memory_for", "models.hardware.tune_allocation"),
+        *("models.hardware._check_kernels", "models.hardware._check_fallback"),
+        *("runs.processes", "runs.provenance", "runs.workdir"),
+        *("training.checkpointing.CheckpointFolder", "training.stopping"),
+    )
 )
+MESSAGE_CALLS = ("say", "progress", "memory_for")
+# The sentences in a function, variable or argument with such a name are messages too.
+MESSAGE_NAME = re.compile("(^|_)(notes?|warnings?|error|advice|title)$", re.IGNORECASE)
+# Here they are the stage's output.
+WRITES_PROSE = ("promptrig.report.", "promptrig.claims.")
+ENTRY = re.compile(r"(?P<table>.+)\[(?P<key>.+)\]")
 
 
-def fingerprint(modules: Iterable[str]) -> str:
+def dotted_name(definition: Any) -> str:
+    return f"{definition.__module__}.{definition.__name__}"
+
+
+def fingerprint(uses: Iterable[str]) -> str:
+    """`uses` are dotted names of definitions, or of a table's entries: `module.TABLE[key]`.
+
+    It raises LookupError for a name that the code does not have.
+    """
+    uses = list(uses)
+    entries = [found for name in uses if (found := ENTRY.fullmatch(name))]
+    selected = {found["table"] for found in entries}
+    for name in uses:
+        if not _definition(name)[0]:
+            raise LookupError(name)
     hashes: dict[str, str] = {}
-    waiting = list(modules)
-    while waiting:
-        module = waiting.pop()
-        if module not in hashes:
-            hashes[module], imported = _read(module)
-            waiting.extend(imported)
+    while uses:
+        name = uses.pop()
+        if name not in hashes and name not in selected and not f"{name}.".startswith(NOT_HASHED):
+            hashes[name], used = _definition(name)
+            uses.extend(used)
     return value_hash(hashes)
 
 
-def source_file(module: str) -> Path | None:
-    base = PACKAGE.joinpath(*module.split(".")[1:])
-    files = (base.with_suffix(".py"), base / "__init__.py")
-    return next((path for path in files if path.is_file()), None)
+def is_current(uses: Iterable[str], code: str) -> bool:
+    try:
+        return fingerprint(uses) == code
+    except LookupError:
+        return False
+
+
+@dataclass
+class _Module:
+    # The top-level statements that bind each name. Those that bind none are under "".
+    statements: dict[str, list[ast.stmt]] = field(default_factory=dict)
+    # What each imported name stands for, wherever in the file it is imported.
+    imports: dict[str, set[str]] = field(default_factory=dict)
 
 
 @cache
-def _read(module: str) -> tuple[str, list[str]]:
-    path = source_file(module)
-    if path is None:
-        raise ModuleNotFoundError(module)
-    tree = ast.parse(path.read_bytes(), str(path))
-    names: list[str] = []
+def _module(name: str) -> _Module | None:
+    base = PACKAGE.joinpath(*name.split(".")[1:])
+    # On a disk that ignores case, the class `Prompt` would otherwise pass for prompt.py.
+    files = (base.with_suffix(".py"), base / "__init__.py") if name.islower() else ()
+    if not (path := next(filter(Path.is_file, files), None)):
+        return None
+    tree, module = ast.parse(path.read_bytes(), str(path)), _Module()
     for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            names += [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom) and node.module:
-            names += [node.module, *(f"{node.module}.{alias.name}" for alias in node.names)]
-        elif isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
-            node.body = node.body[1:] if ast.get_docstring(node) is not None else node.body
-    imported = [
-        name
-        for name in names
-        if name.startswith("promptrig.")
-        and not name.startswith(WITHOUT_EFFECT)
-        and all(part.islower() for part in name.split("."))
-        and source_file(name)
-    ]
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            for alias, target in _imported(node, name if path.stem != "__init__" else f"{name}._"):
+                module.imports.setdefault(alias, set()).add(target)
+    for statement in tree.body[bool(ast.get_docstring(tree)) :]:
+        for bound in _bound_names(statement):
+            module.statements.setdefault(bound, []).append(statement)
+    return module
+
+
+def _imported(node: ast.Import | ast.ImportFrom, module: str) -> Iterator[tuple[str, str]]:
+    for alias in node.names:
+        if isinstance(node, ast.ImportFrom):
+            parents = module.split(".")[: -node.level] if node.level else []
+            yield (
+                alias.asname or alias.name,
+                ".".join(filter(None, (*parents, node.module, alias.name))),
+            )
+        else:
+            first = alias.name.partition(".")[0]
+            yield alias.asname or first, alias.name if alias.asname else first
+
+
+def _bound_names(statement: ast.stmt) -> list[str]:
+    match statement:
+        case ast.Import() | ast.ImportFrom():
+            return []
+        case ast.FunctionDef(name) | ast.ClassDef(name):
+            return [name]
+        case ast.Assign([ast.Name(name)]) | ast.AnnAssign(ast.Name(name)):
+            return [name]
+    # Any other statement may change what the module's names mean, so it counts for them all.
+    return [""]
+
+
+@cache
+def _definition(dotted: str) -> tuple[str, list[str]]:
+    """Its hash, and the dotted names that it uses. The hash is empty if there is no such name."""
+    entry = ENTRY.fullmatch(dotted)
+    dotted = entry["table"] if entry else dotted
+    if not dotted.startswith("promptrig."):
+        return "another library's", []
+    if whole := _module(dotted):
+        return "a module", [f"{dotted}.{name}" for name in whole.statements if name]
+    home, _, name = dotted.rpartition(".")
+    if not (module := _module(home)):
+        return "", []
+    statements = [each for key in (name, "") for each in module.statements.get(key, ())]
+    trees: list[ast.AST] = list(statements)
+    if entry:
+        trees = [value for each in statements for value in _entries(each, entry["key"])]
+        if not trees:
+            return "", []
+        trees += module.statements.get("", ())
+    elif not statements and name not in module.imports:
+        return "", []
+    # A table that no entry selects is read by the report, which shows its titles.
+    keeps_prose = f"{home}.".startswith(WRITES_PROSE) or (
+        not entry and name in ("METRICS", "DATASETS")
+    )
+    trees = [_WithoutMessages(keeps_prose).visit(deepcopy(tree)) for tree in trees]
+    used = sorted(
+        {*module.imports.get(name, ())}.union(*(_used(tree, home, module) for tree in trees))
+    )
     # Unlike ast.dump, ast.unparse does not change with the fields of each Python version.
-    return hashlib.sha256(ast.unparse(tree).encode()).hexdigest(), imported
+    text = "\n".join([*map(ast.unparse, trees), *used])
+    return hashlib.sha256(text.encode()).hexdigest(), used
+
+
+def _entries(statement: ast.stmt, wanted: str) -> list[ast.expr]:
+    table = getattr(statement, "value", None)
+    pairs = zip(table.keys, table.values, strict=True) if isinstance(table, ast.Dict) else ()
+    return [value for key, value in pairs if isinstance(key, ast.Constant) and key.value == wanted]
+
+
+def _used(node: ast.AST, home: str, module: _Module) -> set[str]:
+    if isinstance(node, ast.Name):
+        own = {f"{home}.{node.id}"} if node.id in module.statements else set()
+        return own | module.imports.get(node.id, set())
+    if isinstance(node, ast.Attribute):
+        # Of a module, only this attribute is used.
+        owners = _used(node.value, home, module)
+        return {f"{each}.{node.attr}" if _is_ours(each) else each for each in owners}
+    return set().union(*(_used(child, home, module) for child in ast.iter_child_nodes(node)))
+
+
+def _is_ours(module: str) -> bool:
+    return module.partition(".")[0] == "promptrig" and _module(module) is not None
+
+
+class _WithoutMessages(ast.NodeTransformer):
+    def __init__(self, keeps_prose: bool) -> None:
+        self._keeps_prose, self._in_message = keeps_prose, False
+
+    def visit(self, node: ast.AST) -> Any:
+        match node:
+            case ast.Raise(ast.Call() as error):
+                error.args, error.keywords = [], []
+            case ast.Call(ast.Name(name)) if name in MESSAGE_CALLS:
+                node.args = []
+            case ast.Assert():
+                node.msg = None
+            case ast.FunctionDef() | ast.ClassDef() if ast.get_docstring(node) is not None:
+                node.body = node.body[1:]
+            case ast.JoinedStr() | ast.Constant(str()) if self._in_message:
+                is_key = isinstance(node, ast.Constant) and " " not in str(node.value)
+                return node if is_key else ast.Constant("")
+            case ast.keyword("title") if not self._keeps_prose:
+                node.value = ast.Constant("")
+        outer = self._in_message
+        self._in_message |= not self._keeps_prose and bool(MESSAGE_NAME.search(_label(node)))
+        self.generic_visit(node)
+        self._in_message = outer
+        return node
+
+
+def _label(node: ast.AST) -> str:
+    """The name that a node defines, assigns or appends to."""
+    match node:
+        case ast.FunctionDef(name) | ast.keyword(str(name)):
+            return name
+        case ast.Assign([target]) | ast.AnnAssign(target) | ast.AugAssign(target):
+            return getattr(target, "id", getattr(target, "attr", ""))
+        case ast.Call(ast.Attribute(target, "append")):
+            return getattr(target, "id", getattr(target, "attr", ""))
+    return ""

@@ -1,24 +1,15 @@
 """What the plan writes for each stage. A stage depends on its own file of the plan alone."""
 
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Literal
 
-from promptrig.files import file_hash
-from promptrig.specs import RunSpec, Spec
+from pydantic import Field
 
-FORMAT = 1
+from promptrig.errors import UserError
+from promptrig.files import file_hash, read_json
+from promptrig.specs import AnalogySplitSpec, DataSpec, OwnDataSpec, PhraseSpec, RunSpec, Spec
 
-
-class Stage(Spec):
-    format: int = FORMAT
-    # The module of `promptrig.steps` that does the work.
-    step: str
-    # The modules whose code decides the result, and the fingerprint of that code.
-    modules: tuple[str, ...]
-    code: str
-    # The name and hash of each local data file that the stage reads.
-    inputs: tuple[tuple[str, str], ...] = ()
-    args: dict[str, Any]
+FORMAT = 2
 
 
 class Job(Spec):
@@ -33,6 +24,111 @@ class Job(Spec):
     @property
     def out(self) -> Path:
         return self.parent / self.spec.name
+
+
+class PrepareArgs(Spec):
+    step: Literal["prepare"] = "prepare"
+    spec: DataSpec | OwnDataSpec
+    out: Path
+
+
+class ParseArgs(Spec):
+    step: Literal["parse"] = "parse"
+    spec: PhraseSpec
+    out: Path
+
+
+class MineArgs(Spec):
+    step: Literal["mine"] = "mine"
+    phrases: Path
+    out: Path
+
+
+class SplitArgs(Spec):
+    step: Literal["split"] = "split"
+    spec: AnalogySplitSpec
+    clusters: Path
+    out: Path
+
+
+class TrainArgs(Spec):
+    step: Literal["train"] = "train"
+    jobs: list[Job]
+    # It stands for the runs in dvc.yaml, where a table cannot depend on a list of folders.
+    receipt: Path
+
+
+class DomainArgs(Spec):
+    """Runs on the domains of a user's task, which are known only once its data is prepared."""
+
+    step: Literal["train_domains"] = "train_domains"
+    # The run to repeat on each domain. None for a task without domains.
+    source: Job | None = None
+    # If given, this is repeated for each pair of domains instead.
+    transfer: Job | None = None
+    out: Path
+    receipt: Path
+
+
+class TableArgs(Spec):
+    step: Literal["table"] = "table"
+    # The stage's name in dvc.yaml, and the name of its files.
+    stage: str
+    target: str
+    # A key of `promptrig.stages.report.TABLES`.
+    builder: str
+    profile: str
+    results: Path
+    params: Path
+    runs: list[Path]
+    # Folders of runs on a task's domains.
+    run_groups: list[Path]
+    # The runs that the transfers started from.
+    sources: list[Path]
+    # The runs' data, and the data that the table itself describes.
+    prepared: list[Path]
+    data: Path | None = None
+    # The built-in data set of a user's task.
+    dataset: str | None = None
+    # The settings that the user moved away from the profile's, as `key=value`.
+    overrides: list[str]
+    # For a table that describes runs without reading them.
+    specs: list[RunSpec]
+
+
+class ReportArgs(Spec):
+    step: Literal["report"] = "report"
+    profile: str
+    results: Path
+    pages: list[Path]
+
+
+StageArgs = (
+    PrepareArgs | ParseArgs | MineArgs | SplitArgs | TrainArgs | DomainArgs | TableArgs | ReportArgs
+)
+
+
+class Stage(Spec):
+    format: int = FORMAT
+    # The definitions that compute the result, and the fingerprint of their code.
+    uses: tuple[str, ...]
+    code: str
+    # The name and hash of each local data file that the stage reads.
+    inputs: tuple[tuple[str, str], ...] = ()
+    args: Annotated[StageArgs, Field(discriminator="step")]
+
+    def to_json(self) -> str:
+        """Without unset values, so that a new optional setting makes no stage stale."""
+        return self.model_dump_json(indent=2, exclude_none=True)
+
+
+def read_stage(path: Path) -> Stage:
+    stored = read_json(path)
+    if stored.get("format") != FORMAT:
+        raise UserError(
+            f"{path} was planned by another version of promptrig. `dvc repro` plans it again."
+        )
+    return Stage.model_validate(stored)
 
 
 def input_hashes(files: list[Path]) -> tuple[tuple[str, str], ...]:

@@ -80,12 +80,18 @@ Start = Literal["rand", "vocab"]
 Layers = Literal["none", "all", "bottom_two", "top_two"]
 Scheduler = Literal["none", "linear"]
 Precision = Literal["auto", "fp32", "tf32", "bf16"]
-Metric = Literal["rouge2", "rougeL", "f1", "accuracy"]
+Backend = Literal["packed", "transformers"]
 
 
 class ModelSpec(Spec):
+    """It also holds any setting that a method declares for itself, as a further attribute."""
+
+    model_config = ConfigDict(extra="allow")
+
     # The module of `promptrig.methods` that builds the method.
     family: str
+    # None is the packed backend where the architecture has one, and else transformers' own.
+    backend: Backend | None = None
     spc: bool = False
     prompt_length: int | None = None
     prompt_position: Position | None = None
@@ -112,7 +118,7 @@ class TrainingSpec(Spec):
     batch_size: int = 16
     micro_batch_size: int | None = None
     learning_rate: float = 1e-4
-    # Of the SPC heads, which blow up at the rates that T5's prompts need. None is the rate above.
+    # For the SPC heads, which diverge at the learning rates that T5's prompts need.
     spc_learning_rate: float | None = None
     # The SPC term's weight in the loss. The paper's is 1.
     spc_weight: float | None = None
@@ -130,6 +136,8 @@ class TrainingSpec(Spec):
 
 
 class RunSpec(ModelSpec, TrainingSpec, Decoding):
+    model_config = ConfigDict(extra="allow")
+
     paper: Literal["spc", "analogy", "own"]
     profile: str
     task: str
@@ -143,7 +151,8 @@ class RunSpec(ModelSpec, TrainingSpec, Decoding):
     precision: Precision = "auto"
     # They share each batch. Dropout's draws depend on their number.
     devices_per_run: int = 1
-    metric: Metric = "rouge2"
+    # A key of `promptrig.evaluation.metrics.METRICS`.
+    metric: str = "rouge2"
     train_share: float = 1.0
     validation_share: float = 1.0
     # A transfer starts from a run on `source_task` and sees `shots` examples of `task`.
@@ -151,6 +160,11 @@ class RunSpec(ModelSpec, TrainingSpec, Decoding):
     shots: int | None = None
     template: str | None = None
     masking: str | None = None
+
+    @property
+    def task_type(self) -> str:
+        """A key of `promptrig.tasks.TASKS`."""
+        return "analogy" if self.paper == "analogy" else "text"
 
     @property
     def name(self) -> str:

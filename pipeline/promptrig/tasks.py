@@ -13,11 +13,10 @@ from promptrig.analogy.definition import POSITIONS, Analogy
 from promptrig.analogy.solver import solve_position
 from promptrig.analogy.store import Analogies, load_set
 from promptrig.analogy.templates import MASKINGS, answered, draw_mask, mask_term, question
-from promptrig.config.catalogue import LABEL_METRICS
 from promptrig.data.prepared import Row, read_manifest, read_split
 from promptrig.errors import UserError
 from promptrig.evaluation.analogy import score_answers, score_each_answer
-from promptrig.evaluation.metrics import Score, caveats, score, score_examples
+from promptrig.evaluation.metrics import Score, get_metric, score, score_examples
 from promptrig.models.tokenizer import TextTokenizer
 from promptrig.specs import RunSpec
 from promptrig.training.batches import Batch, Examples, TokenizedExamples
@@ -115,7 +114,7 @@ class TextTask(Task):
             sizes={"test": len(rows)},
             predictions={"": [_prediction(*pair) for pair in zip(rows, outputs, strict=True)]},
             baseline=self._score(rows, [row["baseline"] for row in rows]),
-            notes=caveats(metric, references),
+            notes=get_metric(metric).notes(references),
         )
         if rows := self._validation_rows():
             outputs = answer([row["source"] for row in rows], "").texts
@@ -123,7 +122,7 @@ class TextTask(Task):
         return evaluation
 
     def _labels(self, references: list[str]) -> set[str] | None:
-        if self.spec.metric not in LABEL_METRICS:
+        if not get_metric(self.spec.metric).labels:
             return None
         known = {row["target"].strip() for row in read_split(self.folder, "train")}
         tested = [reference.strip() for reference in references]
@@ -166,7 +165,7 @@ def prompt(
 ) -> str:
     """What a model is asked for the term at `position`. A causal model can only be asked for D."""
     assert spec.template is not None
-    if tokenizer.causal:
+    if tokenizer.decoder_only:
         return question(spec.template, terms)
     return mask_term(spec.template, terms, position, tokenizer.mask).source
 
@@ -231,7 +230,7 @@ class AnalogyTask(Task):
             evaluation.baseline |= _named(name, score_answers(analogies, solved))
         for scores in (evaluation.metrics, evaluation.baseline):
             scores |= {metric: scores[f"pa/{metric}"] for metric in ("accuracy", "distance")}
-        shown = ("D",) if tokenizer.causal else ("D", "A")
+        shown = ("D",) if tokenizer.decoder_only else ("D", "A")
         evaluation.predictions["examples"] = self._ask("examples", shown, tokenizer, answer)[0]
         answers = _by_position(self._ask("validation", ("D",), tokenizer, answer)[0])
         scores = score_answers(load_set(self.folder, "validation"), answers)
@@ -281,3 +280,6 @@ def _by_position(rows: list[dict[str, Any]]) -> dict[str, list[str]]:
 
 def _named(test_set: str, scores: dict[str, float]) -> dict[str, float]:
     return {f"{test_set}/{metric}": value for metric, value in scores.items()}
+
+
+TASKS: dict[str, type[Task]] = {"text": TextTask, "analogy": AnalogyTask}

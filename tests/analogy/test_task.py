@@ -5,7 +5,6 @@ import pytest
 from scipy import stats
 from typer.testing import CliRunner
 
-from engine import backbone
 from promptrig.analogy.definition import Analogy
 from promptrig.analogy.store import Analogies, load_set, read_manifest, save_set, write_manifest
 from promptrig.cli.analogy import app
@@ -16,7 +15,8 @@ from promptrig.models.tokenizer import TextTokenizer
 from promptrig.runs.runner import Runner
 from promptrig.specs import RunSpec
 from promptrig.tasks import AnalogyTask
-from tiny import tiny_tokenizer
+from support.engine import backbone
+from support.tiny import tiny_tokenizer
 
 RATIO, PROPORTION = "\N{RATIO}", "\N{PROPORTION}"
 SETS = ("pa", "unseen", "sa")

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import promptrig
-from engine import SOURCES, TARGETS, backbone, prepare, run, spec_of
+from support.engine import SOURCES, TARGETS, backbone, prepare, run, spec_of
 
 PAGE = Path(__file__).parents[2] / "docs" / "api.md"
 

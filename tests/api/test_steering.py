@@ -4,10 +4,10 @@ import pytest
 import torch
 from transformers import AutoModel, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
-from engine import DEVICES, KINDS, assert_close, backbone, batch_of, build, inputs_of
 from promptrig import SPCLoss, UserError, add_prefix, add_prompt
 from promptrig.specs import Decoding
-from tiny import PAD
+from support.engine import DEVICES, KINDS, assert_close, backbone, batch_of, build, inputs_of
+from support.tiny import PAD
 
 ADD = {"prompt": add_prompt, "prefix": add_prefix}
 

@@ -10,7 +10,7 @@ from promptrig.evaluation.metrics import Score
 from promptrig.report import comparison, spc
 from promptrig.report.table import published
 from promptrig.report.writing import judge
-from report.studies import Study
+from support.studies import Study
 
 CLAIMS = {claim.name: claim for claim in declared().claims}
 PROMPT = "spc_helps_prompt_qrecc"

@@ -11,7 +11,7 @@ from promptrig.report.html import web_page
 from promptrig.report.page import read_page
 from promptrig.report.render import claims_csv
 from promptrig.tracking import mirror
-from report.studies import Study
+from support.studies import Study
 
 FAILED = "No better than the untuned model: rouge2 10.00 against 12.00 on 200 test examples."
 IMPROVING = "Validation was still improving at the end: its cross-entropy fell. Try more epochs."

@@ -14,9 +14,9 @@ from types import SimpleNamespace
 import pytest
 from safetensors.torch import load_file
 
-from engine import assert_close, backbone
 from promptrig.cli.main import main
 from promptrig.runs.folder import RunFolder
+from support.engine import assert_close, backbone
 
 ROWS = [(f"ask {i} now", f"say {i}", f"g{i // 4}") for i in range(40)]
 COLUMNS = ("--source", "q", "--target", "a")

@@ -5,9 +5,9 @@ from statistics import harmonic_mean, mean
 import pytest
 from rouge_score.rouge_scorer import RougeScorer
 
-from engine import KINDS, build
-from promptrig.evaluation.metrics import caveats, score
-from tiny import END
+from promptrig.evaluation.metrics import get_metric, score
+from support.engine import KINDS, build
+from support.tiny import END
 
 REFERENCES = ["the cats were running home", "who wrote the book", "it rains", "a b c d", "so on"]
 OUTPUTS = ["the cat was running home", "", "it rained", "d a b", "..."]
@@ -60,4 +60,4 @@ def test_f1_on_other_labels_is_the_mean_of_each_labels():
 @pytest.mark.parametrize("metric", ["rouge2", "rougeL"])
 @pytest.mark.parametrize("text", ["yes", "two words", "\u4e24\u4e2a \u8bcd", "..."])
 def test_a_note_says_when_even_the_right_output_scores_zero(metric, text):
-    assert bool(caveats(metric, [text])) == (score(metric, [text], [text])[metric] == 0)
+    assert bool(get_metric(metric).notes([text])) == (score(metric, [text], [text])[metric] == 0)

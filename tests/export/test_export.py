@@ -2,8 +2,8 @@
 
 import pytest
 
-from engine import KINDS, SOURCES, TARGETS, outputs_without_promptrig, prepare, run, spec_of
 from promptrig import UserError, export_run, load_run
+from support.engine import KINDS, SOURCES, TARGETS, outputs_without_promptrig, prepare, run, spec_of
 
 PAIRS = list(zip(SOURCES, TARGETS, strict=True))
 TEXTS = [*SOURCES, "never seen", "far too long " * 9, "spells </s> and <mask>"]

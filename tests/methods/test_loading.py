@@ -9,9 +9,9 @@ from huggingface_hub import constants
 from safetensors.torch import load_file
 from transformers import modeling_utils
 
-from engine import backbone
 from promptrig.models.loading import NO_CONVERSION, load_backbone
 from promptrig.models.refs import ModelRef
+from support.engine import backbone
 
 COMMIT = "a" * 40
 

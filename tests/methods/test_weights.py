@@ -4,10 +4,10 @@ import pytest
 import torch
 from pydantic import ValidationError
 
-from engine import DEVICES, KINDS, TUNED, assert_close, batch_of, build, spec_of
 from promptrig.errors import UserError
 from promptrig.models.hardware import Hardware
 from promptrig.specs import Decoding
+from support.engine import DEVICES, KINDS, TUNED, assert_close, batch_of, build, spec_of
 
 LONG = "0123456789" * 110
 

@@ -2,8 +2,8 @@ import shutil
 
 import pytest
 
-from checkout import ROOT, set_params
 from promptrig.plan.build import draw_up
+from support.checkout import ROOT, set_params
 
 
 @pytest.fixture
@@ -11,7 +11,7 @@ def plan(project):
     """The plan for the default params, with these keys changed."""
 
     def make(**changes):
-        shutil.copy(ROOT / "tests/default_params.yaml", project / "params.yaml")
+        shutil.copy(ROOT / "tests/support/default_params.yaml", project / "params.yaml")
         set_params(project, **changes)
         return draw_up(project / "params.yaml")
 

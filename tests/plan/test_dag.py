@@ -6,9 +6,9 @@ import pytest
 from dvc.repo import Repo
 from dvc.repo.reproduce import plan_repro
 
-from checkout import ROOT, copy_checkout
 from promptrig.plan.build import draw_up
 from promptrig.schema import Job
+from support.checkout import ROOT, copy_checkout
 
 OWN = {"hub": "some/where", "source": "a", "target": "b"}
 WIDE = {

@@ -1,9 +1,9 @@
 import pytest
 
-from checkout import ROOT
 from promptrig.config.validate import read_params
 from promptrig.errors import UserError
 from promptrig.plan.build import draw_up
+from support.checkout import ROOT
 
 
 def test_the_shipped_params_files_have_no_mistake():

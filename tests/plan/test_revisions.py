@@ -9,12 +9,12 @@ from types import SimpleNamespace
 import pytest
 from huggingface_hub import constants
 
-from checkout import ROOT, set_params
-from promptrig.config.catalogue import PINNED
 from promptrig.errors import UserError
 from promptrig.files import read_json, write_json
 from promptrig.models import refs
+from promptrig.models.revisions import PINNED
 from promptrig.plan.build import draw_up, write_plan
+from support.checkout import ROOT, set_params
 
 OLD, NEW, OTHER = "a" * 40, "b" * 40, "c" * 40
 MODEL, DATA = "team/model", "team/MyData"
@@ -132,7 +132,7 @@ def test_the_papers_backbones_are_pinned_unless_runs_have_used_another_commit(pr
         jobs = draw_up(project / "params.yaml", pin=True).jobs
         return {(job.spec.backbone, job.spec.backbone_revision) for job in jobs}
 
-    shutil.copy(ROOT / "tests/default_params.yaml", project / "params.yaml")
+    shutil.copy(ROOT / "tests/support/default_params.yaml", project / "params.yaml")
     set_params(project, profile="paper", allow_cpu=True)
     assert backbones() <= {(name, commit) for name, (_, commit) in PINNED.items()}
     assert not (project / "revisions.json").exists()

@@ -12,7 +12,7 @@ from promptrig.evaluation.metrics import Score
 from promptrig.report.figures import ablation
 from promptrig.report.spc import across_domains, epochs_to_stabilise, methods_table
 from promptrig.report.table import published
-from report.studies import Study
+from support.studies import Study
 
 
 @pytest.mark.parametrize("target", ["spc_table2", "spc_table3"])

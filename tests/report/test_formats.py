@@ -8,12 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from checkout import read_cells, shell
 from promptrig.report.inputs import Inputs
 from promptrig.report.page import Provenance
 from promptrig.report.render import latex, markdown
 from promptrig.report.table import Cell, Sheet, Table, prose
 from promptrig.report.writing import write_table
+from support.checkout import read_cells, shell
 from support.requirements import require_programs
 
 HOSTILE = ["[x] 100% & $5 #1", r"*a* \input{b} ~c^d", "<b>e</b> | f_g _h_", "![i](j) `k` --l"]

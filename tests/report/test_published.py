@@ -5,7 +5,7 @@ import hashlib
 
 import pytest
 
-from promptrig.report.published import published
+from promptrig.report.table import published
 
 # Each table's number of cells and their digest, computed from the transcription.
 VERIFIED = {

@@ -8,7 +8,7 @@ from promptrig.report import analogy, figures, spc
 from promptrig.report.inputs import Inputs
 from promptrig.report.page import provenance
 from promptrig.report.writing import write_table
-from report.studies import Study
+from support.studies import Study
 from tools.record import record
 
 PARTS = ("verdicts", "missing", "provenance", "spc_table2", "spc_figure2")

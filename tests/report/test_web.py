@@ -6,8 +6,8 @@ from promptrig.errors import UserError
 from promptrig.report import comparison, figures, spc
 from promptrig.report.html import web_page
 from promptrig.report.page import read_page
-from report.studies import Study
 from support.requirements import require_chromium
+from support.studies import Study
 from tracking.test_ui import OFFLINE
 
 MARKUP = '</dd><script>console.error("ran")</script><img src="a.png"> & {{ 1 + 1 }}'

@@ -106,9 +106,9 @@ def test_a_server_that_is_down_hides_no_error(project, monkeypatch, long_runs, c
 
 @pytest.mark.slow
 def test_real_trainings_are_shown_and_a_non_finite_loss_fails_its_run(project, view):
-    from engine import SOURCES, TARGETS, prepare, spec_of
     from promptrig.runs.runner import Runner
     from promptrig.tasks import TextTask
+    from support.engine import SOURCES, TARGETS, prepare, spec_of
 
     pairs = list(zip(SOURCES, TARGETS, strict=True))
     data = prepare(project / "data", pairs, pairs)

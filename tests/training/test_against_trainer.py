@@ -8,8 +8,8 @@ from benchmarks.speed.cases import CASES
 from benchmarks.speed.measuring import Measurement
 from benchmarks.speed.ours import Ours
 from benchmarks.speed.peer import Peer
-from engine import DEVICES, backbone
 from promptrig.models.hardware import choose_hardware
+from support.engine import DEVICES, backbone
 
 
 def both_sides(name, device, **settings):

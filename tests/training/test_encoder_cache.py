@@ -3,10 +3,10 @@
 import pytest
 import torch
 
-from engine import KINDS, SOURCES, TUNED, assert_close, backbone, batch_of, build
 from promptrig.errors import UserError
 from promptrig.models.hardware import Hardware
 from promptrig.training.encoder_cache import BUDGET_VARIABLE, EncoderCache
+from support.engine import KINDS, SOURCES, TUNED, assert_close, backbone, batch_of, build
 
 
 def remember(loaded, folder, texts=SOURCES):
@@ -14,7 +14,7 @@ def remember(loaded, folder, texts=SOURCES):
     ran = []
     query = loaded.model.network.encoder.layers[0].own.query
     with query.register_forward_hook(lambda *_: ran.append(True)):
-        cache = EncoderCache(loaded.model, loaded.checkpoint.revision, folder)
+        cache = EncoderCache(loaded.model, loaded.ref.revision, folder)
         cache.remember(loaded.tokenizer.sources(texts))
     return bool(ran)
 

@@ -9,20 +9,20 @@ import torch
 from transformers import T5Config
 
 from benchmarks.speed.backbones import T5_XL, random_backbone
-from checkout import ROOT
-from engine import KINDS, NEEDS_GPU, assert_close, batch_of, build, spec_of
 from promptrig.errors import UserError
 from promptrig.models.hardware import Hardware, choose_hardware, tune_process
-from promptrig.models.packed.model import PackedModel
+from promptrig.runs.model import attach_method
 from promptrig.training.encoder_cache import EncoderCache
 from promptrig.training.step import TrainStep
+from support.checkout import ROOT
+from support.engine import KINDS, NEEDS_GPU, assert_close, batch_of, build, spec_of
 
 ABSENT = ("dvc", "mlflow", "datasets", "benepar", "rouge_score", "nltk", "hypothesis", "submitit")
 ON_A_BARE_NODE = f"""
 import sys, pytest
 sys.modules.update(dict.fromkeys({ABSENT}))
 import benchmarks.speed.measuring, benchmarks.speed.summary
-options = "-q --co --disable-plugin-autoload -m gpu tests/methods tests/training"
+options = "-q --co --disable-plugin-autoload -m gpu tests/models tests/methods tests/training tests/runs/test_runner.py"
 sys.exit(pytest.main(options.split()))
 """
 
@@ -123,7 +123,7 @@ def test_t5_xl_trains_at_the_papers_lengths_on_one_card():
     if torch.cuda.get_device_properties(0).total_memory < 30 * 2**30:
         pytest.skip("needs a GPU with 32 GB or more")
     spec = spec_of("t5", "prompt_encoder", spc=True, prompt_length=120, max_source_length=256)
-    model = PackedModel(random_backbone(T5Config(**T5_XL)), spec).put_on(choose_hardware())
+    model = attach_method(random_backbone(T5Config(**T5_XL)), spec).put_on(choose_hardware())
     model.gradient_checkpointing = True
     torch.cuda.reset_peak_memory_stats()
     batch = tuple([np.arange(2, 2 + length, dtype=np.int32)] * 16 for length in (256, 2))

@@ -6,11 +6,11 @@ import pytest
 import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from engine import KINDS, SOURCES, TARGETS, TUNED, assert_close, batch_of, build, spec_of
 from promptrig.errors import UserError
 from promptrig.runs.model import build_model
 from promptrig.training import loop
-from promptrig.training.batches import TokenizedExamples, BatchSchedule
+from promptrig.training.batches import BatchSchedule, TokenizedExamples
+from support.engine import KINDS, SOURCES, TARGETS, TUNED, assert_close, batch_of, build, spec_of
 
 
 def examples_of(loaded):

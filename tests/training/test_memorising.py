@@ -8,8 +8,8 @@ import pytest
 import torch
 from torch.nn.functional import cross_entropy
 
-from engine import KINDS, TUNED, backbone, build, inputs_of, prepare, run, spec_of
-from tiny import tiny_tokenizer
+from support.engine import KINDS, TUNED, backbone, build, inputs_of, prepare, run, spec_of
+from support.tiny import tiny_tokenizer
 
 SOURCES, USUAL, WANTED = "abcdefgh", "ABCDEFGH", "STUVWXYZ"
 PAIRS = list(zip(SOURCES, WANTED, strict=True))

@@ -5,12 +5,12 @@ import torch
 from torch.nn.functional import cosine_similarity
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from engine import KINDS, SOURCES, TARGETS, TUNED, batch_of, build, spec_of
 from promptrig.models.hardware import choose_hardware
 from promptrig.runs.model import build_model
 from promptrig.training.batches import TokenizedExamples
 from promptrig.training.loop import train
 from promptrig.training.step import TrainStep
+from support.engine import KINDS, SOURCES, TARGETS, TUNED, batch_of, build, spec_of
 
 
 def flat(tensors):

@@ -5,10 +5,20 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.profiler import ProfilerActivity, profile
 
-from engine import KINDS, NEEDS_GPU, SOURCES, TARGETS, batch_of, build, prepare, run, spec_of
 from promptrig.models.hardware import Hardware, choose_hardware
 from promptrig.models.packed import model
 from promptrig.specs import Decoding
+from support.engine import (
+    KINDS,
+    NEEDS_GPU,
+    SOURCES,
+    TARGETS,
+    batch_of,
+    build,
+    prepare,
+    run,
+    spec_of,
+)
 
 CPU = torch.device("cpu")
 

@@ -5,7 +5,7 @@ import pytest
 from promptrig.data.datasets.qrecc import QRECC_FILES
 from promptrig.data.origins import SAMPLE
 from promptrig.files import read_json
-from tiny import save_tiny
+from support.tiny import save_tiny
 
 
 @pytest.fixture(scope="session")

@@ -2,12 +2,12 @@ from pathlib import Path
 
 import pytest
 
-from checkout import read_cells, set_params
 from promptrig.cli.main import main
 from promptrig.config.validate import read_params
 from promptrig.plan.build import draw_up
 from promptrig.runs.folder import RunFolder
 from promptrig.stages.launch import run
+from support.checkout import read_cells, set_params
 
 COLUMNS = ["--source", "question", "--target", "rewrite"]
 

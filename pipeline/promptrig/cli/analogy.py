@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from promptrig.cli.own_data import Encoding
 from promptrig.errors import UserError
 
 app = typer.Typer(help="Mine and solve formal analogies.", no_args_is_help=True)
@@ -22,13 +23,14 @@ def mine(
     ] = None,
     shortest: Annotated[int, typer.Option(min=1, help="Fewest words in a tree's phrase.")] = 2,
     longest: Annotated[int, typer.Option(min=1, help="Most words in a tree's phrase.")] = 6,
+    encoding: Encoding = None,
 ) -> None:
     """Write each analogy among the phrases of FILE once: A, B, C and D, between tabs."""
     from promptrig.analogy.mining import mine_file, write_tsv
 
     # A setting's path starts at the project's root, and a command's at the working directory.
     model = str(parser.resolve() if parser.exists() else parser) if parser else None
-    write_tsv(mine_file(file, model, shortest, longest), sys.stdout)
+    write_tsv(mine_file(file, model, shortest, longest, encoding), sys.stdout)
 
 
 @app.command()

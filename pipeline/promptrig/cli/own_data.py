@@ -18,6 +18,9 @@ Source = Annotated[
     list[str], Option(metavar="COL", help="The input column. Repeat it to join several.")
 ]
 Target = Annotated[str, Option(metavar="COL", help="The output column.")]
+Encoding = Annotated[
+    str | None, Option(metavar="NAME", help="Of a text file, if it is not UTF-8, UTF-16 or cp1252.")
+]
 Run = Annotated[Path, Argument(metavar="RUN", help="A run's folder.")]
 Beams = Annotated[int | None, Option(metavar="N", help="Beams in search; 1 is greedy.")]
 
@@ -43,6 +46,7 @@ def init(
     model: Annotated[
         str | None, Option(metavar="NAME", help="A BART or T5: a hub name or a folder.")
     ] = None,
+    encoding: Encoding = None,
 ) -> None:
     """Make a workspace in which `dvc repro` compares the methods on your data."""
     from promptrig.workspace.create import create_workspace
@@ -52,7 +56,8 @@ def init(
         raise UserError("Columns need a file. Give --data too.")
     if data is not None and not (source and target):
         raise UserError("--data needs --source and --target.")
-    task = create_workspace(folder, data, columns | {"metric": metric, "backbone": model})
+    settings = columns | {"metric": metric, "backbone": model, "encoding": encoding}
+    task = create_workspace(folder, data, settings)
     say(f"Now run `dvc repro` in {folder}. The table will be results/own/tables/{task}.md.")
 
 
@@ -60,11 +65,11 @@ def init(
 LINE_BREAKS = {ord(character): json.dumps(character)[1:-1] for character in "\x85\u2028\u2029"}
 
 
-def inspect(file: TableFile, source: Source, target: Target) -> None:
+def inspect(file: TableFile, source: Source, target: Target, encoding: Encoding = None) -> None:
     """Print each row's source and target as read, in JSON Lines."""
     from promptrig.data.user import read_pairs
 
-    for pair in read_pairs(file.expanduser(), source, target):
+    for pair in read_pairs(file.expanduser(), source, target, encoding):
         print(json.dumps(pair, ensure_ascii=False).translate(LINE_BREAKS))
 
 
@@ -88,8 +93,8 @@ def train(
     batch_size: Annotated[int | None, _option("N", "Examples in a step.")] = None,
     micro_batch_size: Annotated[int | None, _option("N", "Examples in memory at once.")] = None,
     devices_per_run: Annotated[int | None, _option("N", "GPUs that share each step.")] = None,
-    learning_rate: Annotated[float | None, _option("X", "The peak rate.")] = None,
-    spc_learning_rate: Annotated[float | None, _option("X", "The SPC heads' own rate.")] = None,
+    learning_rate: Annotated[float | None, _option("X", "The peak learning rate.")] = None,
+    spc_learning_rate: Annotated[float | None, _option("X", "For the SPC heads alone.")] = None,
     spc_weight: Annotated[float | None, _option("X", "Of the SPC term. 1 is the paper's.")] = None,
     prompt_length: Annotated[int | None, _option("N", "Positions of a prompt or prefix.")] = None,
     prompt_position: Annotated[str | None, _option("SIDE", "encoder, decoder or both.")] = None,
@@ -100,6 +105,7 @@ def train(
     precision: Annotated[str | None, _option("NAME", "auto, fp32, tf32 or bf16.")] = None,
     backbone_dropout: Annotated[bool | None, _option(None, "Dropout in training.")] = None,
     gradient_checkpointing: Annotated[bool | None, _option(None, "Trade time for memory.")] = None,
+    encoding: Encoding = None,
 ) -> None:
     """Train one method on your file, and print its test scores. Run it again to resume."""
     from promptrig.cli.standalone import Files, train_on_files
@@ -125,7 +131,7 @@ def train(
         "backbone_dropout": backbone_dropout,
         "gradient_checkpointing": gradient_checkpointing,
     }
-    files = Files(file, validation, test, tuple(source), target, group)
+    files = Files(file, validation, test, tuple(source), target, group, encoding)
     try:
         with on_signals():
             run = train_on_files(files, method, model, checked(flags, flags=True), init_from, out)
@@ -150,6 +156,7 @@ def predict(
         Path | None, Argument(metavar="[FILE]", help="One source a line. Default: standard input.")
     ] = None,
     num_beams: Beams = None,
+    encoding: Encoding = None,
 ) -> None:
     """Print a run's output for each line of text."""
     from promptrig.config.validate import checked
@@ -159,9 +166,9 @@ def predict(
     checked({"num_beams": num_beams}, flags=True)
     RunFolder.open(run.expanduser())
     if file is None or str(file) == "-":
-        lines = decode_lines(sys.stdin.buffer.read(), "Standard input")
+        lines = decode_lines(sys.stdin.buffer.read(), "Standard input", encoding)
     else:
-        lines = read_lines(file.expanduser())
+        lines = read_lines(file.expanduser(), encoding)
 
     from promptrig.api import load_run
 
@@ -178,10 +185,10 @@ def export(
     run: Run, folder: Annotated[Path, Argument(metavar="DIR", help="A new or empty folder.")]
 ) -> None:
     """Write a run as a folder that transformers or PEFT loads."""
-    from promptrig.export import check_exportable
     from promptrig.runs.folder import RunFolder
 
-    check_exportable(RunFolder.open(run.expanduser()))
+    # A wrong folder is reported before torch is imported.
+    RunFolder.open(run.expanduser())
 
     from promptrig.export import export_run
 

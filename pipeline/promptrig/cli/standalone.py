@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from promptrig.config.catalogue import LABEL_METRICS, method_settings
 from promptrig.config.params import Params, RunSettings
 from promptrig.config.resolve import Resolver
 from promptrig.config.validate import flag
@@ -13,14 +12,15 @@ from promptrig.console import say
 from promptrig.data.user import prepare
 from promptrig.environment import project_root
 from promptrig.errors import UserError
+from promptrig.evaluation.metrics import get_metric
 from promptrig.fingerprint import fingerprint
+from promptrig.methods import method_settings, own_settings
+from promptrig.plan.code import run_code
 from promptrig.runs.folder import RunFolder, holds_only_a_run
 from promptrig.runs.workdir import destination, workdir
 from promptrig.specs import OwnDataSpec, RunSpec
 
 TASK = "own_data"
-# Weights fit only a method of the same shape.
-SHAPE = {"prompt_length", "prompt_position", "lora_rank"}
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Files:
     source: tuple[str, ...]
     target: str
     group: str | None
+    encoding: str | None = None
 
     def spec(self, labels: bool) -> OwnDataSpec:
         return OwnDataSpec(
@@ -40,6 +41,7 @@ class Files:
             source=self.source,
             target=self.target,
             group=self.group,
+            encoding=self.encoding,
             labels=labels,
         )
 
@@ -59,14 +61,13 @@ def train_on_files(
         raise UserError(f"{out} is the run that this one starts from. Name a new folder.")
     with tempfile.TemporaryDirectory(prefix="promptrig-") as scratch:
         data = Path(scratch) / "data"
-        prepare(files.spec(labels=spec.metric in LABEL_METRICS), data)
+        prepare(files.spec(labels=get_metric(spec.metric).labels), data)
         with workdir(folder) as place:
             # Only now, so that a mistake in the flags or the data is reported at once.
             from promptrig.runs.runner import Runner
             from promptrig.tasks import TextTask
 
-            family = f"promptrig.methods.{spec.family}"
-            code = fingerprint([Runner.__module__, TextTask.__module__, family])
+            code = fingerprint(run_code(spec))
             runner = Runner(TextTask(data, spec), code, start)
             replaces = ", and replaces the run there" if holds_only_a_run(folder) else ""
             say(f"Training {method} on {spec.backbone}. It goes to {out}{replaces}.")
@@ -88,7 +89,10 @@ def resolve(
         used = start.record["provenance"]
         if values.setdefault("backbone", used["model"]) == used["model"]:
             values["backbone_revision"] = used["model_revision"]
-        values = start.spec.model_dump(include=SHAPE, exclude_none=True) | values
+        # Weights fit only a method of the same shape.
+        values = (
+            start.spec.model_dump(include=set(own_settings(family)), exclude_none=True) | values
+        )
     params = Params(profile="own", overrides={TASK: {"all": RunSettings(**values)}})
     spec = Resolver(params).run(TASK, method, settings["seed"])
     if unused := [flag(key) for key, value in settings.items() if getattr(spec, key) != value]:

@@ -1,10 +1,21 @@
 """The schema of params.yaml and of the profiles. In both, None means that a key is not set."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    StrictInt,
+    create_model,
+    model_validator,
+)
 
-from promptrig.specs import Metric, OwnSource, Position, Precision, Scheduler, Spec
+from promptrig.data.datasets import DATASETS
+from promptrig.evaluation.metrics import METRICS
+from promptrig.methods import all_own_settings
+from promptrig.specs import Backend, OwnSource, Position, Precision, Scheduler, Spec
 
 
 def _number(value: Any) -> Any:
@@ -22,6 +33,21 @@ def _share_of_steps(value: Any) -> Any:
     return _number(value)
 
 
+def _one_of(names: Collection[str]) -> Any:
+    """A table's keys as a type, so that pydantic's message lists them."""
+    return Literal[tuple(names)]
+
+
+if TYPE_CHECKING:
+    MetricName = str
+    DatasetName = str
+    DataName = str
+else:
+    MetricName, DatasetName = (
+        _one_of(METRICS),
+        _one_of([name for name in DATASETS if name != "domains"]),
+    )
+    DataName = _one_of([*DATASETS, "analogy"])
 Count = Annotated[int, Field(strict=True, ge=0)]
 Positive = Annotated[int, Field(strict=True, ge=1)]
 Seed = Annotated[int, Field(strict=True, ge=0, lt=2**32)]
@@ -47,11 +73,12 @@ class SearchSpace(Spec):
     num_beams: Positive | None = None
 
 
-class RunSettings(SearchSpace):
+class SharedSettings(SearchSpace):
     backbone: str | None = None
     backbone_revision: str | None = None
     precision: Precision | None = None
-    metric: Metric | None = None
+    backend: Backend | None = None
+    metric: MetricName | None = None
     max_source_length: Length | None = None
     max_target_length: Length | None = None
     max_new_tokens: Positive | None = None
@@ -76,6 +103,22 @@ class RunSettings(SearchSpace):
     transfer_learning_rate: Rate | None = None
 
 
+def _method_fields() -> dict[str, Any]:
+    """The settings that methods declare for themselves. Each has the type of its default."""
+    types: dict[type, Any] = {bool: Switch, int: StrictInt, float: Number}
+    return {
+        key: (types.get(type(default), Any if default is None else type(default)) | None, None)
+        for key, default in all_own_settings().items()
+        if key not in SharedSettings.model_fields
+    }
+
+
+if TYPE_CHECKING:
+    RunSettings = SharedSettings
+else:
+    RunSettings = create_model("RunSettings", __base__=SharedSettings, **_method_fields())
+
+
 class DataSettings(Spec):
     train_rows: Positive | None = None
     validation_rows: Positive | None = None
@@ -89,7 +132,6 @@ class PaperDataSettings(DataSettings):
 
 # By task or group of tasks, then by method or group of methods.
 Scoped = dict[str, dict[str, RunSettings]]
-DataName = Literal["qrecc", "xsum", "domains", "qqp", "mrpc", "analogy"]
 
 
 def given(settings: Spec, keys: type[Spec] | None = None) -> dict[str, Any]:
@@ -145,8 +187,17 @@ def _listed(value: Any) -> Any:
 
 class OwnTask(OwnSource, DataSettings):
     source: Annotated[tuple[str, ...], BeforeValidator(_listed), Field(min_length=1)]
-    metric: Metric = "rouge2"
+    metric: MetricName = "rouge2"
     backbone: str | None = None
+    # A built-in data set, in place of a file and its columns.
+    dataset: DatasetName | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _columns_of_a_dataset(cls, values: Any) -> Any:
+        if isinstance(values, dict) and values.get("dataset"):
+            return {"source": "source", "target": "target"} | values
+        return values
 
 
 class ExtraSeeds(Spec):

@@ -1,17 +1,19 @@
 """From a profile and params.yaml to one frozen spec for each run."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
 
+from promptrig import methods
 from promptrig.config import catalogue
 from promptrig.config.params import DataName, PaperDataSettings, Params, Scoped, SearchSpace, given
 from promptrig.environment import in_project
 from promptrig.files import folder_hash
-from promptrig.models.refs import SEQ2SEQ, find_model
+from promptrig.models.architectures import get_architecture
+from promptrig.models.refs import model_type
 from promptrig.models.revisions import known_commit
 from promptrig.specs import Decoding, RunSpec, Spec
 
@@ -32,17 +34,14 @@ PAPER_SCOPES: dict[str, tuple[str, ...]] = {
         for size in catalogue.SIZES
     },
 }
-UNUSED = {
-    "finetune": ("prompt_length", "prompt_position", "lora_rank"),
-    "causal": ("prompt_length", "prompt_position", "lora_rank"),
-    "lora": ("prompt_length", "prompt_position"),
-    "prompt": ("lora_rank",),
-    "prefix": ("lora_rank",),
-}
 SPC_DEFAULTS = {"spc_learning_rate": None, "spc_weight": 1.0, "joint_clipping": False}
 # What a run that trains nothing reads, and what a transfer takes from its target task.
 OF_THE_TASK = {"metric", "max_source_length", "max_target_length", *Decoding.model_fields}
-OF_THE_BACKBONE = {"backbone", "backbone_revision", "precision"}
+OF_THE_BACKBONE = {"backbone", "backbone_revision", "precision", "backend"}
+
+
+# From a backbone and the revision that the user asked for, if any, to the commit to use.
+PinRevision = Callable[[str, str | None], str | None]
 
 
 class Profile(Spec):
@@ -60,10 +59,10 @@ def load_profile(name: str) -> Profile:
 class Resolver:
     """The profile, then the top-level keys, then `overrides`; in each, the narrower scope wins."""
 
-    def __init__(self, params: Params) -> None:
-        self.params = params
+    def __init__(self, params: Params, pin: PinRevision | None = None) -> None:
+        self.params, self._pin = params, pin
         self.profile = load_profile(params.profile)
-        self._methods = catalogue.known_methods()
+        self._methods = methods.known_methods()
 
     def run(
         self, task: str, method: str, seed: int, variant: str | None = None, **fixed: Any
@@ -100,24 +99,37 @@ class Resolver:
         return {k: v for layer in layers if name in layer for k, v in given(layer[name]).items()}
 
     def settings(self, task: str, method: str, variant: str | None) -> dict[str, Any]:
+        """Every value that the run uses, and no other, so that an unused one cannot retrain it."""
         fixed = (catalogue.ANALOGY_METHODS if task == "analogy" else self._methods)[method]
         family = fixed["family"]
         selectors = ("all", f"any_{family}", method)
         if task in PAPER_SCOPES:
             narrowest = f"{task}_{variant}" if variant else task
             scopes = (*PAPER_SCOPES[narrowest], narrowest)
-            values = _merged(self.profile.runs, scopes, selectors)
-            values |= self._chosen(scopes, selectors)
+            chosen = self._chosen(scopes, selectors)
+            defaults = _merged(self.profile.runs, scopes, selectors)
         else:
-            values = self._own_settings(task, selectors)
+            chosen = self._chosen(("own", task), selectors)
+            if own := self.params.own_tasks.get(task):
+                chosen = own.model_dump(include={"metric", "backbone"}, exclude_none=True) | chosen
+            defaults = _own_defaults(family, chosen)
+        used = methods.own_settings(family) | (SPC_DEFAULTS if fixed.get("spc") else {})
+        values: dict[str, Any] = used | defaults | chosen
         values.setdefault("max_new_tokens", values["max_target_length"])
-        values.setdefault("backbone_revision", _revision(values["backbone"]))
+        values["backbone_revision"] = self._revision(values["backbone"], chosen)
         if family == "untuned":
             values = {key: values[key] for key in values.keys() & (OF_THE_TASK | OF_THE_BACKBONE)}
             return values | {"epochs": 0} | fixed
-        unused = UNUSED.get(family, ()) + (() if fixed.get("spc") else tuple(SPC_DEFAULTS))
-        values = SPC_DEFAULTS | values
+        unused = (methods.all_own_settings() | SPC_DEFAULTS).keys() - used.keys()
         return {key: value for key, value in values.items() if key not in unused} | fixed
+
+    def _revision(self, backbone: str, chosen: dict[str, Any]) -> str | None:
+        """A hub commit, or the hash of a folder's files."""
+        asked = chosen.get("backbone_revision")
+        if (folder := in_project(backbone)).is_dir():
+            return asked or _hash_once(folder)
+        pinned = self._pin(backbone, asked) if self._pin else None
+        return pinned or asked or known_commit("models", backbone)
 
     def _chosen(self, scopes: Sequence[str], selectors: Sequence[str]) -> dict[str, Any]:
         top_level = {} if "analogy" in scopes else given(self.params, SearchSpace)
@@ -126,30 +138,21 @@ class Resolver:
             top_level["devices_per_run"] = self.params.devices_per_run
         return top_level | _merged(self.params.overrides, scopes, selectors)
 
-    def _own_settings(self, task: str, selectors: Sequence[str]) -> dict[str, Any]:
-        """The defaults follow the architecture of the backbone that the user chose."""
-        defaults, chosen = load_profile("own").runs, self._chosen(("own", task), selectors)
-        if own := self.params.own_tasks.get(task):
-            chosen = own.model_dump(include={"metric", "backbone"}, exclude_none=True) | chosen
-        backbone = (_merged(defaults, ["own"], selectors) | chosen)["backbone"]
-        if backbone in catalogue.PINNED and catalogue.PINNED[backbone][0] in SEQ2SEQ:
-            architecture = catalogue.PINNED[backbone][0]
-        else:
-            architecture = find_model(backbone, chosen.get("backbone_revision")).architecture
-        position = {"prompt_position": catalogue.DEFAULT_POSITIONS[architecture]}
-        return position | _merged(defaults, ("own", architecture), selectors) | chosen
+
+def _own_defaults(family: str, chosen: dict[str, Any]) -> dict[str, Any]:
+    """On a user's task, they follow the method and the architecture of the chosen backbone."""
+    general = given(load_profile("own").runs["own"]["all"])
+    backbone = chosen.get("backbone", general["backbone"])
+    kind = model_type(backbone, chosen.get("backbone_revision"))
+    architecture = get_architecture(kind, backbone, decoder_only=False)
+    declared = methods.get_family(family).defaults
+    of_the_method = declared.get("all", {}) | declared.get(kind, {})
+    return general | {"prompt_position": architecture.prompt_position} | of_the_method
 
 
 def _merged(scoped: Scoped, scopes: Sequence[str], selectors: Sequence[str]) -> dict[str, Any]:
     layers = (scoped.get(scope, {}).get(selector) for scope in scopes for selector in selectors)
     return {key: value for layer in layers if layer for key, value in given(layer).items()}
-
-
-def _revision(backbone: str) -> str | None:
-    folder = in_project(backbone)
-    if folder.is_dir():
-        return _hash_once(folder)
-    return known_commit("models", backbone)
 
 
 _hash_once = cache(folder_hash)

@@ -26,6 +26,7 @@ from promptrig.config.params import (
 from promptrig.config.resolve import PAPER_SCOPES
 from promptrig.errors import UserError, suggestion
 from promptrig.files import write_text
+from promptrig.methods import known_methods
 from promptrig.specs import Spec, Start
 
 SECTIONS: dict[str, type[Spec]] = {
@@ -37,6 +38,7 @@ SECTIONS: dict[str, type[Spec]] = {
     "slurm": SlurmSettings,
 }
 TASK_NAME = re.compile(r"[a-z][a-z0-9_]*")
+OF_A_FILE = ("validation_file", "test_file", "domain", "group", "encoding")
 SCOPES = (*PAPER_SCOPES, "own")
 
 
@@ -87,7 +89,7 @@ def _remove(tree: dict[Any, Any], place: tuple[Any, ...]) -> None:
 
 
 def _unknown_names(params: Params, own_tasks: list[str]) -> Iterator[str]:
-    methods = catalogue.known_methods()
+    methods = known_methods()
     trained = [method for method in methods if method != "untuned"]
     lists = {
         "methods": params.methods,
@@ -127,8 +129,10 @@ def _own_task_mistakes(params: Params) -> Iterator[str]:
     for name, task in params.own_tasks.items():
         if problem := task_name_problem(name):
             yield f"own_tasks.{name}: {problem}"
-        if (task.file is None) == (task.hub is None):
-            yield f"own_tasks.{name}: give either file or hub."
+        if sum(each is not None for each in (task.file, task.hub, task.dataset)) != 1:
+            yield f"own_tasks.{name}: give either file or hub, or a built-in dataset."
+        elif task.dataset and (keys := [key for key in OF_A_FILE if getattr(task, key)]):
+            yield f"own_tasks.{name}.{keys[0]}: a built-in dataset does not take this key."
     if params.own_tasks and not params.own_methods:
         yield "own_methods: name at least one method."
 

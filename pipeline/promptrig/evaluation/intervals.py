@@ -1,4 +1,4 @@
-"""Scores with their uncertainty over test examples and seeds. docs/claims.md derives the intervals."""
+"""Scores with their uncertainty over test examples and seeds."""
 
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence

@@ -1,8 +1,11 @@
 """Fine-tuning, of the whole backbone or of chosen layers."""
 
 from promptrig.methods.base import Method
-from promptrig.models.packed.layers import Network
+from promptrig.models.base import Network
 from promptrig.specs import ModelSpec
+
+SETTINGS: dict[str, object] = {}
+DEFAULTS = {"all": {"learning_rate": 5e-5}, "t5": {"learning_rate": 3e-4}}
 
 LAYERS = {
     "none": slice(0),
@@ -17,6 +20,6 @@ def build(network: Network, spec: ModelSpec) -> Method:
         network.model.requires_grad_(True)
     else:
         for stack, which in zip((network.encoder, network.decoder), spec.tuned_layers, strict=True):
-            for layer in stack.layers[LAYERS[which]]:
+            for layer in stack.layers[LAYERS[which]] if stack else ():
                 layer.module.requires_grad_(True)
     return Method()

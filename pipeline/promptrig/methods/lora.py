@@ -5,19 +5,22 @@ from typing import Any
 from peft import LoraConfig, inject_adapter_in_model
 
 from promptrig.methods.base import Method
-from promptrig.models.packed.layers import Network
+from promptrig.models.architectures import get_architecture
+from promptrig.models.base import Network
 from promptrig.specs import ModelSpec
 
-PROJECTIONS = {"bart": ["q_proj", "v_proj"], "t5": ["q", "v"]}
+SETTINGS = {"lora_rank": 8}
+DEFAULTS = {"all": {"learning_rate": 1e-3}}
 
 
-def lora_config(architecture: str, spec: ModelSpec) -> Any:
+def lora_config(model_type: str, spec: ModelSpec) -> Any:
     assert spec.lora_rank is not None
+    architecture = get_architecture(model_type)
     return LoraConfig(
-        task_type="SEQ_2_SEQ_LM",
+        task_type="CAUSAL_LM" if architecture.decoder_only else "SEQ_2_SEQ_LM",
         r=spec.lora_rank,
         lora_alpha=2 * spec.lora_rank,
-        target_modules=PROJECTIONS[architecture],
+        target_modules=list(architecture.lora_targets),
     )
 
 

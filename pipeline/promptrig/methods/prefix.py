@@ -3,9 +3,17 @@
 from torch import Tensor, nn
 
 from promptrig.methods.base import Method, chosen_stacks, initial_vectors
-from promptrig.models.packed.forward import Steering
-from promptrig.models.packed.layers import Network, Stack
+from promptrig.models.base import Network, Stack, Steering
 from promptrig.specs import ModelSpec
+
+VARIANTS = {
+    "prefix_both_rand": {"prompt_position": "both", "prompt_start": "rand"},
+    "prefix_both_vocab": {"prompt_position": "both", "prompt_start": "vocab"},
+    "prefix_dec_rand": {"prompt_position": "decoder", "prompt_start": "rand"},
+    "prefix_dec_vocab": {"prompt_position": "decoder", "prompt_start": "vocab"},
+}
+SETTINGS = {"prompt_length": 20}
+DEFAULTS = {"all": {"learning_rate": 1e-3}}
 
 HIDDEN_WIDTH = 800
 

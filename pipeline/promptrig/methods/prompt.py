@@ -3,9 +3,18 @@
 from torch import nn
 
 from promptrig.methods.base import Method, chosen_stacks, initial_vectors
-from promptrig.models.packed.forward import Steering
-from promptrig.models.packed.layers import Network
+from promptrig.models.base import Network, Steering
 from promptrig.specs import ModelSpec
+
+VARIANTS = {"prompt_rand": {"prompt_start": "rand"}, "prompt_vocab": {"prompt_start": "vocab"}}
+# Without a position, the prompt takes the architecture's.
+SETTINGS = {"prompt_length": 20, "prompt_position": None}
+DEFAULTS = {
+    "all": {"learning_rate": 1e-2},
+    # T5's embeddings are far larger than BART's, so a prompt must move further. Its gradient from
+    # the cross-entropy is also far smaller, and the SPC term's would drown it.
+    "t5": {"learning_rate": 1.0, "spc_learning_rate": 1e-2, "spc_weight": 0.01},
+}
 
 
 class Prompt(Method):

@@ -1,8 +1,10 @@
 """The backbone as it is: a baseline with nothing to train."""
 
 from promptrig.methods.base import Method
-from promptrig.models.packed.layers import Network
+from promptrig.models.base import Network
 from promptrig.specs import ModelSpec
+
+SETTINGS: dict[str, object] = {}
 
 
 def build(network: Network, spec: ModelSpec) -> Method:

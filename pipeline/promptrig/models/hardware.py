@@ -13,8 +13,8 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from promptrig.config.catalogue import WITHOUT_GPU
 from promptrig.console import say
+from promptrig.environment import WITHOUT_GPU
 from promptrig.errors import UserError
 from promptrig.specs import Precision
 

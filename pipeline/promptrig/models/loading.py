@@ -13,21 +13,21 @@ from huggingface_hub import constants, try_to_load_from_cache
 from promptrig.errors import UserError
 from promptrig.models.refs import ModelRef, unavailable
 
-CLASSES = {
-    "bart": "BartForConditionalGeneration",
-    "t5": "T5ForConditionalGeneration",
-    "gpt2": "GPT2LMHeadModel",
-}
 NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
+
+
+def auto_class(ref: ModelRef) -> Any:
+    if ref.architecture.decoder_only:
+        return transformers.AutoModelForCausalLM
+    return transformers.AutoModelForSeq2SeqLM
 
 
 def load_backbone(ref: ModelRef) -> Any:
     transformers.logging.disable_progress_bar()
-    model_class = getattr(transformers, CLASSES[ref.architecture])
     # On a GPU, transformers would fetch unpinned kernels from the hub, and fail when offline.
     options = {"dtype": torch.float32, "use_kernels": False, "output_loading_info": True}
     with _without_conversion():
-        model, report = _load(model_class, ref, **options)
+        model, report = _load(auto_class(ref), ref, **options)
     if missing := sorted(report["missing_keys"]):
         raise UserError(f"{ref.name} lacks {len(missing)} weights, such as {missing[0]}.")
     return model

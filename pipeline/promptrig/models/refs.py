@@ -7,9 +7,8 @@ from pathlib import Path
 from promptrig.environment import in_project
 from promptrig.errors import UserError
 from promptrig.files import folder_hash, read_json
-from promptrig.models.revisions import known_commit
-
-SEQ2SEQ = ("bart", "t5")
+from promptrig.models.architectures import Architecture, get_architecture
+from promptrig.models.revisions import PINNED, known_commit
 
 
 @dataclass(frozen=True)
@@ -18,27 +17,34 @@ class ModelRef:
 
     name: str
     revision: str
-    architecture: str
+    model_type: str
 
     @property
     def is_folder(self) -> bool:
         return Path(self.name).is_absolute()
 
+    @property
+    def architecture(self) -> Architecture:
+        return get_architecture(self.model_type, self.name)
 
-def find_model(
-    name: str, revision: str | None = None, architectures: tuple[str, ...] = SEQ2SEQ
-) -> ModelRef:
-    """Pin a name down and check its architecture, before any weights are fetched."""
+
+def find_model(name: str, revision: str | None = None) -> ModelRef:
+    """Resolve a name and check its architecture, before any weights are fetched."""
     folder = in_project(name).resolve()
     if not folder.is_dir():
         revision = known_commit("models", name, revision) or revision
-    return _find(name, folder, revision, architectures)
+    ref = _find(name, folder, revision)
+    get_architecture(ref.model_type, name)
+    return ref
+
+
+def model_type(name: str, revision: str | None = None) -> str:
+    """The papers' backbones are known without the hub, which keeps a plan quick and offline."""
+    return PINNED[name][0] if name in PINNED else find_model(name, revision).model_type
 
 
 @cache
-def _find(
-    name: str, folder: Path, revision: str | None, architectures: tuple[str, ...]
-) -> ModelRef:
+def _find(name: str, folder: Path, revision: str | None) -> ModelRef:
     try:
         if folder.is_dir():
             config, location, found = folder / "config.json", str(folder), folder_hash(folder)
@@ -49,18 +55,14 @@ def _find(
 
             config = Path(hf_hub_download(name, "config.json", revision=revision))
             location, found = name, config.parent.name
-        architecture = read_json(config).get("model_type")
+        ref = ModelRef(location, found, read_json(config).get("model_type"))
     except UserError:
         raise
     except Exception as error:  # The hub client's errors share no narrower base.
         raise unavailable(name, error) from error
     if folder.is_dir() and revision not in (None, found):
         raise UserError(f"The files in the model folder {name} are not those that this run used.")
-    if architecture not in architectures:
-        raise UserError(
-            f"{name} is a {architecture} model. This needs {' or '.join(architectures)}."
-        )
-    return ModelRef(location, found, architecture)
+    return ref
 
 
 def unavailable(name: str, error: Exception) -> UserError:

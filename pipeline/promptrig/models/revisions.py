@@ -4,13 +4,25 @@ import re
 from pathlib import Path
 from typing import Literal
 
-from promptrig.config.catalogue import PINNED
 from promptrig.environment import project_root
 from promptrig.errors import UserError
 from promptrig.files import check_format, read_json, write_json
 
 FORMAT = 1
 COMMIT = re.compile("[0-9a-f]{40}")
+
+# Each backbone's architecture, and its commit on the hub.
+PINNED = {
+    "facebook/bart-base": ("bart", "aadd2ab0ae0c8268c7c9693540e9904811f36177"),
+    "google-t5/t5-small": ("t5", "df1b051c49625cf57a3d0d8d3863ed4d13564fe4"),
+    "google/flan-t5-small": ("t5", "0fc9ddf78a1e988dac52e2dac162b0ede4fd74ab"),
+    "google/flan-t5-base": ("t5", "7bcac572ce56db69c1ea7c8af255c5d7c9672fc2"),
+    "distilbert/distilgpt2": ("gpt2", "2290a62682d06624634c1f46a6ad5be0f47f38aa"),
+    # The SPC paper's. Other public code pins these commits, and no run of ours has tried them.
+    "facebook/bart-large": ("bart", "cb48c1365bd826bd521f650dc2e0940aee54720c"),
+    "google/t5-small-lm-adapt": ("t5", "4ff52753a4ddd906de166c573db99280719b22f9"),
+    "google/t5-xl-lm-adapt": ("t5", "f9843a55f0bdc37c957ddba20be0be4870b0a994"),
+}
 
 Kind = Literal["models", "datasets"]
 KINDS: tuple[Kind, ...] = ("models", "datasets")
@@ -32,7 +44,7 @@ def is_commit(revision: object) -> bool:
 
 
 def known_commit(kind: Kind, name: str, asked: str | None = None) -> str | None:
-    """The commit that was asked for, or the study's, or the catalogue's. It needs no network."""
+    """The commit that was asked for, or the study's, or that in `PINNED`. It needs no network."""
     if is_commit(asked):
         return asked
     pins, key = read_pins()[kind], pin_key(name, asked)

@@ -5,7 +5,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from promptrig.errors import UserError
-from promptrig.models.packed.forward import States
 
 
 class SPCLoss(nn.Module):
@@ -26,7 +25,7 @@ class SPCLoss(nn.Module):
         decoder_prompt_length: int = 0,
     ) -> None:
         super().__init__()
-        self._encoder_prompt_length = encoder_prompt_length
+        self.encoder_prompt_length = encoder_prompt_length
         self._reads_decoder_input = bool(decoder_prompt_length) or not encoder_prompt_length
         x_length = encoder_prompt_length + max_source_length
         y_length = decoder_prompt_length + max_target_length
@@ -53,30 +52,19 @@ class SPCLoss(nn.Module):
         The masks are [batch, length], are 1 at real positions, and cover any prompt's too.
         """
         source_mask, target_mask = source_mask.bool(), target_mask.bool()
-        lead = encoder_embeddings[:, : self._encoder_prompt_length]
-        return self._norms(
+        prompt = encoder_embeddings[:, : self.encoder_prompt_length]
+        return self.per_example(
             x=self.x_head(encoder_embeddings)[..., 0] * source_mask,
             y=self.y_head(decoder_output)[..., 0] * target_mask,
-            encoder_p=self.p_head(lead)[..., 0],
+            encoder_p=self.p_head(prompt)[..., 0],
             decoder_p=self.p_head(decoder_embeddings)[..., 0],
             target_mask=target_mask,
         ).mean()
 
-    def of_states(self, source: States, target: States) -> Tensor:
-        """Each example's loss, from packed states."""
-        with torch.autocast(source.hidden.device.type, enabled=False):
-            encoder_p = source.packing.pad(self.p_head(source.embedded)[:, 0])
-            return self._norms(
-                x=source.packing.pad(self.x_head(source.embedded)[:, 0]),
-                y=target.packing.pad(self.y_head(target.hidden)[:, 0]),
-                encoder_p=encoder_p[:, : self._encoder_prompt_length],
-                decoder_p=target.packing.pad(self.p_head(target.embedded)[:, 0]),
-                target_mask=target.packing.real,
-            )
-
-    def _norms(
+    def per_example(
         self, x: Tensor, y: Tensor, encoder_p: Tensor, decoder_p: Tensor, target_mask: Tensor
     ) -> Tensor:
+        """Each example's loss, from the heads' outputs [batch, length]."""
         if x.shape[1] > self.x_map.shape[1] or y.shape[1] > self.y_map.shape[1]:
             raise UserError(
                 f"The SPC loss was built for {self.x_map.shape[1]} source and "
@@ -84,8 +72,8 @@ class SPCLoss(nn.Module):
             )
         mapped = functional.linear(x, self.x_map[:, : x.shape[1]], self.map_bias)
         mapped = mapped + functional.linear(y, self.y_map[:, : y.shape[1]])
-        lead = self._encoder_prompt_length
-        gaps = [mapped[:, :lead] - encoder_p]
+        n_virtual = self.encoder_prompt_length
+        gaps = [mapped[:, :n_virtual] - encoder_p]
         if self._reads_decoder_input:
-            gaps.append((mapped[:, lead : lead + y.shape[1]] - decoder_p) * target_mask)
+            gaps.append((mapped[:, n_virtual : n_virtual + y.shape[1]] - decoder_p) * target_mask)
         return torch.linalg.vector_norm(torch.cat(gaps, 1), dim=1)

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from promptrig.errors import UserError
-from promptrig.models.packed.layers import Tokens
+from promptrig.models.architectures import Architecture
+from promptrig.models.base import Tokens
 
 TEXTS_AT_ONCE = 1000
 
@@ -16,7 +17,7 @@ class TextTokenizer:
     def __init__(
         self,
         tokenizer: Any,
-        architecture: str,
+        architecture: Architecture,
         max_source_length: int,
         max_target_length: int,
         masks: bool = False,
@@ -25,15 +26,19 @@ class TextTokenizer:
         self._tokenizer = tokenizer
         self._masks = masks
         self._limits = {"source": max_source_length, "target": max_target_length}
-        self.causal = architecture == "gpt2"
-        start, end = [tokenizer.bos_token_id], [tokenizer.eos_token_id]
-        self._frames: dict[str, tuple[list[int], list[int]]] = {
-            "bart": {"source": (start, end), "target": (start, end)},
-            "t5": {"source": ([], end), "target": ([], end)},
-            "gpt2": {"source": (end, []), "target": ([], end)},
-        }[architecture]
-        self.mask = "<extra_id_0>" if architecture == "t5" else str(tokenizer.mask_token)
-        # How many texts were cut, or hold characters that the tokenizer lacks, by their label.
+        self.decoder_only = architecture.decoder_only
+        start, end = (
+            [tokenizer.bos_token_id] * architecture.starts_with_bos,
+            [tokenizer.eos_token_id],
+        )
+        # The special tokens before and after each text.
+        self._frames: dict[str, tuple[list[int], list[int]]] = (
+            {"source": (end, []), "target": ([], end)}
+            if architecture.decoder_only
+            else {"source": (start, end), "target": (start, end)}
+        )
+        self.mask = architecture.mask_token or str(tokenizer.mask_token)
+        # By split and side: the texts that were truncated, and those with unknown characters.
         self.truncated: Counter[str] = Counter()
         self.unreadable: Counter[str] = Counter()
         # Besides its unknown token, T5 finds the others in text that spells them.

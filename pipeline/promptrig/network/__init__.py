@@ -1,1 +1,1 @@
-"""Pretrained backbones, and a forward pass and beam search over their modules without padding."""
+"""Released import paths, which users' own methods rely on. The code is in `promptrig.models`."""

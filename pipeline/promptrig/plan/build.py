@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
-from promptrig.config.catalogue import MAX_POSITIONS, known_methods
+from promptrig.config.catalogue import MAX_POSITIONS
 from promptrig.config.params import Params
 from promptrig.config.validate import read_params
 from promptrig.console import say
@@ -12,9 +13,10 @@ from promptrig.data.user import check_source
 from promptrig.environment import in_project
 from promptrig.errors import UserError
 from promptrig.files import staged_folder, write_json
+from promptrig.methods import known_methods
 from promptrig.plan.draft import PARAMS_COPY, Draft, own_data_spec, plan_own
 from promptrig.plan.papers import plan_analogy, plan_spc
-from promptrig.plan.pinning import Pinner, PinningResolver
+from promptrig.plan.pinning import Pinner
 from promptrig.specs import RunSpec
 
 
@@ -29,8 +31,7 @@ def draw_up(params_file: Path, papers: bool = True, pin: bool = False) -> Draft:
         mistakes.append("profile: should be demo, small or paper. Only a workspace uses own.")
     pinner = Pinner(add=pin and not mistakes)
     params = pinner.with_pinned_data(params)
-    draft = Draft(params)
-    draft.resolver = PinningResolver(params, pinner)
+    draft = Draft(params, partial(pinner.revision, "models"))
     if can_be_drafted(params, papers):
         if papers:
             plan_spc(draft)
@@ -52,7 +53,7 @@ def write_plan(params_file: Path, papers: bool = True) -> None:
     draft = draw_up(params_file, papers, pin=True)
     with staged_folder(draft.results / "plan") as folder:
         for name, stage in draft.stages.items():
-            (folder / f"{name}.json").write_text(stage.model_dump_json(indent=2), encoding="utf-8")
+            (folder / f"{name}.json").write_text(stage.to_json(), encoding="utf-8")
         # For the tables' provenance. No stage depends on it, or any edit would rebuild them all.
         # Slurm's settings decide no result, and may name accounts.
         used = draft.params.model_dump(mode="json", exclude={"slurm"}, exclude_none=True)

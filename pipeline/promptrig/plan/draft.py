@@ -1,35 +1,44 @@
 """A plan while it is drawn up: stages by their names in dvc.yaml, and the jobs in them."""
 
 from collections.abc import Sequence
+from functools import cache
 from itertools import product
 from pathlib import Path
-from typing import Any
 
-from pydantic_core import to_jsonable_python
-
-from promptrig.config.catalogue import LABEL_METRICS
 from promptrig.config.params import OwnTask, Params
-from promptrig.config.resolve import Resolver
-from promptrig.data.user import local_files
+from promptrig.config.resolve import PinRevision, Resolver
+from promptrig.data import datasets, user
+from promptrig.evaluation.metrics import get_metric
 from promptrig.fingerprint import PACKAGE, fingerprint
-from promptrig.schema import Job, Stage, input_hashes
-from promptrig.specs import Origin, OwnDataSpec, RunSpec
+from promptrig.plan.code import stage_code
+from promptrig.schema import (
+    DomainArgs,
+    Job,
+    PrepareArgs,
+    ReportArgs,
+    Stage,
+    StageArgs,
+    TableArgs,
+    TrainArgs,
+    input_hashes,
+)
+from promptrig.specs import DataSpec, Origin, OwnDataSpec, RunSpec, Sizes
 
 PARAMS_COPY = "settings/params.json"
-TEXT_TASK = "promptrig.tasks.TextTask"
 # These train the backbone's own weights, which are too large to keep unasked.
 LARGE_FAMILIES = ("finetune", "causal")
 
 
 class Draft:
-    def __init__(self, params: Params) -> None:
+    def __init__(self, params: Params, pin: PinRevision | None = None) -> None:
         self.params = params
-        self.resolver = Resolver(params)
+        self.resolver = Resolver(params, pin)
         self.results = Path("results", params.profile)
         self.stages: dict[str, Stage] = {}
         self.jobs: list[Job] = []
         bare = params.model_dump(include={"profile", "own_tasks"})
         self._defaults = Resolver(Params.model_validate(bare))
+        self._fingerprint = cache(fingerprint)
 
     @property
     def origin(self) -> Origin:
@@ -37,23 +46,11 @@ class Draft:
             return "folder"
         return "sample" if self.params.profile == "demo" else "download"
 
-    def add(
-        self,
-        name: str,
-        step: str,
-        modules: Sequence[str] = (),
-        files: Sequence[Path] = (),
-        **args: Any,
-    ) -> None:
-        """`modules` are those that the step imports by name, which its source does not show."""
-        used = tuple(sorted({f"promptrig.steps.{step}", *modules}))
-        self.stages[name] = Stage(
-            step=step,
-            modules=used,
-            code=fingerprint(used),
-            inputs=input_hashes(list(files)),
-            args=to_jsonable_python(args),
-        )
+    def add(self, name: str, args: StageArgs, files: Sequence[Path] = ()) -> None:
+        """`files` are the local files that the stage reads."""
+        uses = stage_code(args)
+        inputs = input_hashes(list(files))
+        self.stages[name] = Stage(uses=uses, code=self._fingerprint(uses), inputs=inputs, args=args)
 
     def job(
         self,
@@ -74,9 +71,8 @@ class Draft:
         self.jobs.append(job)
         return job
 
-    def train(self, name: str, group: str, jobs: list[Job], task: str = TEXT_TASK) -> list[Job]:
-        modules = [task.rpartition(".")[0], *(method_module(job.spec) for job in jobs)]
-        self.add(name, "train", modules, task=task, jobs=jobs, receipt=self.receipt(name, group))
+    def train(self, name: str, group: str, jobs: list[Job]) -> list[Job]:
+        self.add(name, TrainArgs(jobs=jobs, receipt=self.receipt(name, group)))
         return jobs
 
     def receipt(self, name: str, group: str) -> Path:
@@ -85,44 +81,39 @@ class Draft:
     def table(
         self,
         target: str,
-        builder: str,
         jobs: Sequence[Job] = (),
         *,
-        name: str | None = None,
         job_groups: Sequence[Job] = (),
         data: str | None = None,
-        modules: Sequence[str] = (),
-        **options: Any,
+        specs: Sequence[RunSpec] = (),
     ) -> None:
-        """`builder` is a function in `promptrig.report`. A job group stands for its folder."""
-        builder = f"promptrig.report.{builder}"
-        self.add(
-            name or target,
-            "table",
-            [builder.rpartition(".")[0], *modules],
-            [PACKAGE / "report/published.yaml", PACKAGE / "claims/claims.yaml"],
-            stage=name or target,
-            params=self.results / "plan" / PARAMS_COPY,
+        """`target` is one of the papers' or a user's task. A job group stands for its folder."""
+        own = self.params.own_tasks.get(target)
+        args = TableArgs(
+            stage=f"own_table@{target}" if own else target,
             target=target,
-            builder=builder,
+            builder="own_task" if own else target,
             profile=self.params.profile,
             results=self.results,
+            params=self.results / "plan" / PARAMS_COPY,
             runs=[job.out for job in jobs],
+            run_groups=[job.parent for job in job_groups],
             sources=list(dict.fromkeys(job.init_from for job in jobs if job.init_from)),
             prepared=list(dict.fromkeys(job.data for job in jobs)),
-            run_groups=[job.parent for job in job_groups],
             data=self.results / "data" / data if data else None,
+            dataset=own.dataset if own else None,
             overrides=sorted({each for job in (*jobs, *job_groups) for each in self._changes(job)}),
-            options=options,
+            specs=list(specs),
         )
+        files = [PACKAGE / "report/published.yaml", PACKAGE / "claims/claims.yaml"]
+        self.add(args.stage, args, files)
 
     def report(self) -> None:
         """The page of every table so far."""
-        tables = [stage.args["target"] for stage in self.stages.values() if stage.step == "table"]
-        files = sorted((PACKAGE / "report/templates").iterdir())
+        tables = [s.args.target for s in self.stages.values() if isinstance(s.args, TableArgs)]
         pages = [self.results / f"pages/{target}.json" for target in tables]
-        args = {"profile": self.params.profile, "results": self.results, "pages": pages}
-        self.add("report", "report", (), files, **args)
+        args = ReportArgs(profile=self.params.profile, results=self.results, pages=pages)
+        self.add("report", args, sorted((PACKAGE / "report/templates").iterdir()))
 
     def _changes(self, job: Job) -> list[str]:
         """The settings of a run that the user moved away from the profile's."""
@@ -138,16 +129,21 @@ class Draft:
         return [f"{k}={v}" for k, v in ours.items() if v != usual.get(k) and k not in ignored]
 
 
-def method_module(spec: RunSpec) -> str:
-    return f"promptrig.methods.{spec.family}"
-
-
 def plan_own(draft: Draft, name: str) -> None:
-    params, task = draft.params, draft.params.own_tasks[name]
-    data, data_spec = f"own/{name}", own_data_spec(task, params)
-    args = {"reader": "own", "spec": data_spec, "out": draft.results / "data" / data}
-    files = local_files(data_spec)
-    draft.add(f"prepare_own@{name}", "prepare", ["promptrig.data.own"], files, **args)
+    """The stages of one of the user's own tasks."""
+    params, task, data = draft.params, draft.params.own_tasks[name], f"own/{name}"
+    data_spec: DataSpec | OwnDataSpec
+    if task.dataset:
+        sizes = task.model_dump(include=set(Sizes.model_fields)) | {"data_seed": params.data_seed}
+        data_spec = DataSpec(
+            name=task.dataset, origin=draft.origin, data_dir=params.data_dir, **sizes
+        )
+        files = datasets.local_files(data_spec)
+    else:
+        data_spec = own_data_spec(task, params)
+        files = user.local_files(data_spec)
+    out = draft.results / "data" / data
+    draft.add(f"prepare_own@{name}", PrepareArgs(spec=data_spec, out=out), files)
     untuned = draft.job(draft.resolver.run(name, "untuned", 0), data)
     jobs, groups = list(draft.train(f"untuned_own@{name}", data, [untuned])), []
     for method, seed in product(params.own_methods, params.seeds):
@@ -156,14 +152,14 @@ def plan_own(draft: Draft, name: str) -> None:
         job = draft.job(spec, data, wanted_later=True)
         jobs += draft.train(f"train_own@{spec.name}", data, [job])
         groups += _domains(draft, spec, data, task.domain is not None)
-    draft.table(name, "own.build", jobs, name=f"own_table@{name}", job_groups=groups, data=data)
+    draft.table(name, jobs, job_groups=groups, data=data)
 
 
 def own_data_spec(task: OwnTask, params: Params) -> OwnDataSpec:
     return OwnDataSpec(
         **task.model_dump(include=set(OwnDataSpec.model_fields)),
         data_seed=params.data_seed,
-        labels=task.metric in LABEL_METRICS,
+        labels=get_metric(task.metric).labels,
         domain_train_rows=max(params.shots, 1) if task.domain else 1,
     )
 
@@ -178,14 +174,11 @@ def _domains(draft: Draft, spec: RunSpec, data: str, has_domains: bool) -> list[
         transfer = draft.job(moved, data, parents["transfer"])
     for kind, parent in parents.items():
         name = f"{kind}_own_domains@{spec.name}"
-        draft.add(
-            name,
-            "train_domains",
-            [TEXT_TASK.rpartition(".")[0], method_module(spec)],
-            task=TEXT_TASK,
+        args = DomainArgs(
             source=source,
             transfer=transfer if kind == "transfer" else None,
             out=draft.results / parent,
             receipt=draft.receipt(name, data),
         )
+        draft.add(name, args)
     return [job for job in (source, transfer) if job]

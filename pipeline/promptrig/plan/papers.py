@@ -2,7 +2,7 @@
 
 from itertools import product
 
-from promptrig.analogy.sources import local_files
+from promptrig.analogy import sources
 from promptrig.config import catalogue
 from promptrig.config.catalogue import (
     ANALOGY_METHODS,
@@ -11,9 +11,9 @@ from promptrig.config.catalogue import (
     PARAPHRASE_TASKS,
     SWEPT_METHOD,
 )
-from promptrig.data.datasets import local_files
-from promptrig.plan.draft import Draft, method_module
-from promptrig.schema import Job
+from promptrig.data import datasets
+from promptrig.plan.draft import Draft
+from promptrig.schema import Job, MineArgs, ParseArgs, PrepareArgs, SplitArgs
 from promptrig.specs import AnalogySplitSpec, DataSpec, PhraseSpec
 
 FIGURE3_TRAIN_SHARES = {"qrecc": 0.25, "xsum": 0.2}
@@ -27,20 +27,19 @@ def plan_spc(draft: Draft) -> None:
     qrecc, xsum = (_methods(draft, task) for task in GENERATION_TASKS)
     domains, paraphrase = _domains(draft), _paraphrase(draft)
     untuned = draft.resolver.run("qrecc", "untuned", 0)
-    draft.table("spc_table1", "spc_prompts.build", modules=[method_module(untuned)], spec=untuned)
-    draft.table("spc_table2", "spc_methods.build", qrecc)
-    draft.table("spc_table3", "spc_methods.build", xsum)
-    draft.table("spc_table4", "spc_transfer.across_domains", domains)
-    draft.table("spc_table5", "spc_transfer.paraphrase", paraphrase)
-    draft.table("spc_table6", "spc_transfer.across_tasks", _across_tasks(draft, qrecc + xsum))
-    families = [f"promptrig.methods.{family}" for family in ("finetune", "prefix", "prompt")]
-    draft.table("spc_table7", "spc_parameters.build", modules=families)
+    draft.table("spc_table1", specs=[untuned])
+    draft.table("spc_table2", qrecc)
+    draft.table("spc_table3", xsum)
+    draft.table("spc_table4", domains)
+    draft.table("spc_table5", paraphrase)
+    draft.table("spc_table6", _across_tasks(draft, qrecc + xsum))
+    draft.table("spc_table7")
     trained = [job.spec for job in (*qrecc, *xsum, *domains, *paraphrase) if job.spec.epochs]
-    draft.table("spc_table8", "spc_settings.build", specs=trained)
-    draft.table("spc_figure2", "spc_figures.ablation", qrecc)
-    draft.table("spc_figure3", "spc_figures.prompt_length", _lengths(draft))
-    draft.table("spc_position", "spc_analysis.position", _positions(draft))
-    draft.table("spc_cost", "spc_analysis.cost", [job for job in qrecc if job.spec.epochs])
+    draft.table("spc_table8", specs=trained)
+    draft.table("spc_figure2", qrecc)
+    draft.table("spc_figure3", _lengths(draft))
+    draft.table("spc_position", _positions(draft))
+    draft.table("spc_cost", [job for job in qrecc if job.spec.epochs])
 
 
 def _prepare_spc(draft: Draft) -> None:
@@ -51,10 +50,8 @@ def _prepare_spc(draft: Draft) -> None:
             {"name": name, "origin": draft.origin, "data_dir": params.data_dir}
             | {"data_seed": params.data_seed, **draft.resolver.data_sizes(name), **corpus}
         )
-        args = {"reader": name, "spec": spec, "out": draft.results / "data" / name}
-        draft.add(
-            f"prepare@{name}", "prepare", [f"promptrig.data.{name}"], local_files(spec), **args
-        )
+        args = PrepareArgs(spec=spec, out=draft.results / "data" / name)
+        draft.add(f"prepare@{name}", args, datasets.local_files(spec))
 
 
 def _methods(draft: Draft, task: str) -> list[Job]:
@@ -147,11 +144,10 @@ def _positions(draft: Draft) -> list[Job]:
     return jobs
 
 
-TASK = "promptrig.tasks.AnalogyTask"
 MASKINGS = ("term_d", "any_term", "any_span")
 # `promptrig analogy solve --run` is meant for this one.
 KEPT = "any_term"
-TABLES = {
+ANALOGY_TABLES = {
     "models": ("gpt2", *MASKINGS),
     "positions": MASKINGS,
     "layers": (
@@ -169,12 +165,12 @@ TABLES = {
 def plan_analogy(draft: Draft) -> None:
     _prepare_analogies(draft)
     jobs = {method: _train_analogy(draft, method) for method in ANALOGY_METHODS}
-    for name, methods in TABLES.items():
+    for name, methods in ANALOGY_TABLES.items():
         runs = [job for method in methods for job in jobs[method]]
-        draft.table(f"analogy_{name}", f"analogy_scores.{name}", runs)
+        draft.table(f"analogy_{name}", runs)
     for name in ("statistics", "lengths", "overlap"):
-        draft.table(f"analogy_{name}", f"analogy_data.{name}", data="analogy")
-    draft.table("analogy_clusters", "analogy_data.clusters", data="clusters")
+        draft.table(f"analogy_{name}", data="analogy")
+    draft.table("analogy_clusters", data="clusters")
 
 
 def _prepare_analogies(draft: Draft) -> None:
@@ -189,10 +185,10 @@ def _prepare_analogies(draft: Draft) -> None:
         sentences_file=params.analogy.sentences_file,
         **draft.resolver.data_sizes("analogy"),
     )
-    draft.add("parse", "parse", files=local_files(phrases), spec=phrases, out=data / "phrases")
-    draft.add("mine", "mine", phrases=data / "phrases", out=data / "clusters")
-    folders = {"clusters": data / "clusters", "out": data / "analogy"}
-    draft.add("split", "split", (), local_files(splits), spec=splits, **folders)
+    draft.add("parse", ParseArgs(spec=phrases, out=data / "phrases"), sources.local_files(phrases))
+    draft.add("mine", MineArgs(phrases=data / "phrases", out=data / "clusters"))
+    args = SplitArgs(spec=splits, clusters=data / "clusters", out=data / "analogy")
+    draft.add("split", args, sources.local_files(splits))
 
 
 def _train_analogy(draft: Draft, method: str) -> list[Job]:
@@ -200,5 +196,5 @@ def _train_analogy(draft: Draft, method: str) -> list[Job]:
     for seed in draft.params.seeds:
         spec = draft.resolver.run("analogy", method, seed)
         job = draft.job(spec, "analogy", wanted_later=method == KEPT)
-        jobs += draft.train(f"train_analogy@{method}-{seed}", f"analogy/{method}", [job], TASK)
+        jobs += draft.train(f"train_analogy@{method}-{seed}", f"analogy/{method}", [job])
     return jobs

@@ -2,14 +2,13 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from promptrig.config.params import Params
-from promptrig.config.resolve import Resolver
 from promptrig.console import say
 from promptrig.environment import in_project, project_root, state_folder
 from promptrig.files import read_json
@@ -80,27 +79,6 @@ class Pinner:
                 asked = (record["config"]["backbone"], record["config"]["backbone_revision"])
                 runs.setdefault(asked, []).append(record["provenance"]["model_revision"])
         return runs
-
-
-class PinningResolver(Resolver):
-    """Each run's `backbone_revision` is a commit, also where the user named a branch or none."""
-
-    def __init__(self, params: Params, pinner: Pinner) -> None:
-        super().__init__(params)
-        self._pinner = pinner
-        self._asked: str | None = None
-
-    def _chosen(self, scopes: Sequence[str], selectors: Sequence[str]) -> dict[str, Any]:
-        chosen = super()._chosen(scopes, selectors)
-        # In the merged settings, the user's own choice looks like a default.
-        self._asked = chosen.get("backbone_revision")
-        return chosen
-
-    def settings(self, task: str, method: str, variant: str | None) -> dict[str, Any]:
-        values = super().settings(task, method, variant)
-        commit = self._pinner.revision("models", values["backbone"], self._asked)
-        # A folder keeps the hash of its files.
-        return values | {"backbone_revision": commit or values["backbone_revision"]}
 
 
 def _remember(kind: Kind, key: str, commit: str) -> str:

@@ -5,11 +5,12 @@ from itertools import product
 
 from promptrig.claims.rules import Key, spc_helps
 from promptrig.claims.verdicts import Measured
-from promptrig.config.catalogue import without_spc
 from promptrig.evaluation.intervals import relative_gain
+from promptrig.evaluation.metrics import get_metric
 from promptrig.files import read_json
+from promptrig.methods import without_spc
 from promptrig.report.inputs import Inputs
-from promptrig.report.table import METRICS, ROUGE, Cell, Column, Table, method_name
+from promptrig.report.table import Cell, Column, Table, baseline_row, method_name, metric_name
 from promptrig.runs.folder import RunFolder
 
 GAIN_NOTE = (
@@ -32,8 +33,10 @@ def compare(
         table.cells[method, f"gain_{metric}"] = gain(*pair)
     for metric in metrics:
         table.cells[baseline[0], metric] = inputs.baseline(runs[methods[0]], metric)
-    columns = [Column(METRICS[metric], metric) for metric in metrics]
-    columns += [Column(f"{METRICS[key]} gain %", f"gain_{key}", "+.1f", "+.1f") for key in metrics]
+    columns = [Column(metric_name(metric), metric) for metric in metrics]
+    columns += [
+        Column(f"{metric_name(key)} gain %", f"gain_{key}", "+.1f", "+.1f") for key in metrics
+    ]
     rows = {method: [method_name(method)] for method in methods} | {baseline[0]: [baseline[1]]}
     table.lay_out(["Method"], rows, columns)
     table.notes.append(GAIN_NOTE)
@@ -95,7 +98,7 @@ def add_domain_grid(
     rows[baseline[0]] = ["", baseline[1]]
     for metric in metrics:
         columns = [Column(name, f"{key}/{metric}") for key, name in names.items()]
-        heading = ", ".join(filter(None, (title, METRICS[metric])))
+        heading = ", ".join(filter(None, (title, metric_name(metric))))
         table.lay_out(["Source", "Method"], rows, columns, emphasis, heading)
     table.notes.append(
         "A score is on its column's domain. Bold is the best method for a pair of domains, however "
@@ -109,10 +112,13 @@ NO_TWINS = "To learn whether SPC helps, list a method in own_methods both with a
 def own_task(inputs: Inputs) -> Table:
     task, metric = inputs.target, inputs.runs[0].spec.metric
     table = Table(task, f"Methods compared on {task}")
-    metrics = ROUGE if metric in ROUGE else (metric,)
-    baseline = ("copy_source", "Copy the source")
-    if metric not in ROUGE:
-        baseline = ("commonest_label", "The commonest label")
+    metrics = get_metric(metric).columns or (metric,)
+    if inputs.dataset:
+        baseline = baseline_row(inputs.dataset)
+    elif get_metric(metric).labels:
+        baseline = ("commonest_label", "The most common label")
+    else:
+        baseline = ("copy_source", "Copy the source")
     compare(table, inputs, metrics, baseline)
     headline(table, task, metric, inputs.distinct("method"))
     pairs = spc_pairs(inputs.distinct("method"))

@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from promptrig.claims.rules import Key
-from promptrig.config.catalogue import SPC, without_spc
+from promptrig.evaluation.metrics import ROUGE
+from promptrig.methods import SPC, without_spc
 from promptrig.report.comparison import spc_pairs
 from promptrig.report.inputs import Inputs
 from promptrig.report.table import (
-    METRICS,
-    ROUGE,
     Cell,
     Column,
     Table,
     method_name,
+    metric_name,
     published,
     task_name,
 )
@@ -97,7 +97,7 @@ def prompt_length(inputs: Inputs) -> Table:
         runs = inputs.where(task=task, prompt_length=length)
         table.cells[str(length), f"{task}/{metric}"] = inputs.score(runs, metric)
     columns = [
-        Column(f"{task_name(task)} {METRICS[metric]}", f"{task}/{metric}")
+        Column(f"{task_name(task)} {metric_name(metric)}", f"{task}/{metric}")
         for task, metric in product(tasks, ROUGE)
     ]
     table.lay_out(["Prompt length"], {str(length): [str(length)] for length in lengths}, columns)
@@ -113,7 +113,7 @@ def prompt_length(inputs: Inputs) -> Table:
             for metric, colour in zip(ROUGE, (BLUE, ORANGE), strict=True):
                 keys = [(str(length), f"{task}/{metric}") for length in lengths]
                 scores, errors = [values[key] for key in keys], error_bars(table, keys)
-                style = {"marker": "o", "capsize": 3, "color": colour, "label": METRICS[metric]}
+                style = {"marker": "o", "capsize": 3, "color": colour, "label": metric_name(metric)}
                 axes.errorbar(lengths, scores, errors, **style)
             axes.set(title=task_name(task), xlabel="Prompt length", ylabel="Score")
             axes.grid(color=GREY, alpha=0.2)

@@ -13,7 +13,8 @@ from markdown_it import MarkdownIt
 from markupsafe import Markup
 
 from promptrig.claims.verdicts import Effect, Verdict
-from promptrig.report.page import Curve, RunSummary, Page
+from promptrig.report import render
+from promptrig.report.page import Curve, Page, RunSummary
 from promptrig.report.table import PAPER
 
 TEMPLATES = Path(__file__).with_name("templates")
@@ -29,7 +30,7 @@ def web_page(pages: Sequence[Page], profile: str) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"layout": verdict_layout, "chart": chart, "places": _places}
+    environment.globals |= {"layout": render, "chart": chart, "places": _places}
     environment.globals |= {"PAPER": PAPER, "WIDTH": WIDTH, "HEIGHT": HEIGHT}
     environment.filters |= {"data_uri": _data_uri, "tally": _tally, "mean": _mean}
     parts: dict[str, list[Page]] = {}

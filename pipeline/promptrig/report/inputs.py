@@ -12,12 +12,11 @@ from promptrig.claims.verdicts import Measured
 from promptrig.data.prepared import data_hash, read_split
 from promptrig.errors import UserError
 from promptrig.evaluation.analogy import score_each_answer
-from promptrig.evaluation.intervals import COUNTED, DISTANCE, GRADED, measure
-from promptrig.evaluation.metrics import Score, score_examples
+from promptrig.evaluation.intervals import COUNTED, DISTANCE, GRADED, Scale, measure
+from promptrig.evaluation.metrics import Score, get_metric, score_examples
 from promptrig.report.table import Cell
 from promptrig.runs.folder import RunFolder
-
-SCALES = {"rouge2": GRADED, "rougeL": GRADED, "distance": DISTANCE}
+from promptrig.specs import RunSpec
 
 
 class Scored(NamedTuple):
@@ -45,7 +44,7 @@ class Scorer:
             [] if seedless else [run.spec.seed for run in runs],
             f"{_tested_on(runs[0])}/{test_set}",
             scored[0].groups,
-            SCALES.get(name, COUNTED),
+            _scale(runs[0], name),
         )
         starts = {run.record["provenance"]["init_from"] for run in runs}
         sources = [source for source in self._sources if source.key in starts]
@@ -85,6 +84,12 @@ def _analogies(rows: list[dict[str, Any]], by_solver: bool) -> Scored:
     return Scored(score_each_answer(analogies, answers), range(len(analogies)))
 
 
+def _scale(run: RunFolder, score: str) -> Scale:
+    if run.spec.task_type == "analogy":
+        return DISTANCE if score == "distance" else COUNTED
+    return COUNTED if get_metric(run.spec.metric).labels else GRADED
+
+
 def _tested_on(run: RunFolder) -> str:
     return str(run.record["provenance"]["data_hash"])
 
@@ -97,7 +102,10 @@ class Inputs:
     data: Path | None = None
     # The settings that the user moved away from the profile's, as `key=value`.
     overrides: list[str] = field(default_factory=list)
-    options: dict[str, Any] = field(default_factory=dict)
+    # For a table that describes runs without reading them.
+    specs: list[RunSpec] = field(default_factory=list)
+    # The built-in data set of a user's task.
+    dataset: str | None = None
     # The runs' data, which holds the trivial answers.
     prepared: list[Path] = field(default_factory=list)
     # The runs that the transfers started from.

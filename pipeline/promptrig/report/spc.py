@@ -6,17 +6,17 @@ from statistics import fmean
 from typing import Any
 
 from promptrig.config.catalogue import DOMAINS, GENERATION_TASKS, PARAPHRASE_TASKS, POSITIONS, SIZES
+from promptrig.evaluation.metrics import ROUGE, get_metric
 from promptrig.report.comparison import add_domain_grid, compare, headline
 from promptrig.report.inputs import Inputs
 from promptrig.report.page import machine
 from promptrig.report.table import (
-    BASELINES,
-    METRICS,
-    ROUGE,
     Cell,
     Column,
     Table,
+    baseline_row,
     method_name,
+    metric_name,
     task_name,
 )
 from promptrig.runs.folder import RunFolder
@@ -31,7 +31,7 @@ CURVES = ("prompt_vocab", "spc_prompt_vocab")
 def methods_table(inputs: Inputs) -> Table:
     (task,) = inputs.distinct("task")
     table = Table(inputs.target, TITLES[task])
-    compare(table, inputs, ROUGE, BASELINES[task])
+    compare(table, inputs, ROUGE, baseline_row(task))
     table.notes.append("A vocab start is the paper's bart start.")
     headline(table, task, "rouge2", ["finetune", *CURVES])
     table.plot = _validation_curves(inputs)
@@ -60,7 +60,7 @@ def across_domains(inputs: Inputs) -> Table:
         for source, method, target in product(DOMAINS, inputs.distinct("method"), DOMAINS)
     }
     names = {domain: task_name(domain) for domain in DOMAINS}
-    add_domain_grid(table, inputs, runs, names, ROUGE, BASELINES["xsum"])
+    add_domain_grid(table, inputs, runs, names, ROUGE, baseline_row("xsum"))
     return table
 
 
@@ -100,7 +100,7 @@ def across_tasks(inputs: Inputs) -> Table:
     table, rows = Table(inputs.target, "Table 6: transfer across tasks"), {}
     shots = {"zero_shot": 0, "few_shot": max(inputs.distinct("shots"))}
     for source, target in permutations(GENERATION_TASKS):
-        key, name = BASELINES[target]
+        key, name = baseline_row(target)
         for method in [*inputs.distinct("method"), None]:
             row = f"{source}/{target}/{method or key}"
             rows[row] = [
@@ -116,7 +116,7 @@ def across_tasks(inputs: Inputs) -> Table:
                 table.cells[row, f"{column}/{metric}"] = score(runs, metric)
     headings = {"zero_shot": "Zero-shot", "few_shot": _shots(inputs).capitalize()}
     columns = [
-        Column(f"{headings[key]} {METRICS[metric]}", f"{key}/{metric}")
+        Column(f"{headings[key]} {metric_name(metric)}", f"{key}/{metric}")
         for key, metric in product(shots, ROUGE)
     ]
     table.lay_out(["Source", "Target", "Method"], rows, columns)
@@ -155,8 +155,8 @@ def position(inputs: Inputs) -> Table:
     rows = {side: [side.capitalize()] for side in POSITIONS} | {"baseline": ["Trivial baseline"]}
     for task in inputs.distinct("task"):
         (main,) = inputs.distinct("metric", task=task)
-        for metric in ROUGE if main in ROUGE else [main]:
-            columns.append(Column(f"{task_name(task)} {METRICS[metric]}", f"{task}/{metric}"))
+        for metric in get_metric(main).columns or [main]:
+            columns.append(Column(f"{task_name(task)} {metric_name(metric)}", f"{task}/{metric}"))
             for side in POSITIONS:
                 runs = inputs.where(task=task, prompt_position=side)
                 table.cells[side, f"{task}/{metric}"] = inputs.score(runs, metric)

@@ -3,16 +3,9 @@
 from collections import defaultdict
 from typing import Any
 
-import torch
-from transformers import BartConfig, BartForConditionalGeneration
-
 from promptrig.config.catalogue import DOMAINS, PARAPHRASE_TASKS
-from promptrig.models.base import ParameterCounts
-from promptrig.models.hardware import choose_hardware
-from promptrig.models.packed.model import PackedModel
 from promptrig.report.inputs import Inputs
 from promptrig.report.table import Cell, Column, Table, method_name, task_name
-from promptrig.runs.model import build_model
 from promptrig.specs import ModelSpec, RunSpec
 
 # From Table 1 of Zhao, Gupta, Chung and Huang: the task, the prompt, its inputs and the output.
@@ -43,7 +36,11 @@ EXAMPLES = {
 
 
 def prompts_table(inputs: Inputs) -> Table:
-    spec = RunSpec.model_validate(inputs.options["spec"])
+    # Only Tables 1 and 7 need a model, so the other tables' stages are spared importing torch.
+    from promptrig.models.hardware import choose_hardware
+    from promptrig.runs.model import build_model
+
+    spec = inputs.specs[0]
     loaded = build_model(spec)
     loaded.model.put_on(choose_hardware(spec.precision))
     prompted = [prompt.format(*texts) for _, prompt, texts, _ in EXAMPLES.values()]
@@ -87,12 +84,17 @@ ROWS: dict[str, dict[str, Any]] = {
 }
 
 
-def bart_large_counts() -> dict[str, ParameterCounts]:
+def bart_large_counts() -> dict[str, tuple[int, int]]:
     """Each row's total and trainable parameters. Nothing is downloaded or allocated."""
+    import torch
+    from transformers import BartConfig, BartForConditionalGeneration
+
+    from promptrig.runs.model import attach_method
+
     with torch.device("meta"):
         backbone = BartForConditionalGeneration(BartConfig(**BART_LARGE))
         return {
-            row: PackedModel(backbone, ModelSpec(**SHARED, **settings)).parameter_counts()
+            row: attach_method(backbone, ModelSpec(**SHARED, **settings)).parameter_counts()
             for row, settings in ROWS.items()
         }
 
@@ -138,9 +140,9 @@ GROUPS = dict.fromkeys(DOMAINS, "domains") | dict.fromkeys(PARAPHRASE_TASKS, "pa
 def settings_table(inputs: Inputs) -> Table:
     table = Table(inputs.target, "Table 8: the search space, and the values used")
     groups = defaultdict(list)
-    for spec in sorted(inputs.options["specs"], key=lambda spec: spec["kind"] == "transfer"):
-        is_transfer = spec["kind"] == "transfer"
-        groups["few_shot" if is_transfer else GROUPS.get(spec["task"], spec["task"])].append(spec)
+    for spec in sorted(inputs.specs, key=lambda spec: spec.kind == "transfer"):
+        is_transfer = spec.kind == "transfer"
+        groups["few_shot" if is_transfer else GROUPS.get(spec.task, spec.task)].append(spec)
     rows = []
     for key, space in SPACE.items():
         used = {group: _used(specs, key) for group, specs in groups.items()}
@@ -157,12 +159,12 @@ def settings_table(inputs: Inputs) -> Table:
     return table
 
 
-def _used(specs: list[dict[str, Any]], key: str) -> str:
+def _used(specs: list[RunSpec], key: str) -> str:
     """Its values, by family of methods where the families differ."""
     families = defaultdict(set)
     for spec in specs:
-        if spec[key] is not None:
-            families[spec["family"]].add(spec[key])
+        if (value := getattr(spec, key)) is not None:
+            families[spec.family].add(value)
     texts = {
         family: ", ".join(f"{v:g}" if isinstance(v, float) else str(v) for v in sorted(values))
         for family, values in families.items()

@@ -11,8 +11,10 @@ from ruamel.yaml import YAML
 
 from promptrig.claims.rules import Claim, Key
 from promptrig.claims.verdicts import Measured, Verdict, marks
-from promptrig.config.catalogue import SPC, without_spc
+from promptrig.data.datasets import DATASETS, get_dataset
 from promptrig.evaluation.intervals import interval
+from promptrig.evaluation.metrics import get_metric
+from promptrig.methods import SPC, without_spc
 from promptrig.runs.folder import RunFolder
 
 
@@ -30,14 +32,6 @@ def published(target: str) -> dict[tuple[str, str], str]:
     }
 
 
-METRICS = {"rouge2": "ROUGE-2", "rougeL": "ROUGE-L", "f1": "F1", "accuracy": "Accuracy"}
-ROUGE = ("rouge2", "rougeL")
-TASKS = {"qrecc": "QReCC", "xsum": "XSum", "qqp": "QQP", "mrpc": "MRPC"}
-# Each task's trivial answer: its row's key and name.
-BASELINES = {
-    "qrecc": ("copy_question", "Copy the question"),
-    "xsum": ("first_sentence", "First sentence"),
-}
 FAMILIES = {"lora": "LoRA", "untuned": "Untuned backbone"}
 
 
@@ -48,7 +42,17 @@ def method_name(method: str) -> str:
 
 
 def task_name(task: str) -> str:
-    return TASKS.get(task, task.capitalize())
+    return DATASETS[task].title if task in DATASETS and task != "domains" else task.capitalize()
+
+
+def metric_name(metric: str) -> str:
+    return get_metric(metric).title
+
+
+def baseline_row(dataset: str) -> tuple[str, str]:
+    """The key and the name of a built-in data set's trivial baseline."""
+    entry = get_dataset(dataset)
+    return entry.baseline_key, entry.baseline_title
 
 
 PAPER = "paper"

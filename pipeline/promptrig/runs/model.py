@@ -2,21 +2,31 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from promptrig.errors import UserError
+from promptrig.methods import load_build
+from promptrig.models.architectures import get_architecture
 from promptrig.models.base import TunedModel
 from promptrig.models.hf import TransformersModel
 from promptrig.models.loading import cache_first, load_backbone, load_tokenizer
-from promptrig.models.packed.model import PackedModel
-from promptrig.models.refs import SEQ2SEQ, ModelRef, find_model
+from promptrig.models.packed.bart import PackedBart
+from promptrig.models.packed.t5 import PackedT5
+from promptrig.models.refs import ModelRef, find_model
 from promptrig.models.tokenizer import TextTokenizer
 from promptrig.runs.folder import WEIGHTS, RunFolder
-from promptrig.specs import Decoding, RunSpec
+from promptrig.specs import Decoding, ModelSpec, RunSpec
 from promptrig.training.batches import generate
+
+BACKENDS: dict[str, type[TunedModel]] = {
+    "transformers": TransformersModel,
+    "packed_bart": PackedBart,
+    "packed_t5": PackedT5,
+}
 
 
 @dataclass(frozen=True)
@@ -37,8 +47,8 @@ class LoadedModel:
         notes = []
         if longest < spec.max_source_length:
             notes.append(
-                f"Sources are cut at {longest} tokens, not {spec.max_source_length}, to fit the "
-                "model's positions."
+                f"Sources are truncated at {longest} tokens, not {spec.max_source_length}, to fit "
+                "the model's positions."
             )
         if self.tokenizer.truncated:
             limits = f"{longest} source or {spec.max_target_length} target tokens"
@@ -53,33 +63,27 @@ def _listed(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{count} {what}" for what, count in sorted(counts.items()))
 
 
-def model_ref(spec: RunSpec) -> ModelRef:
-    architectures = ("gpt2",) if spec.family == "causal" else SEQ2SEQ
-    return find_model(spec.backbone, spec.backbone_revision, architectures)
-
-
-def build_untuned(spec: RunSpec) -> LoadedModel:
-    """The spec's backbone as it was pretrained, with the same lengths and decoding."""
-    family = "causal" if spec.family == "causal" else "untuned"
-    return build_model(spec.model_copy(update={"family": family, "spc": False}))
+def attach_method(backbone: Any, spec: ModelSpec) -> TunedModel:
+    """Freeze a transformers model, and give it the spec's method and backend."""
+    backend = get_architecture(backbone.config.model_type).backend(spec)
+    return BACKENDS[backend](backbone, spec, load_build(spec.family))
 
 
 def build_model(spec: RunSpec) -> LoadedModel:
     """On the CPU, in fp32, with the seed's initial weights."""
-    ref = model_ref(spec)
+    ref = find_model(spec.backbone, spec.backbone_revision)
     pretrained = cache_first(load_tokenizer, ref)
     backbone = cache_first(load_backbone, ref)
     torch.manual_seed(spec.seed)
-    model = (
-        TransformersModel(backbone, spec)
-        if spec.family == "causal"
-        else PackedModel(backbone, spec)
-    )
+    model = attach_method(backbone, spec)
     lengths = (model.max_source_length, spec.max_target_length)
-    tokenizer = TextTokenizer(
-        pretrained, ref.architecture, *lengths, masks=spec.masking is not None
-    )
+    tokenizer = TextTokenizer(pretrained, ref.architecture, *lengths, spec.masking is not None)
     return LoadedModel(spec, ref, model, tokenizer)
+
+
+def build_untuned(spec: RunSpec) -> LoadedModel:
+    """The spec's backbone as it was pretrained, with the same lengths and decoding."""
+    return build_model(spec.model_copy(update={"family": "untuned", "spc": False}))
 
 
 def load_trained(run: RunFolder) -> LoadedModel:

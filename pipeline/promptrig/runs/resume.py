@@ -13,7 +13,7 @@ from promptrig.errors import DiskFull, Stopped, UserError
 from promptrig.runs.model import LoadedModel
 from promptrig.runs.provenance import peak_memory_mb
 from promptrig.training import distributed, stopping
-from promptrig.training.checkpointing import CheckpointFolder, Checkpointer, TrainState
+from promptrig.training.checkpointing import Checkpointer, CheckpointFolder, TrainState
 from promptrig.training.loop import Log
 
 INTERVAL_VARIABLE = "PROMPTRIG_CHECKPOINT_SECONDS"

@@ -23,10 +23,12 @@ from promptrig.files import (
     write_json,
     write_jsonl,
 )
+from promptrig.models.architectures import get_architecture
 from promptrig.models.hardware import Hardware, choose_hardware, memory_for, tune_process
+from promptrig.models.refs import find_model
 from promptrig.runs import folder
 from promptrig.runs.folder import RunFolder
-from promptrig.runs.model import LoadedModel, build_model, build_untuned, load_weights, model_ref
+from promptrig.runs.model import LoadedModel, build_model, build_untuned, load_weights
 from promptrig.runs.processes import Send, run_on_devices
 from promptrig.runs.provenance import machine, reset_peak_memory
 from promptrig.runs.resume import DiskCheckpointer
@@ -45,7 +47,10 @@ class Runner:
 
     def __init__(self, task: Task, code: str, init_from: RunFolder | None = None) -> None:
         self._task, self._init_from, self.spec = task, init_from, task.spec
-        ref = model_ref(self.spec)
+        ref = find_model(self.spec.backbone, self.spec.backbone_revision)
+        # The analogy paper's GPT-2 continues a question. Every other run needs an encoder.
+        continues = self.spec.task_type == "analogy" and self.spec.masking is None
+        get_architecture(ref.model_type, self.spec.backbone, decoder_only=continues)
         if init_from and init_from.record["provenance"]["model_revision"] != ref.revision:
             raise UserError(
                 f"{init_from.path} was trained on another model, or another revision of it, "
@@ -62,7 +67,8 @@ class Runner:
         self.history: list[dict[str, float]] = []
         self.record: dict[str, Any] = {
             "format": folder.FORMAT,
-            "key": value_hash([config, origins]),
+            # Without unset values, so that a new optional setting changes no run's key.
+            "key": value_hash([self.spec.model_dump(mode="json", exclude_none=True), origins]),
             "config": config,
             "data": {"description": manifest["description"], "notes": manifest["notes"]},
             "provenance": {"model": ref.name, **origins, "started": time.time()},

@@ -160,7 +160,7 @@ class StageState:
                 "format": FORMAT,
                 "key": key,
                 "job": job.model_dump(mode="json"),
-                "modules": self._stage.modules,
+                "uses": self._stage.uses,
                 "code": self._stage.code,
                 "data_hash": data_hash(job.data),
                 "experiment": EXPERIMENT_VARIABLE in os.environ,

@@ -13,11 +13,9 @@ from huggingface_hub.errors import EntryNotFoundError
 from promptrig.console import say
 from promptrig.errors import UserError
 from promptrig.files import read_json
-from promptrig.models.hf import TransformersModel
-from promptrig.models.loading import CLASSES, load_tokenizer
-from promptrig.models.packed.model import PackedModel
-from promptrig.models.refs import SEQ2SEQ, find_model, unavailable
-from promptrig.runs.model import model_ref
+from promptrig.models.loading import auto_class, load_tokenizer
+from promptrig.models.refs import find_model, unavailable
+from promptrig.runs.model import attach_method
 from promptrig.specs import ModelSpec, RunSpec
 
 # In transformers' order of preference. A model's repository often has several of them.
@@ -31,7 +29,7 @@ WEIGHT_FILES = (
 
 def fetch(spec: RunSpec) -> None:
     """The files that a run loads, so that it needs no network."""
-    ref = model_ref(spec)
+    ref = find_model(spec.backbone, spec.backbone_revision)
     load_tokenizer(ref)
     if not ref.is_folder:
         try:
@@ -57,7 +55,9 @@ def fetch_weights(download: Callable[[str], str]) -> None:
 
 def trained_weights(spec: RunSpec) -> int | None:
     """None, with a warning, where the model's configuration cannot be had."""
-    shape = ModelSpec(**spec.model_dump(include=set(ModelSpec.model_fields)))
+    shape = ModelSpec(
+        **spec.model_dump(include={*ModelSpec.model_fields, *(spec.model_extra or ())})
+    )
     try:
         return _count(spec.backbone, spec.backbone_revision, shape)
     except UserError as error:
@@ -69,19 +69,14 @@ def _count(name: str, revision: str | None, shape: ModelSpec) -> int | None:
     if (config := _configuration(name, revision)) is None:
         return None
     with torch.device("meta"):
-        backbone = getattr(transformers, CLASSES[config.model_type])(config)
-        model = (
-            TransformersModel(backbone, shape)
-            if shape.family == "causal"
-            else PackedModel(backbone, shape)
-        )
-    return model.parameter_counts().trainable
+        backbone = auto_class(find_model(name, revision)).from_config(config)
+        return attach_method(backbone, shape).parameter_counts().trainable
 
 
 @cache
 def _configuration(name: str, revision: str | None) -> Any:
     try:
-        ref = find_model(name, revision, (*SEQ2SEQ, "gpt2"))
+        ref = find_model(name, revision)
     except UserError as error:
         say(f"Warning: {error}")
         return None

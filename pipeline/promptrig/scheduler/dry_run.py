@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Sequence
 from itertools import permutations
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from promptrig.config.catalogue import DOMAINS
 from promptrig.files import read_json
@@ -12,8 +12,8 @@ from promptrig.scheduler import stale
 from promptrig.scheduler.attempts import earlier_attempts
 from promptrig.scheduler.dvc_adapter import Node
 from promptrig.scheduler.stale import forecast, planned_stage
-from promptrig.schema import Job, Stage
-from promptrig.specs import RunSpec
+from promptrig.schema import DomainArgs, Job, PrepareArgs, SplitArgs, Stage
+from promptrig.specs import AnalogySplitSpec, DataSpec, OwnDataSpec, RunSpec, Sizes
 
 
 class Official(NamedTuple):
@@ -55,11 +55,11 @@ def training_steps(spec: RunSpec, train_rows: float) -> int:
     return spec.epochs * math.ceil(rows / spec.batch_size)
 
 
-def official_amount(task: str, sizes: dict[str, Any]) -> Amount:
+def official_amount(task: str, sizes: Sizes) -> Amount:
     """`sizes` are the most rows that the plan keeps."""
     known = OFFICIAL[task]
-    train = min(known.train_rows, sizes.get("train_rows") or math.inf)
-    test = min(known.test_rows, sizes.get("test_rows") or math.inf)
+    train = min(known.train_rows, sizes.train_rows or math.inf)
+    test = min(known.test_rows, sizes.test_rows or math.inf)
     row = BYTES_A_TOKEN * (known.source_tokens + known.target_tokens) + BYTES_AROUND_A_ROW
     return Amount(train, train * row, test * row)
 
@@ -68,8 +68,11 @@ class Amounts:
     def __init__(self, nodes: Sequence[Node], stale: Collection[Node]) -> None:
         self._stale_folders = [out for node in stale for out in node.outs]
         stages = filter(None, map(planned_stage, nodes))
-        data_stages = [stage for stage in stages if stage.step in ("prepare", "split")]
-        self._sizes = {Path(stage.args["out"]): stage.args["spec"] for stage in data_stages}
+        self._sizes: dict[Path, Sizes] = {
+            stage.args.out: stage.args.spec
+            for stage in stages
+            if isinstance(stage.args, PrepareArgs | SplitArgs)
+        }
 
     def of(self, job: Job) -> Amount | None:
         """None for a user's own data that is still to be prepared."""
@@ -81,7 +84,7 @@ class Amounts:
             return Amount(rows, train_bytes, sum(files.values()))
         if job.spec.task not in OFFICIAL:
             return None
-        sizes = self._sizes.get(job.data) or self._sizes.get(job.data.parent, {})
+        sizes = self._sizes.get(job.data) or self._sizes.get(job.data.parent, Sizes())
         return official_amount(job.spec.task, sizes)
 
     def is_prepared(self, folder: Path) -> bool:
@@ -115,8 +118,8 @@ class Costs:
         stage = stale.planned_stage(node)
         if stage is None or (runs := self._runs(stage)) is None:
             return None
-        if stage.step in ("prepare", "split"):
-            return _data_disk(stage)
+        if isinstance(stage.args, PrepareArgs | SplitArgs):
+            return _data_disk(stage.args.spec)
         if not runs:
             return Disk(SMALL_FILES_BYTES)
         # It imports torch, which a run that needs no preflight is spared.
@@ -133,10 +136,10 @@ class Costs:
 
     def _runs(self, stage: Stage | None) -> list[tuple[Job, Amount]] | None:
         jobs = stale.planned_jobs(stage)
-        if stage and stage.step == "train_domains" and jobs:
+        if stage and isinstance(stage.args, DomainArgs) and jobs:
             if not self._amounts.is_prepared(jobs[0].data):
                 return None
-            jobs = _in_each_domain(jobs[0], transfers=bool(stage.args["transfer"]))
+            jobs = _in_each_domain(jobs[0], transfers=bool(stage.args.transfer))
         runs = [(job, amount) for job in jobs if (amount := self._amounts.of(job))]
         return runs if len(runs) == len(jobs) else None
 
@@ -147,12 +150,14 @@ def _in_each_domain(job: Job, transfers: bool) -> list[Job]:
     return [job.model_copy(update={"data": job.data / "domains" / end}) for end in ends]
 
 
-def _data_disk(stage: Stage) -> Disk | None:
-    name = stage.args.get("reader", "analogy")
-    if name == "own":
+def _data_disk(spec: DataSpec | OwnDataSpec | AnalogySplitSpec) -> Disk | None:
+    if isinstance(spec, OwnDataSpec):
         return None
+    name = spec.name if isinstance(spec, DataSpec) else "analogy"
     tasks = DOMAINS if name == "domains" else [name]
-    found = [official_amount(task, stage.args["spec"]) for task in tasks]
+    if not OFFICIAL.keys() >= set(tasks):
+        return None
+    found = [official_amount(task, spec) for task in tasks]
     return Disk(round(sum(each.train_bytes + 2 * each.test_bytes for each in found)))
 
 

@@ -18,6 +18,7 @@ from promptrig.scheduler.dry_run import Costs, size_text
 from promptrig.scheduler.dvc_adapter import Node
 from promptrig.scheduler.progress import Board, elapsed
 from promptrig.scheduler.stale import forecast
+from promptrig.schema import PrepareArgs, Stage
 from promptrig.specs import RunSpec
 
 # Days on a CPU, and hours on a GPU.
@@ -43,6 +44,10 @@ def kinds_of_run(specs: Sequence[RunSpec]) -> list[RunSpec]:
     return list(kinds.values())
 
 
+def _prepares_own_data(stage: Stage) -> bool:
+    return isinstance(stage.args, PrepareArgs) and stage.args.out.parent.name == "own"
+
+
 class Preflight:
     """`build` runs stages with all that they need."""
 
@@ -63,7 +68,7 @@ class Preflight:
         if all(self._mark(node).exists() for node in self._training(self._nodes)):
             return False
         # Only a user's own data must be prepared before its steps can be counted.
-        own = [node for node, stage in self._stages.items() if stage.args.get("reader") == "own"]
+        own = [node for node, stage in self._stages.items() if _prepares_own_data(stage)]
         self._build(own)
         # Asking DVC what is stale takes seconds, which short work is spared.
         at_most = Costs(self._nodes, stale=[node for node in self._nodes if node not in own])
@@ -84,7 +89,7 @@ class Preflight:
         for spec in {(spec.backbone, spec.backbone_revision): spec for spec in specs}.values():
             say(f"Preflight: fetching {spec.backbone}.")
             fetch(spec)
-        self._build([node for node, stage in self._stages.items() if stage.step in DATA_STEPS])
+        self._build([node for node, stage in self._stages.items() if stage.args.step in DATA_STEPS])
         if not self._board.all_good:
             return False
         self._check_space(training)

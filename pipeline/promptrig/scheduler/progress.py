@@ -62,9 +62,7 @@ class Board:
             self._live = None
 
     def note(self, word: str, name: str, remark: str = "", message: str = "") -> None:
-        line = Text.build_model(
-            (f"{word:<9}", COLOURS.get(word, "")), name, remark and f" ({remark})"
-        )
+        line = Text.assemble((f"{word:<9}", COLOURS.get(word, "")), name, remark and f" ({remark})")
         line.append(message and "\n" + indent(message, "    "))
         if self._live:
             self._live.console.print(line, soft_wrap=True)

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import psutil
 
-from promptrig.config.catalogue import WITHOUT_GPU
 from promptrig.console import say
+from promptrig.environment import WITHOUT_GPU
 from promptrig.errors import UserError
 from promptrig.tracking.store import ON_ANOTHER_HOST
 

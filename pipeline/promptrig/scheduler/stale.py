@@ -7,10 +7,9 @@ from typing import Any
 
 from promptrig.files import read_json
 from promptrig.scheduler.dvc_adapter import Hashes, Node
-from promptrig.schema import Job, Stage
+from promptrig.schema import DomainArgs, Job, Stage, TrainArgs, read_stage
 
 PLAN = "plan"
-TRAINING_STEPS = ("train", "train_domains")
 
 
 def plan_file(node: Node) -> Path | None:
@@ -21,15 +20,17 @@ def plan_file(node: Node) -> Path | None:
 def planned_stage(node: Node) -> Stage | None:
     """None for a stage that the user has added to dvc.yaml."""
     path = plan_file(node)
-    return Stage.model_validate(read_json(path)) if path and path.is_file() else None
+    return read_stage(path) if path and path.is_file() else None
 
 
 def planned_jobs(stage: Stage | None) -> list[Job]:
     """Of a stage on a task's domains, one job stands for all: the data names the domains."""
-    if stage is None or stage.step not in TRAINING_STEPS:
-        return []
-    listed = stage.args.get("jobs") or [stage.args.get("transfer") or stage.args.get("source")]
-    return [Job.model_validate(job) for job in listed if job]
+    match stage and stage.args:
+        case TrainArgs(jobs=jobs):
+            return jobs
+        case DomainArgs(source=Job() as source, transfer=transfer):
+            return [transfer or source]
+    return []
 
 
 def devices_needed(stage: Stage | None) -> int:
@@ -82,6 +83,9 @@ def _plan_changes(locked: Path | None, present: Path) -> Iterator[str]:
         yield "its settings, data or code changed"
         return
     old, new = read_json(locked), read_json(present)
+    if old["format"] != new["format"]:
+        yield "another version of promptrig built it"
+        return
     yield from _differences("", old["args"], new["args"])
     files = {tuple(file) for file in old["inputs"]} ^ {tuple(file) for file in new["inputs"]}
     yield from (f"the data file {name} changed" for name, _ in sorted(files))

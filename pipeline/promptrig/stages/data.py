@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module
 from pathlib import Path
 
 from promptrig.analogy import mining, parsing, sources, splits
 from promptrig.data import datasets, user
 from promptrig.errors import UserError
-from promptrig.schema import Stage, input_hashes
-from promptrig.specs import AnalogySplitSpec, DataSpec, OwnDataSpec, PhraseSpec
+from promptrig.schema import MineArgs, ParseArgs, SplitArgs, Stage, input_hashes
+from promptrig.specs import DataSpec, OwnDataSpec
 
 
 @contextmanager
@@ -27,30 +26,25 @@ def unchanged(stage: Stage, files: list[Path]) -> Iterator[None]:
     check()
 
 
-def prepare(stage: Stage) -> None:
-    spec: DataSpec | OwnDataSpec
-    if stage.args["reader"] == "own":
-        spec = OwnDataSpec.model_validate(stage.args["spec"])
-        files = user.local_files(spec)
-    else:
-        spec = DataSpec.model_validate(stage.args["spec"])
-        files = datasets.local_files(spec)
-    reader = import_module(f"promptrig.data.{stage.args['reader']}")
-    with unchanged(stage, files):
-        reader.prepare(spec, Path(stage.args["out"]))
+def prepare_dataset(stage: Stage, spec: DataSpec, out: Path) -> None:
+    with unchanged(stage, datasets.local_files(spec)):
+        datasets.get_dataset(spec.name).prepare(spec, out)
 
 
-def parse(stage: Stage) -> None:
-    spec = PhraseSpec.model_validate(stage.args["spec"])
-    with unchanged(stage, sources.local_files(spec)):
-        parsing.parse_corpus(spec, Path(stage.args["out"]))
+def prepare_own(stage: Stage, spec: OwnDataSpec, out: Path) -> None:
+    with unchanged(stage, user.local_files(spec)):
+        user.prepare(spec, out)
 
 
-def mine(stage: Stage) -> None:
-    mining.mine_corpus(Path(stage.args["phrases"]), Path(stage.args["out"]))
+def parse(stage: Stage, args: ParseArgs) -> None:
+    with unchanged(stage, sources.local_files(args.spec)):
+        parsing.parse_corpus(args.spec, args.out)
 
 
-def split(stage: Stage) -> None:
-    spec = AnalogySplitSpec.model_validate(stage.args["spec"])
-    with unchanged(stage, sources.local_files(spec)):
-        splits.split_corpus(spec, Path(stage.args["clusters"]), Path(stage.args["out"]))
+def mine(args: MineArgs) -> None:
+    mining.mine_corpus(args.phrases, args.out)
+
+
+def split(stage: Stage, args: SplitArgs) -> None:
+    with unchanged(stage, sources.local_files(args.spec)):
+        splits.split_corpus(args.spec, args.clusters, args.out)

@@ -6,7 +6,6 @@ import sys
 import threading
 import time
 from contextlib import nullcontext
-from importlib import import_module
 from pathlib import Path
 
 from promptrig.console import say
@@ -58,17 +57,41 @@ def run(command: list[str]) -> int:
 
 
 def _run_planned(step: str, arguments: list[str]) -> None:
-    from promptrig.files import check_format, read_json
-    from promptrig.fingerprint import fingerprint
-    from promptrig.schema import FORMAT, Stage
+    from promptrig import schema
+    from promptrig.fingerprint import is_current
+    from promptrig.specs import DataSpec, OwnDataSpec
 
     if len(arguments) != 1 or not (path := Path(arguments[0])).is_file():
         raise UserError("A stage takes its file in the plan. Start it with `dvc repro`.")
-    check_format(stored := read_json(path), FORMAT, path)
-    stage = Stage.model_validate(stored)
-    if stage.step != step:
-        raise UserError(f"{path} plans the step {stage.step}, not {step}.")
+    stage = schema.read_stage(path)
+    if (args := stage.args).step != step:
+        raise UserError(f"{path} plans the step {args.step}, not {step}.")
     # Or else DVC would file this stage's results under code that did not make them.
-    if fingerprint(stage.modules) != stage.code:
+    if not is_current(stage.uses, stage.code):
         raise UserError("The code changed after the plan was made. Run the command again.")
-    import_module(f"promptrig.steps.{step}").run(stage)
+    # Each kind of stage imports only its own libraries.
+    if isinstance(args, schema.TrainArgs | schema.DomainArgs):
+        from promptrig.stages import train
+    elif isinstance(args, schema.TableArgs | schema.ReportArgs):
+        from promptrig.stages import report
+    else:
+        from promptrig.stages import data
+    match args:
+        case schema.PrepareArgs(spec=DataSpec() as spec):
+            data.prepare_dataset(stage, spec, args.out)
+        case schema.PrepareArgs(spec=OwnDataSpec() as own_spec):
+            data.prepare_own(stage, own_spec, args.out)
+        case schema.ParseArgs():
+            data.parse(stage, args)
+        case schema.MineArgs():
+            data.mine(args)
+        case schema.SplitArgs():
+            data.split(stage, args)
+        case schema.TrainArgs():
+            train.train(stage, args)
+        case schema.DomainArgs():
+            train.train_domains(stage, args)
+        case schema.TableArgs():
+            report.table(stage, args)
+        case schema.ReportArgs():
+            report.report(args)

@@ -1,50 +1,72 @@
 """The stages that build one table from its runs, and the report from all tables."""
 
-from importlib import import_module
-from pathlib import Path
+from collections.abc import Callable
 
 from promptrig.console import say
 from promptrig.files import read_json, write_text
+from promptrig.report import analogy, comparison, figures, spc, spc_setup
 from promptrig.report.html import web_page
 from promptrig.report.inputs import Inputs
 from promptrig.report.page import provenance, read_page
 from promptrig.report.render import claims_csv, verdicts_markdown
+from promptrig.report.table import Table
 from promptrig.report.writing import write_listing, write_table
 from promptrig.runs.folder import RunFolder
-from promptrig.schema import Stage
+from promptrig.schema import ReportArgs, Stage, TableArgs
 from promptrig.tracking.mirror import mirror_table
 
+TABLES: dict[str, Callable[[Inputs], Table]] = {
+    "spc_table1": spc_setup.prompts_table,
+    "spc_table2": spc.methods_table,
+    "spc_table3": spc.methods_table,
+    "spc_table4": spc.across_domains,
+    "spc_table5": spc.paraphrase,
+    "spc_table6": spc.across_tasks,
+    "spc_table7": spc_setup.parameters_table,
+    "spc_table8": spc_setup.settings_table,
+    "spc_figure2": figures.ablation,
+    "spc_figure3": figures.prompt_length,
+    "spc_position": spc.position,
+    "spc_cost": spc.cost,
+    "analogy_models": analogy.models,
+    "analogy_positions": analogy.positions,
+    "analogy_layers": analogy.layers,
+    "analogy_templates": analogy.templates,
+    "analogy_examples": analogy.examples,
+    "analogy_statistics": analogy.statistics,
+    "analogy_lengths": analogy.lengths,
+    "analogy_overlap": analogy.overlap,
+    "analogy_clusters": analogy.clusters,
+    "own_task": comparison.own_task,
+}
 
-def table(stage: Stage) -> None:
-    args = stage.args
-    folders = [Path(folder) for folder in args["runs"]]
-    for group in map(Path, args["run_groups"]):
+
+def table(stage: Stage, args: TableArgs) -> None:
+    folders, prepared = list(args.runs), list(args.prepared)
+    for group in args.run_groups:
         folders += [group / name for name in read_json(group / "runs.json")]
-    prepared = [Path(folder) for folder in args["prepared"]]
-    if args["run_groups"]:
-        domains = read_json(Path(args["data"], "domains.json"))
-        prepared += [Path(args["data"], "domains", domain) for domain in domains]
+    if args.run_groups and args.data:
+        prepared += [args.data / "domains" / name for name in read_json(args.data / "domains.json")]
     inputs = Inputs(
-        target=args["target"],
-        profile=args["profile"],
+        target=args.target,
+        profile=args.profile,
         runs=[RunFolder.open(folder) for folder in folders],
-        data=Path(args["data"]) if args["data"] else None,
-        overrides=args["overrides"],
-        options=args["options"],
+        data=args.data,
+        dataset=args.dataset,
+        overrides=args.overrides,
+        specs=args.specs,
         prepared=prepared,
-        sources=[RunFolder.open(Path(folder)) for folder in args["sources"]],
+        sources=[RunFolder.open(folder) for folder in args.sources],
     )
-    module, _, name = args["builder"].rpartition(".")
-    table = getattr(import_module(module), name)(inputs)
-    origin = provenance(inputs, args["stage"], stage.code, read_json(Path(args["params"])))
-    listing = write_table(table, inputs, origin, Path(args["results"]))
+    origin = provenance(inputs, args.stage, stage.code, read_json(args.params))
+    listing = write_table(TABLES[args.builder](inputs), inputs, origin, args.results)
     print(listing.with_suffix(".md").read_text(encoding="utf-8"), flush=True)
     mirror_table(listing, inputs.runs)
 
 
-def report(stage: Stage) -> None:
-    results, profile = Path(stage.args["results"]), stage.args["profile"]
-    pages = [read_page(Path(path)) for path in stage.args["pages"]]
+def report(args: ReportArgs) -> None:
+    results, profile = args.results, args.profile
+    pages = [read_page(path) for path in args.pages]
     verdicts = [verdict for page in pages for verdict in page.sheet.verdicts]
     texts = {
         "tables/claims.csv": claims_csv(verdicts),

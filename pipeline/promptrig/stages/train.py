@@ -2,7 +2,6 @@
 
 import gc
 from collections.abc import Sequence
-from importlib import import_module
 from itertools import permutations
 from pathlib import Path
 
@@ -12,27 +11,25 @@ from promptrig.files import file_hash, read_json, write_json
 from promptrig.runs.folder import RECORD, RunFolder
 from promptrig.runs.runner import Runner
 from promptrig.runs.workdir import RunState, StageState, stage_state
-from promptrig.schema import Job, Stage
+from promptrig.schema import DomainArgs, Job, Stage, TrainArgs
+from promptrig.tasks import TASKS
 from promptrig.tracking.live import watched
 from promptrig.tracking.mirror import mirror_runs
 from promptrig.training import stopping
 
 
-def train(stage: Stage) -> None:
-    run_jobs([Job.model_validate(job) for job in stage.args["jobs"]], stage)
+def train(stage: Stage, args: TrainArgs) -> None:
+    _run_jobs(args.jobs, stage, args.receipt)
 
 
-def run_jobs(jobs: Sequence[Job], stage: Stage) -> None:
-    """The receipt stands for the runs: a table depends on a folder of receipts, however many."""
-    receipt = Path(stage.args["receipt"])
+def _run_jobs(jobs: Sequence[Job], stage: Stage, receipt: Path) -> None:
     with stopping.on_signals(), stage_state(stage, receipt) as state:
         runs = [_run_job(job, stage, state) for job in jobs]
         write_json(receipt, {train.spec.name: file_hash(train.path / RECORD) for train in runs})
 
 
 def _run_job(job: Job, stage: Stage, state: StageState) -> RunFolder:
-    module, _, name = stage.args["task"].rpartition(".")
-    task = getattr(import_module(module), name)(job.data, job.spec)
+    task = TASKS[job.spec.task_type](job.data, job.spec)
     source = RunFolder.open(job.init_from) if job.init_from else None
     runner = Runner(task, stage.code, source)
     with state.run(job, runner.record["key"]) as kept:
@@ -58,19 +55,18 @@ def _execute(runner: Runner, job: Job, kept: RunState) -> RunFolder:
     return finished
 
 
-def train_domains(stage: Stage) -> None:
+def train_domains(stage: Stage, args: DomainArgs) -> None:
     jobs: list[Job] = []
-    if stage.args["source"]:
-        source = Job.model_validate(stage.args["source"])
-        domains = list(read_json(source.data / "domains.json"))
-        if stage.args["transfer"]:
-            transfer = Job.model_validate(stage.args["transfer"])
-            jobs = [_between(source, transfer, *pair) for pair in permutations(domains, 2)]
+    if args.source:
+        domains = list(read_json(args.source.data / "domains.json"))
+        if args.transfer:
+            pairs = permutations(domains, 2)
+            jobs = [_between(args.source, args.transfer, *pair) for pair in pairs]
         else:
-            jobs = [_in_domain(source, domain) for domain in domains]
+            jobs = [_in_domain(args.source, domain) for domain in domains]
     # DVC warns of an empty output, which is what a task without domains would leave.
-    write_json(Path(stage.args["out"], "runs.json"), [job.spec.name for job in jobs])
-    run_jobs(jobs, stage)
+    write_json(args.out / "runs.json", [job.spec.name for job in jobs])
+    _run_jobs(jobs, stage, args.receipt)
 
 
 def _in_domain(job: Job, domain: str, **changes: str) -> Job:

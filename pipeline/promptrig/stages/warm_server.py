@@ -21,6 +21,7 @@ IDLE_SECONDS = 20
 LIBRARIES = (
     "torch",
     "torch._dynamo",
+    "transformers.models.auto.modeling_auto",
     "transformers.models.auto.tokenization_auto",
     "transformers.models.bart.modeling_bart",
     "transformers.models.t5.modeling_t5",

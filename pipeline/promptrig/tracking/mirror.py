@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from promptrig.config.catalogue import without_spc
 from promptrig.files import check_format, file_hash, read_json, value_hash
+from promptrig.methods import without_spc
 from promptrig.runs import folder
 from promptrig.runs.folder import RunFolder
 from promptrig.specs import RunSpec

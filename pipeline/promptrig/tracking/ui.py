@@ -3,8 +3,6 @@
 import os
 import socket
 import sys
-from pathlib import Path
-from typing import Any
 
 from promptrig.console import say
 from promptrig.errors import UserError
@@ -53,20 +51,3 @@ def _check_free(port: int) -> None:
             f"Cannot serve on port {port}: {error}. Choose another, as in `make ui PORT=5001` or "
             "`promptrig ui --port 5001`."
         ) from error
-
-
-# A choice that the user has made in the UI stays.
-DEFAULTS = b"""<script>
-localStorage["mlflow.workflowType_v1"] ??= '"machine_learning"';
-localStorage["mlflow.assistant.fab.autoOpenedOnFirstLoad_v1"] ??= "true";
-</script>"""
-
-
-def create_app() -> Any:
-    """The entry point behind `mlflow ui --app-name promptrig`."""
-    from mlflow.server import app as pages
-    from mlflow.server.fastapi_app import app
-
-    page = Path(pages.static_folder, "index.html").read_bytes()
-    pages.view_functions["serve"] = lambda: page.replace(b"<head>", b"<head>" + DEFAULTS, 1)
-    return app

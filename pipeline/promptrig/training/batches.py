@@ -10,8 +10,7 @@ import numpy as np
 import torch
 
 from promptrig.console import progress
-from promptrig.models.base import TunedModel
-from promptrig.models.packed.layers import Tokens
+from promptrig.models.base import Tokens, TunedModel
 from promptrig.models.tokenizer import TEXTS_AT_ONCE, TextTokenizer
 from promptrig.specs import Decoding, TrainingSpec
 

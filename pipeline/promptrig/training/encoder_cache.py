@@ -16,10 +16,10 @@ from torch import Tensor
 from promptrig.console import progress, say
 from promptrig.errors import UserError
 from promptrig.files import staged, value_hash
-from promptrig.fingerprint import fingerprint
-from promptrig.models.base import TunedModel
-from promptrig.models.packed.forward import Steering, project, run_stack
-from promptrig.models.packed.layers import Packing, Tokens
+from promptrig.fingerprint import dotted_name, fingerprint
+from promptrig.models.base import Steering, Tokens, TunedModel
+from promptrig.models.packed.forward import project, run_stack
+from promptrig.models.packed.layers import Packing
 from promptrig.models.packed.model import PackedModel
 from promptrig.specs import TrainingSpec
 from promptrig.training.batches import batches_by_length
@@ -44,7 +44,7 @@ class EncoderCache:
         self._folder = folder
         self._dtype = torch.bfloat16 if model.bf16 else torch.float32
         self._free = budget_bytes()
-        code = fingerprint([__name__])
+        code = fingerprint([dotted_name(EncoderCache), dotted_name(type(model))])
         precision = (str(self._dtype), torch.get_float32_matmul_precision())
         self._identity = [revision, *precision, model.device.type, torch.__version__, code]
 

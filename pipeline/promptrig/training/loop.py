@@ -14,7 +14,7 @@ from promptrig.errors import UserError
 from promptrig.models.base import TunedModel
 from promptrig.specs import TrainingSpec
 from promptrig.training import distributed
-from promptrig.training.batches import Examples, BatchSchedule, Step
+from promptrig.training.batches import BatchSchedule, Examples, Step
 from promptrig.training.checkpointing import Checkpointer, TrainState, grouped
 from promptrig.training.step import TrainStep
 
@@ -53,7 +53,7 @@ def train(
     if spec.compile:
         # A compiled graph that reuses its buffers cannot go backward twice.
         functorch_config.donated_buffer = False
-        model.compile_feed_forward()
+        model.compile_layers()
     start = checkpointer.restored()
     if start:
         model.load_trained_weights(start.group("weights"))

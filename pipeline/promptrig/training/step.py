@@ -114,13 +114,13 @@ class TrainStep:
         values = {"groups": stored["param_groups"], "scheduler": self._scheduler.state_dict()}
         return TrainState(values, tensors)
 
-    def restore(self, state: TrainState) -> None:
+    def restore(self, saved: TrainState) -> None:
         state: dict[int, dict[str, Tensor]] = {}
-        for key, tensor in state.tensors.items():
+        for key, tensor in saved.tensors.items():
             index, _, name = key.partition(".")
             state.setdefault(int(index), {})[name] = tensor
-        self._optimizer.load_state_dict({"state": state, "param_groups": state.values["groups"]})
-        self._scheduler.load_state_dict(state.values["scheduler"])
+        self._optimizer.load_state_dict({"state": state, "param_groups": saved.values["groups"]})
+        self._scheduler.load_state_dict(saved.values["scheduler"])
 
     def _micro_batches(self, batch: Batch) -> Iterator[Batch]:
         sources, targets = (list(distributed.own_share(side)) for side in batch)

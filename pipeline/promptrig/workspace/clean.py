@@ -17,7 +17,7 @@ from promptrig.data.prepared import data_hash
 from promptrig.environment import project_root, state_folder
 from promptrig.errors import UserError
 from promptrig.files import DRAFT, read_json, remove
-from promptrig.fingerprint import fingerprint, source_file
+from promptrig.fingerprint import is_current
 from promptrig.plan.build import draw_up
 from promptrig.runs.workdir import (
     ABOUT,
@@ -81,8 +81,8 @@ class Survey:
         return Leftover(folder, False, f"{name}: its stage can go on from it")
 
     def _change(self, job: Job, about: dict[str, Any]) -> str | None:
-        modules = about["modules"]
-        if not all(map(source_file, modules)) or fingerprint(modules) != about["code"]:
+        # Version 0.1.0 listed modules instead, and its code is not today's.
+        if not is_current(about.get("uses", ()), about["code"]):
             return "code"
         with suppress(OSError):
             if data_hash(project_root() / job.data) != about["data_hash"]:

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from promptrig.models.kernels import dropout
 from promptrig.models.packed.layers import Attention, PackedLayer, PackedNetwork, PackedStack
+from promptrig.models.packed.model import PackedModel
 
 
 class BartStack(PackedStack):
@@ -46,15 +47,12 @@ def _attention(module: Any, norm: nn.Module) -> Attention:
     return Attention(module.q_proj, module.k_proj, module.v_proj, module.out_proj, norm)
 
 
-def view_bart(model: Any) -> PackedNetwork:
-    config = model.config
-    return PackedNetwork(
-        model,
-        BartStack(model.model.encoder, config.encoder_attention_heads),
-        BartStack(model.model.decoder, config.decoder_attention_heads),
-        head=model.lm_head,
-        head_bias=lambda: model.final_logits_bias,
-        # Left to choose its own first token, BART garbles its first word.
-        start_tokens=(config.decoder_start_token_id, config.bos_token_id),
-        max_positions=config.max_position_embeddings,
-    )
+class PackedBart(PackedModel):
+    def view(self, backbone: Any) -> PackedNetwork:
+        return PackedNetwork(
+            backbone,
+            BartStack(backbone.model.encoder, backbone.config.encoder_attention_heads),
+            BartStack(backbone.model.decoder, backbone.config.decoder_attention_heads),
+            head=backbone.lm_head,
+            head_bias=lambda: backbone.final_logits_bias,
+        )

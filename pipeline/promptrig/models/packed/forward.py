@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,51 +10,19 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
-from promptrig.errors import UserError
-from promptrig.models.packed.bart import view_bart
+from promptrig.models.base import Steering, Tokens, to_device
 from promptrig.models.packed.layers import (
     Attention,
     KeysValues,
     PackedLayer,
-    PackedNetwork,
-    Packing,
     PackedStack,
-    Tokens,
+    Packing,
     attend,
     attend_packed,
     for_products,
     in_groups,
     is_long,
-    to_device,
 )
-from promptrig.models.packed.t5 import view_t5
-
-
-def view(model: Any) -> PackedNetwork:
-    views = {"bart": view_bart, "t5": view_t5}
-    if model.config.model_type not in views:
-        raise UserError(f"This is a {model.config.model_type} model. This needs bart or t5.")
-    if not hasattr(model, "lm_head") or not model.config.is_encoder_decoder:
-        raise UserError(f"A {type(model).__name__} cannot be tuned. Use AutoModelForSeq2SeqLM.")
-    return views[model.config.model_type](model)
-
-
-@dataclass(frozen=True)
-class Steering:
-    """What a method adds to one stack."""
-
-    # [P, D]: vectors that go before the tokens.
-    prompt: Tensor | None = None
-    # [layers, 2, H, P, E]: keys and values that go before each self-attention's own.
-    prefix: Tensor | None = None
-
-    @property
-    def prompt_length(self) -> int:
-        return 0 if self.prompt is None else len(self.prompt)
-
-    @property
-    def prefix_length(self) -> int:
-        return 0 if self.prefix is None else self.prefix.shape[3]
 
 
 @dataclass(frozen=True)
@@ -70,7 +37,7 @@ class States:
 
 @dataclass
 class Recording:
-    """Each layer's keys and values [B, H, L, E], from which generation goes on."""
+    """Each layer's keys and values [B, H, L, E], with which generation continues."""
 
     self_attn: list[KeysValues]
     cross_attn: list[KeysValues]

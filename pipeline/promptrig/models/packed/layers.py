@@ -7,27 +7,18 @@ positions, K beams, D model width, H heads, E head size, V vocabulary.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
+from promptrig.models.base import Layer, Network, Stack, Tokens, to_device
 from promptrig.models.kernels import dropout
-
-Tokens = NDArray[np.int32]
-
-
-def to_device(values: NDArray[np.generic] | Tensor, device: torch.device) -> Tensor:
-    """From pinned memory a copy waits for nothing, so the host gets batches ahead of a GPU."""
-    tensor = torch.as_tensor(values)
-    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
 class Packing:
-    """Where each token of a batch lies, with `lead` prompt positions before each sequence."""
+    """Where each token of a batch lies, with `n_virtual` prompt positions before each sequence."""
 
     def __init__(self, sequences: Sequence[Tokens], n_virtual: int, device: torch.device) -> None:
         lengths = np.array([n_virtual + len(sequence) for sequence in sequences])
@@ -72,8 +63,7 @@ class Attention:
 
 
 @dataclass(frozen=True)
-class PackedLayer:
-    module: nn.Module
+class PackedLayer(Layer):
     self_attn: Attention
     cross_attn: Attention | None
     # With its norm and residual connection.
@@ -89,13 +79,8 @@ def for_products(values: Tensor) -> Tensor:
     return values.to(torch.get_autocast_dtype(kind)) if torch.is_autocast_enabled(kind) else values
 
 
-class PackedStack(ABC):
-    """An encoder or a decoder."""
-
-    module: Any
-    layers: list[PackedLayer]
-    heads: int
-    head_size: int
+class PackedStack(Stack, ABC):
+    layers: Sequence[PackedLayer]
     attention_scale: float
     attention_dropout: float
     hidden_dropout: float
@@ -111,9 +96,6 @@ class PackedStack(ABC):
 
     def finish(self, hidden: Tensor) -> Tensor:
         return hidden
-
-    def embed(self, tokens: Tensor) -> Tensor:
-        return self.module.embed_tokens(tokens).float()
 
     def drop(self, hidden: Tensor) -> Tensor:
         return dropout(hidden, self.hidden_dropout, self.module.training)
@@ -133,24 +115,16 @@ class PackedStack(ABC):
 
 
 @dataclass(frozen=True)
-class PackedNetwork:
-    model: Any
+class PackedNetwork(Network):
     encoder: PackedStack
     decoder: PackedStack
     # The decoder's last hidden states [N, D] to logits [N, V], before any bias [1, V].
     head: Callable[[Tensor], Tensor]
     head_bias: Callable[[], Tensor | None]
-    # Every output begins with these. The first is never part of a target.
-    start_tokens: tuple[int, ...]
-    max_positions: int | None
 
     def logits(self, hidden: Tensor) -> Tensor:
         logits, bias = self.head(hidden).float(), self.head_bias()
         return logits if bias is None else logits.add_(bias)
-
-    @property
-    def width(self) -> int:
-        return int(self.model.config.d_model)
 
 
 # [B, H, L, E] each.
@@ -165,7 +139,7 @@ def is_long(queries: Packing, keys: Packing) -> bool:
 
 
 def in_groups(packed: Tensor, packing: Packing, heads: int, per_example: bool) -> list[Tensor]:
-    """[N, H x E] to one padded [B, H, L, E] or, if `apart`, a [1, H, L, E] for each example."""
+    """[N, H x E] to one padded [B, H, L, E], or else to a [1, H, L, E] for each example."""
     groups = packed[None].split(packing.lengths, 1) if per_example else [packing.pad(packed)]
     return [group.unflatten(2, (heads, -1)).transpose(1, 2) for group in groups]
 

@@ -2,49 +2,30 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from promptrig.errors import UserError
-from promptrig.models.base import Losses, TunedModel
+from promptrig.models.base import BuildMethod, Losses, Steering, Tokens, TunedModel, to_device
 from promptrig.models.kernels import summed_cross_entropy
-from promptrig.models.packed.forward import States, Steering, embed, run_stack, view
-from promptrig.models.packed.layers import Tokens, to_device
+from promptrig.models.packed.forward import States, embed, run_stack
+from promptrig.models.packed.layers import PackedNetwork
 from promptrig.models.packed.search import beam_search
 from promptrig.models.spc import SPCLoss
 from promptrig.specs import Decoding, ModelSpec
 
-# Room for a source's start and end tokens, and one more.
-MIN_SOURCE_LENGTH = 3
-
 
 class PackedModel(TunedModel):
-    def __init__(self, backbone: Any, spec: ModelSpec) -> None:
-        super().__init__()
-        self.backbone = backbone.requires_grad_(False)
-        self.method = import_module(f"promptrig.methods.{spec.family}").build(view(backbone), spec)
-        # Viewed anew, since a method may have replaced some of the backbone's modules.
-        self.network = view(backbone)
+    network: PackedNetwork
+
+    def __init__(self, backbone: Any, spec: ModelSpec, build: BuildMethod) -> None:
+        super().__init__(backbone, spec, build)
         # Sources' last hidden states and `States.projected`, by their tokens' bytes. See
         # `training.encoder_cache`.
         self.known_sources: dict[bytes, Tensor] = {}
         self.known_projections: dict[bytes, Tensor] = {}
-        with torch.no_grad():
-            encoder, decoder = self.method()
-        self._encoder_prompt_length = encoder.prompt_length
-        self._encoder_virtual = encoder.prompt_length + encoder.prefix_length
-        self._decoder_virtual = decoder.prompt_length + decoder.prefix_length
-        self.max_source_length = self.fit_source(spec.max_source_length)
-        self.check_target_fits(spec.max_target_length)
-        self.spc = None
-        if spec.spc:
-            lengths = (self.max_source_length, spec.max_target_length)
-            prompts = (encoder.prompt_length, decoder.prompt_length)
-            self.spc = SPCLoss(self.network.width, *lengths, *prompts).to(self.device)
 
     @property
     def encoder_is_fixed(self) -> bool:
@@ -58,7 +39,7 @@ class PackedModel(TunedModel):
             labelled, source, target = self._run(sources, targets)
             logits = self.network.head(labelled)
         cross_entropy = summed_cross_entropy(logits, self.network.head_bias(), labels)
-        return Losses(cross_entropy, self.spc.of_states(source, target).sum() if self.spc else None)
+        return Losses(cross_entropy, _spc_loss(self.spc, source, target) if self.spc else None)
 
     def teacher_force(
         self, sources: Sequence[Tokens], targets: Sequence[Tokens]
@@ -108,31 +89,26 @@ class PackedModel(TunedModel):
         logits = 3 * decoding.num_beams * self.backbone.config.vocab_size
         return int(4 * max(caches + logits, encoding))
 
-    def compile_feed_forward(self) -> None:
+    def compile_layers(self) -> None:
         for stack in (self.network.encoder, self.network.decoder):
             stack.layers = [
                 replace(layer, feed_forward=torch.compile(layer.feed_forward, dynamic=True))
                 for layer in stack.layers
             ]
 
-    def check_target_fits(self, length: int) -> None:
-        limit = self.network.max_positions
-        if limit and self._decoder_virtual + length > limit:
-            raise UserError(
-                f"{self._decoder_virtual} prompt or prefix positions and {length} target tokens "
-                f"exceed the model's {limit} positions. Lower prompt_length or max_target_length."
-            )
-
-    def fit_source(self, wanted: int) -> int:
-        """`wanted`, or as many source tokens as the model has positions for."""
-        limit, prompt_length = self.network.max_positions, self._encoder_prompt_length
-        if limit and limit - prompt_length < MIN_SOURCE_LENGTH:
-            raise UserError(
-                f"A prompt_length of {prompt_length} leaves a source no room in the model's "
-                f"{limit} positions."
-            )
-        return min(wanted, limit - prompt_length) if limit else wanted
-
     @property
     def _checkpointing(self) -> bool:
         return self.gradient_checkpointing and torch.is_grad_enabled()
+
+
+def _spc_loss(spc: SPCLoss, source: States, target: States) -> Tensor:
+    """The sum over examples. The heads read packed states, and only their outputs are padded."""
+    with torch.autocast(source.hidden.device.type, enabled=False):
+        encoder_p = source.packing.pad(spc.p_head(source.embedded)[:, 0])
+        return spc.per_example(
+            x=source.packing.pad(spc.x_head(source.embedded)[:, 0]),
+            y=target.packing.pad(spc.y_head(target.hidden)[:, 0]),
+            encoder_p=encoder_p[:, : spc.encoder_prompt_length],
+            decoder_p=target.packing.pad(spc.p_head(target.embedded)[:, 0]),
+            target_mask=target.packing.real,
+        ).sum()

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from promptrig.errors import UserError
-from promptrig.models.packed.forward import Recording, States, Steering, run_stack
+from promptrig.models.base import Steering
+from promptrig.models.packed.forward import Recording, States, run_stack
 from promptrig.models.packed.layers import Attention, KeysValues, PackedNetwork, attend
 from promptrig.specs import Decoding
 

@@ -14,6 +14,7 @@ from promptrig.models.packed.layers import (
     PackedStack,
     for_products,
 )
+from promptrig.models.packed.model import PackedModel
 
 
 class T5Stack(PackedStack):
@@ -68,15 +69,14 @@ def _norm(norm: Any, hidden: Tensor) -> Tensor:
     return rms_norm(hidden, norm.weight, norm.variance_epsilon)
 
 
-def view_t5(model: Any) -> PackedNetwork:
-    config = model.config
-    scale = config.d_model**-0.5 if config.scale_decoder_outputs else 1.0
-    return PackedNetwork(
-        model,
-        T5Stack(model.encoder),
-        T5Stack(model.decoder),
-        head=lambda hidden: model.lm_head(hidden * scale),
-        head_bias=lambda: None,
-        start_tokens=(config.decoder_start_token_id,),
-        max_positions=None,
-    )
+class PackedT5(PackedModel):
+    def view(self, backbone: Any) -> PackedNetwork:
+        config = backbone.config
+        scale = config.d_model**-0.5 if config.scale_decoder_outputs else 1.0
+        return PackedNetwork(
+            backbone,
+            T5Stack(backbone.encoder),
+            T5Stack(backbone.decoder),
+            head=lambda hidden: backbone.lm_head(hidden * scale),
+            head_bias=lambda: None,
+        )

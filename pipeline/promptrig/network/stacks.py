@@ -1,0 +1,5 @@
+"""A released import path."""
+
+from promptrig.models.base import Network, Stack
+
+__all__ = ["Network", "Stack"]

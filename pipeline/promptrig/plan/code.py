@@ -1,0 +1,79 @@
+"""The code that each stage uses, which is what its fingerprint covers.
+
+It is named in text, since importing it would import torch on every `dvc repro`.
+"""
+
+from functools import cache
+
+from promptrig.errors import UserError
+from promptrig.methods import module_name
+from promptrig.models.architectures import ARCHITECTURES
+from promptrig.models.refs import model_type
+from promptrig.schema import (
+    DomainArgs,
+    MineArgs,
+    ParseArgs,
+    PrepareArgs,
+    ReportArgs,
+    SplitArgs,
+    StageArgs,
+    TableArgs,
+    TrainArgs,
+)
+from promptrig.specs import DataSpec, RunSpec
+
+# Table 7 counts the parameters of these.
+COUNTED_FAMILIES = ("finetune", "prefix", "prompt")
+
+
+def stage_code(args: StageArgs) -> tuple[str, ...]:
+    match args:
+        case PrepareArgs(spec=DataSpec(name=name)):
+            uses = ["stages.data.prepare_dataset", f"data.datasets.DATASETS[{name}]"]
+        case PrepareArgs():
+            uses = ["stages.data.prepare_own"]
+        case ParseArgs() | MineArgs() | SplitArgs():
+            uses = [f"stages.data.{args.step}"]
+        case TrainArgs():
+            uses = ["stages.train.train", *(name for job in args.jobs for name in _run(job.spec))]
+        case DomainArgs():
+            uses = ["stages.train.train_domains", *(_run(args.source.spec) if args.source else ())]
+        case TableArgs():
+            uses = ["stages.report.table", f"stages.report.TABLES[{args.builder}]"]
+            families = {"spc_table1": ["untuned"], "spc_table7": COUNTED_FAMILIES}
+            uses += map(_build, families.get(args.builder, ()))
+        case ReportArgs():
+            uses = ["stages.report.report"]
+    return _qualified(uses)
+
+
+def run_code(spec: RunSpec) -> tuple[str, ...]:
+    """For a run outside any stage."""
+    return _qualified(["runs.runner.Runner", *_run(spec)])
+
+
+def _run(spec: RunSpec) -> list[str]:
+    uses = [_build(spec.family), _build("untuned"), f"tasks.TASKS[{spec.task_type}]"]
+    if spec.task_type == "text":
+        uses.append(f"evaluation.metrics.METRICS[{spec.metric}]")
+    if kind := _model_type(spec.backbone, spec.backbone_revision):
+        uses.append(f"models.architectures.ARCHITECTURES[{kind}]")
+        uses.append(f"runs.model.BACKENDS[{ARCHITECTURES[kind].backend(spec)}]")
+    return uses
+
+
+@cache
+def _model_type(backbone: str, revision: str | None) -> str | None:
+    """None for a model that cannot be reached yet. Its stage reports that, if it is ever run."""
+    try:
+        return model_type(backbone, revision)
+    except UserError:
+        return None
+
+
+def _build(family: str) -> str:
+    return f"{module_name(family).removeprefix('promptrig.')}.build"
+
+
+def _qualified(uses: list[str]) -> tuple[str, ...]:
+    return tuple(sorted({f"promptrig.{name}" for name in uses}))

@@ -1,0 +1,80 @@
+"""The commands and code in the two how-to pages, with a tiny model in place of the real one."""
+
+import re
+import site
+import subprocess
+import sys
+import venv
+import zipfile
+
+import pytest
+
+from promptrig.runs.folder import RunFolder
+from support.checkout import ROOT, copy_checkout, read_cells, shell, stages_run
+
+pytestmark = pytest.mark.slow
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
+@pytest.fixture
+def installed(tmp_path):
+    """The `bin` of an environment with the wheel, which borrows only our other libraries."""
+    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT]
+    subprocess.run(build, check=True, capture_output=True)
+    (wheel,) = tmp_path.glob("*.whl")
+    tops = {name.split("/")[0].split("-")[0] for name in zipfile.ZipFile(wheel).namelist()}
+    assert tops == {"promptrig"}
+    departures = zipfile.ZipFile(wheel).read("promptrig/report/templates/departures.md")
+    assert departures == (ROOT / "docs/departures.md").read_bytes()
+    venv.create(environment := tmp_path / "environment")
+    (packages,) = environment.glob("lib/*/site-packages")
+    pip = f"'{sys.executable}' -m pip --python environment/bin/python"
+    shell(tmp_path, f"{pip} install --no-deps --no-index '{wheel}'")
+    (packages / "libraries.pth").write_text("\n".join(site.getsitepackages()))
+    return environment / "bin"
+
+
+def test_from_a_csv_to_a_table_with_the_wheel(installed, questions, tiny_bart, tmp_path):
+    script = "\n".join(blocks("own-data.md", "sh")).replace("facebook/bart-base", str(tiny_bart))
+    # DVC's own script is in our environment, behind the wheel's.
+    path = f"{installed}:{sys.prefix}/bin"
+    where = shell(tmp_path, "python -c 'import promptrig; print(promptrig)'", bin_folder=path)
+    assert str(installed.parent) in where
+    shell(tmp_path, script, bin_folder=path)
+    study = tmp_path / "study"
+    rows = {row for row, _ in read_cells(study / "results/own/tables/questions.csv")}
+    methods = {"finetune", "lora", "spc_lora", "prompt_vocab", "spc_prompt_vocab"}
+    assert rows == methods | {"untuned", "copy_source"}
+    assert "SPC improves LoRA on questions." in (study / "results/own/report.html").read_text()
+    assert (study / "adapter/adapter_model.safetensors").exists()
+    assert RunFolder.open(study / "my-run").spec.spc
+    assert shell(study, "git ls-files data") == ""
+
+    (lora,) = installed.parent.glob("lib/*/site-packages/promptrig/methods/lora.py")
+    lora.write_text(lora.read_text().replace("lora_alpha=2 *", "lora_alpha=4 *"))
+    again = stages_run(shell(study, "dvc repro", bin_folder=path))
+    assert {name for name in again if name.startswith("train_own@")} == {
+        "train_own@questions-lora-0",
+        "train_own@questions-spc_lora-0",
+    }
+    with (study / "data/questions.csv").open("a") as stream:
+        stream.write("Is it new?,,Is the row new?,9999,Café\n")
+    assert "prepare_own@questions" in stages_run(
+        shell(study, "dvc repro prepare_own", bin_folder=path)
+    )
+
+
+def test_a_method_is_one_file(tiny_bart, tmp_path):
+    copy_checkout(tmp_path, overrides={"spc": {"all": {"backbone": str(tiny_bart)}}})
+    (code,), (command,) = (blocks("adding-a-method.md", kind) for kind in ("python", "sh"))
+    (tmp_path / "pipeline/promptrig/methods/norms.py").write_text(code)
+    shell(tmp_path, command)
+    assert ("spc_norms", "gain_rougeL") in read_cells(
+        tmp_path / "results/demo/tables/spc_table2.csv"
+    )
+    record = RunFolder.open(tmp_path / "results/demo/runs/qrecc-norms-0").record
+    # Two norms in each of 2 encoder layers, three in each of 3 decoder layers, and one a side.
+    assert record["parameters"]["trainable"] == (2 * 2 + 3 * 3 + 2) * 2 * 32
