@@ -41,7 +41,7 @@ gpu-check: export PYTHONPATH := pipeline$(if $(PYTHONPATH),:$(PYTHONPATH))
 gpu-check: export HF_HUB_OFFLINE = 1
 gpu-check: export USE_HUB_KERNELS = 0
 gpu-check:
-	@"$(PYTHON)" -c "import sys; from promptrig.network.hardware import why_no_gpu; \
+	@"$(PYTHON)" -c "import sys; from promptrig.models.hardware import why_no_gpu; \
 		cause = why_no_gpu(); sys.exit(cause and 'Error: torch finds no GPU. ' + cause)"
 	"$(PYTHON)" -m pytest -m gpu tests/models tests/methods tests/training tests/runs/test_runner.py
 	"$(PYTHON)" -m benchmarks.speed --random --scale 10 $(ARGS)

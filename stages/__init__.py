@@ -1,4 +1,4 @@
-"""One entry point for each kind of stage in dvc.yaml. The work is in `promptrig.steps`."""
+"""One entry point for each kind of stage in dvc.yaml. The work is in `promptrig.stages`."""
 
 import sys
 from importlib.metadata import distributions

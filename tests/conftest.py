@@ -1,8 +1,11 @@
+import csv
 import gc
+import json
 import os
 import sys
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import pytest
@@ -69,3 +72,52 @@ def project(tmp_path, monkeypatch):
     monkeypatch.setenv("DVC_ROOT", str(tmp_path))
     monkeypatch.chdir(tmp_path)
     return tmp_path
+
+
+# The fixtures below import in their bodies, since a bare GPU node lacks some of the libraries.
+
+
+@pytest.fixture
+def stage_project(project, monkeypatch, request):
+    """For running stages: with the default checkpoint interval, and without MLflow unless asked."""
+    monkeypatch.delenv("PROMPTRIG_CHECKPOINT_SECONDS", raising=False)
+    if "with_mlflow" not in request.fixturenames:
+        nobody = SimpleNamespace(finish=lambda run: None)
+        monkeypatch.setattr("promptrig.stages.train.watched", lambda *_: nullcontext(nobody))
+        monkeypatch.setattr("promptrig.stages.train.mirror_runs", lambda runs: None)
+
+
+@pytest.fixture
+def with_mlflow(monkeypatch):
+    """Opening a store sets MLflow's variables."""
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    with patch.dict(os.environ):
+        yield
+
+
+@pytest.fixture
+def every_step(stage_project, monkeypatch):
+    monkeypatch.setenv("PROMPTRIG_CHECKPOINT_SECONDS", "0")
+
+
+@pytest.fixture(scope="session")
+def tiny_bart():
+    from support.engine import backbone
+
+    return backbone("bart")
+
+
+@pytest.fixture
+def questions(tmp_path):
+    from promptrig.data.datasets.qrecc import QRECC_FILES
+    from promptrig.data.origins import SAMPLE
+
+    turns = json.loads((SAMPLE / QRECC_FILES["train"]).read_text())[:60]
+    with (path := tmp_path / "questions.csv").open("w", newline="") as stream:
+        writer = csv.writer(stream)
+        writer.writerow(["question", "history", "rewrite", "conversation", "desk"])
+        for turn in turns:
+            number, history = turn["Conversation_no"], " ".join(turn["Context"])[:30]
+            desk = ["R&D | <b>", "Café"][number % 2]
+            writer.writerow([turn["Question"], history, turn["Rewrite"], number, desk])
+    return path

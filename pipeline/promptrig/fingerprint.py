@@ -138,7 +138,8 @@ def _definition(dotted: str) -> tuple[str, list[str]]:
     statements = [each for key in (name, "") for each in module.statements.get(key, ())]
     trees: list[ast.AST] = list(statements)
     if entry:
-        trees = [value for each in statements for value in _entries(each, entry["key"])]
+        # Copies, since the whole table is hashed too, with its titles.
+        trees = [deepcopy(value) for each in statements for value in _entries(each, entry["key"])]
         if not trees:
             return "", []
         trees += module.statements.get("", ())
@@ -148,7 +149,7 @@ def _definition(dotted: str) -> tuple[str, list[str]]:
     keeps_prose = f"{home}.".startswith(WRITES_PROSE) or (
         not entry and name in ("METRICS", "DATASETS")
     )
-    trees = [_WithoutMessages(keeps_prose).visit(deepcopy(tree)) for tree in trees]
+    trees = [_WithoutMessages(keeps_prose).visit(tree) for tree in trees]
     used = sorted(
         {*module.imports.get(name, ())}.union(*(_used(tree, home, module) for tree in trees))
     )

@@ -13,6 +13,8 @@ from promptrig.runs.folder import RunFolder
 from support.engine import backbone
 from support.stages import PAIRS, at_step, result, signalled
 
+pytestmark = pytest.mark.usefixtures("stage_project")
+
 
 @pytest.fixture
 def arguments(monkeypatch):

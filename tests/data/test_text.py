@@ -24,7 +24,7 @@ WESTERN = [
     "q,a\n±½ ©,§ 5°\n",
 ]
 # Line ends and the byte-order mark are changed on purpose, and a zero byte is not text.
-CHARACTERS = st.characters(tokenizer="utf-8", exclude_characters="\0\r\ufeff")
+CHARACTERS = st.characters(codec="utf-8", exclude_characters="\0\r\ufeff")
 # These look like mojibake, control codes or another encoding's signature.
 ODD_PIECES = [*"Ã©â€™ÿþ\x01\x1b\x7f\x85\u0301\ufffd中😀 a,\n", "+/v8", "# coding: cp1252\n"]
 

@@ -15,7 +15,7 @@ from support.held import STEP, Hold
 from support.stages import result
 from tracking.support import wait_for
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("stage_project")]
 
 STAGE = "train@qrecc-prompt_vocab-0"
 RUN = Path("results/demo/runs/qrecc-prompt_vocab-0")

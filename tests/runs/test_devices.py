@@ -14,6 +14,7 @@ from safetensors.torch import load_file
 
 from promptrig.models.packed.model import PackedModel
 from promptrig.plan.build import draw_up
+from promptrig.runs import runner
 from promptrig.runs.folder import RunFolder
 from promptrig.training import distributed
 from support import forks
@@ -33,6 +34,8 @@ from support.stages import (
     signalled,
 )
 from tracking.support import wait_for
+
+pytestmark = pytest.mark.usefixtures("stage_project")
 
 # Sums are taken in another order, in fp32.
 TOLERANCE = 1e-4

@@ -41,6 +41,8 @@ from support.stages import (
 )
 from tracking.support import View, free_port
 
+pytestmark = pytest.mark.usefixtures("stage_project")
+
 COMMIT = "c" * 40
 
 

@@ -40,6 +40,8 @@ from support.stages import (
     uninterrupted,
 )
 
+pytestmark = pytest.mark.usefixtures("stage_project")
+
 TRACED = ("loop", "update", "resumption", "checkpoints", "files", "execution", "unfinished")
 # The functions that take a step and that write a file, with about the lines that follow in each.
 PARTS = (("_step", 40), ("staged", 50))

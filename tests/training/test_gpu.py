@@ -22,7 +22,8 @@ ON_A_BARE_NODE = f"""
 import sys, pytest
 sys.modules.update(dict.fromkeys({ABSENT}))
 import benchmarks.speed.measuring, benchmarks.speed.summary
-options = "-q --co --disable-plugin-autoload -m gpu tests/models tests/methods tests/training tests/runs/test_runner.py"
+options = "-q --co --disable-plugin-autoload -m gpu"
+options += " tests/models tests/methods tests/training tests/runs/test_runner.py"
 sys.exit(pytest.main(options.split()))
 """
 

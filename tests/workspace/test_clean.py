@@ -17,6 +17,8 @@ from support.checkout import ROOT, set_params
 from support.engine import backbone, prepare
 from support.stages import PAIRS, at_step, checkpoints, run_stage, stop_at
 
+pytestmark = pytest.mark.usefixtures("stage_project")
+
 DATA = Path("results/demo/data/qrecc")
 DRAFT = "import os, sys, pathlib, promptrig.files as f\n"
 DRAFT += "with f.staged_folder(pathlib.Path(sys.argv[1])): os._exit(0)"

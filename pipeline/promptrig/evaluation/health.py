@@ -66,7 +66,7 @@ def curve_warnings(history: History) -> Iterator[str]:
         [row[key] for row in history if key in row]
         for key in ("cross_entropy", "validation_cross_entropy")
     )
-    if rise := _rise(training, validation):
+    if rise := _rise_warning(training, validation):
         yield f"{DIVERGED}: {rise}. Try a lower learning_rate."
     elif len(validation) > 1 and _exceeds(min(validation[:-1]), validation[-1], VALIDATION_FALL):
         yield (
@@ -82,7 +82,7 @@ def leads_clearly(ours: Sequence[float], theirs: Sequence[float]) -> bool:
     return fmean(leads) > CLEAR_LEAD_IN_STANDARD_ERRORS * error
 
 
-def _rise(training: Sequence[float], validation: Sequence[float]) -> str | None:
+def _rise_warning(training: Sequence[float], validation: Sequence[float]) -> str | None:
     """Validation loss that rises after its best is overfitting, which the best checkpoint mends."""
     if len(validation) > 1 and _exceeds(min(validation[1:]), validation[0], VALIDATION_RISE):
         return (
