@@ -3,7 +3,7 @@
 A setting that a run does not use is None in its spec.
 """
 
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
@@ -101,6 +101,10 @@ class ModelSpec(Spec):
     lora_rank: int | None = None
     max_source_length: int = 512
     max_target_length: int = 64
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
 
 
 class Decoding(Spec):

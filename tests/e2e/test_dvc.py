@@ -61,7 +61,7 @@ def test_nothing_but_the_plan_runs_again_after_a_move_or_a_comment(checkout):
 
 
 def test_an_edited_report_retrains_nothing(checkout):
-    edit(checkout, "report/names.py", "Copy the question", "Echo")
+    edit(checkout, "data/datasets/__init__.py", "Copy the question", "Echo")
     assert stages_run(shell(checkout, REPRO)) == {"plan", "spc_table2"}
     assert "Echo" in (checkout / "results/demo/tables/spc_table2.md").read_text()
 
@@ -73,7 +73,7 @@ def test_an_edited_method_retrains_its_own_runs(checkout):
 
 @pytest.mark.slow
 def test_an_edited_import_retrains_all_that_use_it(checkout):
-    edit(checkout, "training/schedule.py", "self._spec.seed, epoch]", "epoch, self._spec.seed]")
+    edit(checkout, "training/batches.py", "self._spec.seed, epoch]", "epoch, self._spec.seed]")
     assert stages_run(shell(checkout, REPRO)) == {
         "plan",
         PROMPT,

@@ -7,7 +7,6 @@ from dvc.repo import Repo
 from dvc.repo.reproduce import plan_repro
 
 from promptrig.plan.build import draw_up
-from promptrig.schema import Job
 from support.checkout import ROOT, copy_checkout
 
 OWN = {"hub": "some/where", "source": "a", "target": "b"}
@@ -36,13 +35,13 @@ def test_dvc_knows_all_that_each_stage_reads_and_writes(project, params):
     for name, stage in draft.stages.items():
         args, deps = stage.args, [dep.def_path for dep in declared[name].deps]
         outs = [out.def_path for out in declared[name].outs]
-        assert declared[name].cmd == f"exec python3 -m stages.{stage.step} {deps[0]}"
+        assert declared[name].cmd == f"exec python3 -m stages.{args.step} {deps[0]}"
         assert deps[0] == f"results/demo/plan/{name}.json"
-        jobs = [Job.model_validate(job) for job in args.get("jobs", ())]
+        jobs, args = getattr(args, "jobs", ()), dict(args)
         written = [*(job.out for job in jobs), args.get("out"), args.get("receipt")]
         read = [path for job in jobs for path in (job.data, job.init_from)]
         read += [args.get(key) for key in ("data", "phrases", "clusters")]
-        receipts |= {str(path): args.get("receipt") for path in written}
+        receipts |= {path: args.get("receipt") for path in written}
         written += [f"results/demo/pages/{args['target']}.json"] if "target" in args else []
         read += args.get("pages", ())
         read += [receipts[run] for run in (*args.get("runs", ()), *args.get("run_groups", ()))]

@@ -2,6 +2,8 @@ import math
 
 import pytest
 
+from promptrig.config.resolve import SPC_DEFAULTS
+
 
 def specs(draft):
     return {job.spec.name: job.spec for job in draft.jobs}
@@ -18,7 +20,7 @@ def test_prompt_length_reaches_prompts_and_prefixes_and_nothing_else(plan):
     assert all("prompt" in name or "prefix" in name for name in trained)
     spared = ("finetune", "untuned", "analogy", "sweep_length", "figure3", "table7", "prepare")
     assert not [name for name in stages if any(word in name for word in spared)]
-    assert after.stages["spc_table2"].args["overrides"] == ["prompt_length=120"]
+    assert after.stages["spc_table2"].args.overrides == ["prompt_length=120"]
 
 
 @pytest.mark.parametrize(
@@ -104,7 +106,7 @@ def test_a_method_and_its_twin_differ_in_the_loss_alone(plan, profile):
     pairs = [pair for pair in pairs if pair[1]]
     assert len(pairs) >= 14
     for ours, twin in pairs:
-        without = {"spc": False, "spc_learning_rate": None, "method": twin.method}
+        without = dict.fromkeys(SPC_DEFAULTS) | {"spc": False, "method": twin.method}
         assert ours.model_copy(update=without) == twin
 
 

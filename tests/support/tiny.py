@@ -10,17 +10,19 @@ SPECIAL = ["<s>", "<pad>", "</s>", "<unk>", "<mask>", "<extra_id_0>"]
 START, PAD, END = 0, 1, 2
 # Paraphrase tasks generate one token, so each label word must be one.
 WORDS = ("same", "different")
-TEMPLATES = {"bart": "<s> $A </s>", "t5": "$A </s>", "gpt2": "$A"}
+TEMPLATES = {"bart": "<s> $A </s>", "t5": "$A </s>", "pegasus": "$A </s>", "gpt2": "$A"}
 
 
 def save_tiny(kind: str, folder: Path, **config) -> Path:
-    """Write a `bart`, `t5` or `gpt2` to `folder`, the same every time, and return `folder`."""
+    """Write a model of this `kind` to `folder`, the same every time, and return `folder`."""
     tokenizer = tiny_tokenizer(kind)
     transformers.logging.disable_progress_bar()
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.manual_seed(0)
         shared = {"vocab_size": len(tokenizer), "pad_token_id": PAD, "eos_token_id": END}
-        model = {"bart": _bart, "t5": _t5, "gpt2": _gpt2}[kind](shared | config)
+        model = {"bart": _bart, "t5": _t5, "pegasus": _pegasus, "gpt2": _gpt2}[kind](
+            shared | config
+        )
         # Norms and biases start as ones and zeros, which would hide a mix-up between two of them.
         for weight in model.parameters():
             if weight.ndim == 1:
@@ -88,6 +90,14 @@ def _t5(settings):
         # As in T5 1.1 and Flan-T5, the output head is a matrix of its own.
         model.lm_head.weight = torch.nn.Parameter(0.4 * torch.randn_like(model.shared.weight))
     return model
+
+
+def _pegasus(settings):
+    shape = {"d_model": 32, "scale_embedding": True, "decoder_start_token_id": PAD}
+    for side in ("encoder", "decoder"):
+        shape |= {f"{side}_layers": 2, f"{side}_attention_heads": 2, f"{side}_ffn_dim": 48}
+    config = transformers.PegasusConfig(**shape | settings)
+    return transformers.PegasusForConditionalGeneration(config)
 
 
 def _gpt2(settings):

@@ -86,8 +86,8 @@ class TransformersModel(TunedModel):
             cache = self._prefix_cache(decoder, len(rows))
             output = self.backbone(
                 **inputs,
-                past_key_values=cache,
-                use_cache=cache is not None,
+                **cache,
+                use_cache=bool(cache),
                 output_hidden_states=self.spc is not None,
             )
         labels = to_device(np.concatenate(targets).astype(np.int64), self.device)
@@ -131,8 +131,7 @@ class TransformersModel(TunedModel):
         # The backbone's own settings would fill in whatever these leave unset.
         self.backbone.generation_config = GenerationConfig(**settings)
         with self.autocast(), self._prompts(encoder, decoder):
-            if (cache := self._prefix_cache(decoder, len(ids) * decoding.num_beams)) is not None:
-                inputs["past_key_values"] = cache
+            inputs |= self._prefix_cache(decoder, len(ids) * decoding.num_beams)
             outputs = self.backbone.generate(**inputs)[:, ids.shape[1] + len(forced) :].tolist()
         return [tokens[: tokens.index(end) + 1] if end in tokens else tokens for tokens in outputs]
 
@@ -208,13 +207,15 @@ class TransformersModel(TunedModel):
             lambda _, inputs: inputs[0].flatten(0, 1).index_select(0, rows)
         )
 
-    def _prefix_cache(self, decoder: Steering, batch: int) -> Any:
+    def _prefix_cache(self, decoder: Steering, batch: int) -> dict[str, Any]:
+        """The model's argument that holds the prefix, if there is one."""
         if decoder.prefix is None:
-            return None
+            return {}
         cache = DynamicCache()
         for index, layer in enumerate(decoder.prefix):
             cache.update(*layer[:, None].expand(-1, batch, -1, -1, -1), index)
-        return EncoderDecoderCache(cache, DynamicCache()) if self.network.encoder else cache
+        with_cross = EncoderDecoderCache(cache, DynamicCache()) if self.network.encoder else cache
+        return {"cache": with_cross}
 
 
 class _ForcedStart:

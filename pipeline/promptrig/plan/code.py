@@ -37,7 +37,7 @@ def stage_code(args: StageArgs) -> tuple[str, ...]:
         case TrainArgs():
             uses = ["stages.train.train", *(name for job in args.jobs for name in _run(job.spec))]
         case DomainArgs():
-            uses = ["stages.train.train_domains", *(_run(args.source.spec) if args.source else ())]
+            uses = ["stages.train.train_domains", *_run(args.source.spec)] if args.source else []
         case TableArgs():
             uses = ["stages.report.table", f"stages.report.TABLES[{args.builder}]"]
             families = {"spc_table1": ["untuned"], "spc_table7": COUNTED_FAMILIES}
@@ -54,8 +54,8 @@ def run_code(spec: RunSpec) -> tuple[str, ...]:
 
 def _run(spec: RunSpec) -> list[str]:
     uses = [_build(spec.family), _build("untuned"), f"tasks.TASKS[{spec.task_type}]"]
-    if spec.task_type == "text":
-        uses.append(f"evaluation.metrics.METRICS[{spec.metric}]")
+    metric = "accuracy" if spec.task_type == "analogy" else spec.metric
+    uses.append(f"evaluation.metrics.METRICS[{metric}]")
     if kind := _model_type(spec.backbone, spec.backbone_revision):
         uses.append(f"models.architectures.ARCHITECTURES[{kind}]")
         uses.append(f"runs.model.BACKENDS[{ARCHITECTURES[kind].backend(spec)}]")

@@ -1,0 +1,76 @@
+"""The recipes of docs/architecture.md work as written, and make no existing training stale."""
+
+import json
+import re
+
+import pytest
+
+from promptrig.runs.folder import RunFolder
+from support.checkout import ROOT, copy_checkout, read_cells, set_params, shell
+from support.engine import backbone
+
+BLOCK = re.compile(r"```\w+\n# (\S+), (a new file|above|in) ?(\w*)\n(.*?)```", re.DOTALL)
+RECIPES = ("a metric", "a data set", "a method", "an architecture")
+
+
+def follow(recipe, checkout):
+    """Returns the files that it touched."""
+    page = (ROOT / "docs/architecture.md").read_text()
+    section = page.split(f"### Add {recipe}\n")[1].split("\n##")[0]
+    for name, place, table, code in (steps := BLOCK.findall(section)):
+        path = checkout / "pipeline/promptrig" / name
+        if table:
+            start = f"{table} = {{\n"
+            edited = f"{code}\n\n{start}" if place == "above" else f"{start}    {code}"
+            assert start in path.read_text()
+            code = path.read_text().replace(start, edited)
+        path.write_text(code)
+    return {name for name, *_ in steps}
+
+
+def plan(checkout):
+    """The file of each stage but the tables and the report. DVC runs a stage if that changes."""
+    shell(checkout, "python3 -m stages.plan")
+    texts = {path.stem: path.read_text() for path in checkout.glob("results/demo/plan/*.json")}
+    steps = {name: json.loads(text)["args"]["step"] for name, text in texts.items()}
+    return {name: text for name, text in texts.items() if steps[name] not in ("table", "report")}
+
+
+@pytest.fixture
+def checkout(tmp_path, questions):
+    task = {"file": str(questions), "source": "question", "target": "rewrite"}
+    return copy_checkout(tmp_path / "checkout", own_tasks={"mine": task})
+
+
+def test_each_takes_a_file_or_two_and_retrains_nothing(checkout):
+    before = plan(checkout)
+    assert {"train@qrecc-finetune-0", "train_own@mine-lora-0", "prepare@xsum"} < before.keys()
+    for recipe in RECIPES:
+        assert len(follow(recipe, checkout)) in (1, 2)
+        assert plan(checkout) == before, recipe
+
+
+def test_the_four_work_together(checkout):
+    for recipe in RECIPES:
+        follow(recipe, checkout)
+    (folder := checkout / "data/headlines").mkdir(parents=True)
+    for split in ("train", "validation", "test"):
+        rows = [{"text": f"{split} story {n} ends", "headline": f"story {n}"} for n in range(4)]
+        (folder / f"{split}.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    task = {"dataset": "headlines", "metric": "jaccard", "backbone": str(backbone("pegasus"))}
+    set_params(
+        checkout,
+        data_dir="data",
+        own_tasks={"news": task},
+        own_methods=["norms", "spc_prompt_vocab"],
+        overrides={"news": {"all": {"max_new_tokens": 4}, "norms": {"norm_layers": 1}}},
+    )
+    shell(checkout, "dvc repro own_table@news")
+    cells = read_cells(checkout / "results/demo/tables/news.csv")
+    assert {row for row, _ in cells} == {"norms", "spc_prompt_vocab", "untuned", "copy"}
+    # A headline is two of its text's four words.
+    assert float(cells["copy", "jaccard"]["value"]) == 50
+    run = RunFolder.open(checkout / "results/demo/runs/news-norms-0")
+    assert (run.spec.norm_layers, run.spec.learning_rate) == (1, 3e-3)
+    # One layer has three norms, each with a weight and a bias.
+    assert run.record["parameters"]["trainable"] == 3 * 2 * 32

@@ -1,0 +1,77 @@
+"""Which edits of the real code make which stages stale."""
+
+import shutil
+
+import pytest
+
+from promptrig import fingerprint as module
+from promptrig.plan.build import draw_up
+from support.checkout import ROOT
+
+PROMPT, PREFIX = "train@qrecc-prompt_vocab-0", "train@qrecc-prefix_dec_vocab-0"
+PARAPHRASE, ANALOGY = "train_paraphrase@qqp-small-prompt_vocab-0", "train_analogy@any_term-0"
+GPT2, DATA, TABLE = "train_analogy@gpt2-0", "prepare@xsum", "spc_table2"
+TRAINING = {PROMPT, PREFIX, PARAPHRASE, ANALOGY, GPT2}
+
+
+def forget():
+    module._module.cache_clear()
+    module._definition.cache_clear()
+
+
+@pytest.fixture(scope="module")
+def stages():
+    planned = draw_up(ROOT / "tests/support/default_params.yaml").stages
+    return {name: planned[name] for name in (*TRAINING, DATA, TABLE)}
+
+
+@pytest.fixture
+def stale_after(stages, tmp_path, monkeypatch):
+    package = shutil.copytree(
+        module.PACKAGE, tmp_path / "promptrig", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    monkeypatch.setattr(module, "PACKAGE", package)
+
+    def edit(name, old, new):
+        text = (package / name).read_text()
+        assert old in text
+        (package / name).write_text(text.replace(old, new))
+        forget()
+        return {key for key, each in stages.items() if not module.is_current(each.uses, each.code)}
+
+    yield edit
+    forget()
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("training/loop.py", "import math\n", "# A remark.\nimport math\n"),
+        ("training/loop.py", "The loss is not finite", "The loss overflowed"),
+        ("training/loop.py", "Log = ", "def unused(): ...\n\n\nLog = "),
+        ("runs/model.py", "Sources are truncated at", "Inputs end at"),
+        ("runs/resume.py", "resuming after step", "continuing from step"),
+        ("evaluation/health.py", "Try more epochs", "Train for longer"),
+        ("methods/prompt.py", "trainable vectors before", "soft tokens before"),
+    ],
+)
+def test_words_and_unused_code_retrain_nothing(stale_after, name, old, new):
+    assert stale_after(name, old, new) <= {TABLE}
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "expected"),
+    [
+        ("training/step.py", "fused=True", "fused=False", TRAINING),
+        ("models/tokenizer.py", "tokens[:room]", "tokens[-room:]", TRAINING),
+        ("methods/prefix.py", "HIDDEN_WIDTH = 800", "HIDDEN_WIDTH = 512", {PREFIX}),
+        ("models/architectures.py", '"<extra_id_0>"', '"<x>"', {PROMPT, PREFIX, PARAPHRASE}),
+        ("models/hf.py", '"do_sample": False', '"do_sample": True', {GPT2}),
+        ("evaluation/metrics.py", "stemmer=True", "stemmer=False", {PROMPT, PREFIX, TABLE}),
+        ("evaluation/metrics.py", "2 * found[label]", "found[label]", {PARAPHRASE, TABLE}),
+        ("data/datasets/xsum.py", "end.end() - 8", "end.end() - 9", {DATA}),
+        ("report/render.py", '"Verdict"', '"Finding"', {TABLE}),
+    ],
+)
+def test_an_edit_reaches_the_stages_that_run_it(stale_after, name, old, new, expected):
+    assert stale_after(name, old, new) - ({TABLE} - expected) == expected
