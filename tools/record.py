@@ -1,7 +1,7 @@
 """Record a study's tables in docs/results: python -m tools.record RESULTS_FOLDER.
 
 It takes whichever tables are built, keeps those recorded before, and fills each marked part of
-docs/results.md. docs/claims.md lists the parts.
+docs/results.md. That page lists the parts.
 """
 
 import csv

@@ -212,7 +212,8 @@ def test_a_damaged_run_is_refused(name, content, cause, train, command, project)
 
 
 def test_the_docs_commands_run_and_name_every_flag_of_train(command, project):
-    page = (Path(__file__).parents[2] / "docs" / "command.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "own-data.md").read_text()
+    _, page = page.split("\n## Commands\n")
     rows = "".join(f"who {i}?,topic,Who is {i}?\n" for i in range(10))
     (project / "questions.csv").write_text("question,history,rewrite\n" + rows)
     for block in re.findall("```sh(.*?)```", page, re.DOTALL):

@@ -1,4 +1,4 @@
-"""The commands and code in the two how-to pages, with a tiny model in place of the real one."""
+"""The docs' links, and their commands and code with a tiny model in place of the real one."""
 
 import re
 import site
@@ -12,11 +12,13 @@ import pytest
 from promptrig.runs.folder import RunFolder
 from support.checkout import ROOT, copy_checkout, read_cells, shell, stages_run
 
-pytestmark = pytest.mark.slow
 
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+def blocks(page, language, *headings):
+    """The code blocks under these headings, each as far as the next heading."""
+    parts = re.split(r"(?m)^#{2,} (.*)$", (ROOT / "docs" / page).read_text())
+    sections = dict(zip(parts[1::2], parts[2::2], strict=True))
+    text = "".join(sections[heading] for heading in headings)
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
 
 
 @pytest.fixture
@@ -27,8 +29,8 @@ def installed(tmp_path):
     (wheel,) = tmp_path.glob("*.whl")
     tops = {name.split("/")[0].split("-")[0] for name in zipfile.ZipFile(wheel).namelist()}
     assert tops == {"promptrig"}
-    departures = zipfile.ZipFile(wheel).read("promptrig/report/templates/departures.md")
-    assert departures == (ROOT / "docs/departures.md").read_bytes()
+    methods = zipfile.ZipFile(wheel).read("promptrig/report/templates/methods.md")
+    assert methods == (ROOT / "docs/methods.md").read_bytes()
     venv.create(environment := tmp_path / "environment")
     (packages,) = environment.glob("lib/*/site-packages")
     pip = f"'{sys.executable}' -m pip --python environment/bin/python"
@@ -37,8 +39,10 @@ def installed(tmp_path):
     return environment / "bin"
 
 
+@pytest.mark.slow
 def test_from_a_csv_to_a_table_with_the_wheel(installed, questions, tiny_bart, tmp_path):
-    script = "\n".join(blocks("own-data.md", "sh")).replace("facebook/bart-base", str(tiny_bart))
+    commands = blocks("own-data.md", "sh", "Compare the methods", "Use a model")
+    script = "\n".join(commands).replace("facebook/bart-base", str(tiny_bart))
     # DVC's own script is in our environment, behind the wheel's.
     path = f"{installed}:{sys.prefix}/bin"
     where = shell(tmp_path, "python -c 'import promptrig; print(promptrig)'", bin_folder=path)
@@ -67,14 +71,29 @@ def test_from_a_csv_to_a_table_with_the_wheel(installed, questions, tiny_bart, t
     )
 
 
+@pytest.mark.slow
 def test_a_method_is_one_file(tiny_bart, tmp_path):
     copy_checkout(tmp_path, overrides={"spc": {"all": {"backbone": str(tiny_bart)}}})
-    (code,), (command,) = (blocks("adding-a-method.md", kind) for kind in ("python", "sh"))
+    (code,), (command,) = (blocks("architecture.md", k, "Add a method") for k in ("python", "sh"))
     (tmp_path / "pipeline/promptrig/methods/norms.py").write_text(code)
     shell(tmp_path, command)
     assert ("spc_norms", "gain_rougeL") in read_cells(
         tmp_path / "results/demo/tables/spc_table2.csv"
     )
-    record = RunFolder.open(tmp_path / "results/demo/runs/qrecc-norms-0").record
+    runs = tmp_path / "results/demo/runs"
+    record = RunFolder.open(runs / "qrecc-norms-0").record
     # Two norms in each of 2 encoder layers, three in each of 3 decoder layers, and one a side.
     assert record["parameters"]["trainable"] == (2 * 2 + 3 * 3 + 2) * 2 * 32
+    assert RunFolder.open(runs / "qrecc-spc_norms-0").spec.norm_biases is False
+
+
+def test_every_link_has_a_target():
+    def anchors(page):
+        headings = re.findall(r"(?m)^#+ (.*)$", page.read_text())
+        return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+        for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / name if name else page
+            assert target.exists(), f"{page.name} links to {name}"
+            assert not anchor or anchor in anchors(target), f"{page.name} links to {name}#{anchor}"

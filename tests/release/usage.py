@@ -26,7 +26,7 @@ TRAIN_FLAGS = (
     *("--source", "text", "--target", "reversed", "--precision", "fp32"),
     *("--max-source-length", "16", "--max-target-length", "10"),
 )
-# The example in docs/adding-a-method.md.
+# The example of a method in the release's docs.
 NORMS = '''\
 """Tune the normalisation layers, and nothing else."""
 

@@ -1,4 +1,4 @@
-# The papers' claims, in our words. docs/claims.md explains the rules. A cell is [row, column] in
+# The papers' claims, in our words. docs/results.md explains the rules. A cell is [row, column] in
 # the CSV of the claim's table. Each further claim widens the intervals of all.
 #
 # Generation is judged by ROUGE-2, in which the SPC paper quotes its largest gains, and with the

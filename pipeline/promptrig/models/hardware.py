@@ -18,7 +18,7 @@ from promptrig.environment import WITHOUT_GPU
 from promptrig.errors import UserError
 from promptrig.specs import Precision
 
-WHICH_TORCH = "docs/devices.md says which torch to install."
+WHICH_TORCH = "docs/clusters.md says which torch to install."
 
 
 @dataclass(frozen=True)

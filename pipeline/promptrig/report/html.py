@@ -69,12 +69,13 @@ def _settings(pages: Sequence[Page]) -> dict[str, list[str]]:
 
 
 def _departures() -> Markup:
-    """docs/departures.md, a level down. Its links would lead nowhere from here."""
+    """The last section of docs/methods.md. Its links would lead nowhere from here."""
     reader = MarkdownIt("js-default")
     reader.add_render_rule("link_open", lambda *_: "<cite>")
     reader.add_render_rule("link_close", lambda *_: "</cite>")
-    _, body = (TEMPLATES / "departures.md").read_text(encoding="utf-8").split("\n", 1)
-    return Markup(reader.render(body.replace("\n## ", "\n### ")))
+    page = (TEMPLATES / "methods.md").read_text(encoding="utf-8")
+    _, body = page.split("\n## Departures from the papers\n")
+    return Markup(reader.render(body))
 
 
 def _places(effect: Effect) -> list[float]:
