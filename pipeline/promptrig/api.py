@@ -24,7 +24,7 @@ from promptrig.models.hardware import Hardware, choose_hardware
 from promptrig.models.packed.model import PackedModel
 from promptrig.runs.folder import RunFolder
 from promptrig.runs.model import attach_method, load_trained
-from promptrig.specs import Decoding, ModelSpec, Position, RunSpec, Start
+from promptrig.specs import Decoding, Initialisation, ModelSpec, Position, RunSpec
 
 IGNORED_LABEL = -100
 # Shorter than any model's limit: each batch is checked as it comes.
@@ -122,21 +122,21 @@ class SteeredModel(nn.Module):
 
 
 def add_prompt(
-    model: Any, length: int = 20, position: Position | None = None, start: Start = "vocab"
+    model: Any, length: int = 20, position: Position | None = None, start: Initialisation = "vocab"
 ) -> SteeredModel:
     """Freeze `model` and add trainable vectors: by default to BART's decoder or T5's encoder."""
     return _steer(model, "prompt", length, position, start)
 
 
 def add_prefix(
-    model: Any, length: int = 20, position: Position = "decoder", start: Start = "vocab"
+    model: Any, length: int = 20, position: Position = "decoder", start: Initialisation = "vocab"
 ) -> SteeredModel:
     """Freeze `model` and add trainable keys and values to each self-attention on that side."""
     return _steer(model, "prefix", length, position, start)
 
 
 def _steer(
-    model: Any, family: str, length: int, position: Position | None, start: Start
+    model: Any, family: str, length: int, position: Position | None, start: Initialisation
 ) -> SteeredModel:
     architecture = get_architecture(model.config.model_type, decoder_only=False)
     if not architecture.packed_backend:

@@ -36,8 +36,8 @@ class Stopped(BaseException):
     def __str__(self) -> str:
         stopped = f"Stopped by {signal.Signals(self.number).name}"
         if self.step is None:
-            return f"{stopped}. The same command goes on from the last checkpoint, if there is one."
-        return f"{stopped} after step {self.step}. The same command goes on from there."
+            return f"{stopped}. The same command resumes from the last checkpoint, if there is one."
+        return f"{stopped} after step {self.step}. The same command resumes there."
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

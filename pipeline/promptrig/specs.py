@@ -76,7 +76,7 @@ class AnalogySplitSpec(Sizes):
 
 
 Position = Literal["encoder", "decoder", "both"]
-Start = Literal["rand", "vocab"]
+Initialisation = Literal["rand", "vocab"]
 Layers = Literal["none", "all", "bottom_two", "top_two"]
 Scheduler = Literal["none", "linear"]
 Precision = Literal["auto", "fp32", "tf32", "bf16"]
@@ -95,7 +95,7 @@ class ModelSpec(Spec):
     spc: bool = False
     prompt_length: int | None = None
     prompt_position: Position | None = None
-    prompt_start: Start | None = None
+    prompt_start: Initialisation | None = None
     # None tunes the whole backbone, with its embeddings and output head.
     tuned_layers: tuple[Layers, Layers] | None = None
     lora_rank: int | None = None

@@ -187,7 +187,7 @@ class StreamedExamples:
     def batch(self, indices: Sequence[int], epoch: int) -> Batch:
         pairs = [self.pair(index, self._spec.seed, epoch) for index in indices]
         sources, targets = zip(*pairs, strict=True)
-        # Under a label, cut texts are counted, which one epoch should do.
+        # Under a label, truncated texts are counted, which one epoch should do.
         label = "" if epoch else "train"
         return self._tokenizer.sources(sources, label), self._tokenizer.targets(targets, label)
 

@@ -11,6 +11,7 @@ from promptrig.cli.analogy import app
 from promptrig.config.catalogue import ANALOGY_METHODS
 from promptrig.errors import UserError
 from promptrig.evaluation.analogy import score_answers
+from promptrig.models.architectures import ARCHITECTURES
 from promptrig.models.tokenizer import TextTokenizer
 from promptrig.runs.runner import Runner
 from promptrig.specs import RunSpec
@@ -40,7 +41,9 @@ def spec_of(method, **settings):
 
 def codec_of(method, longest=250):
     kind = "gpt2" if "gpt2" in method else "bart"
-    return TextTokenizer(tiny_tokenizer(kind), kind, longest, longest, masks=kind == "bart")
+    return TextTokenizer(
+        tiny_tokenizer(kind), ARCHITECTURES[kind], longest, longest, masks=kind == "bart"
+    )
 
 
 def texts(examples, epoch=0, indices=None):

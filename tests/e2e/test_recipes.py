@@ -50,6 +50,7 @@ def test_each_takes_a_file_or_two_and_retrains_nothing(checkout):
         assert plan(checkout) == before, recipe
 
 
+@pytest.mark.slow
 def test_the_four_work_together(checkout):
     for recipe in RECIPES:
         follow(recipe, checkout)
@@ -63,7 +64,7 @@ def test_the_four_work_together(checkout):
         data_dir="data",
         own_tasks={"news": task},
         own_methods=["norms", "spc_prompt_vocab"],
-        overrides={"news": {"all": {"max_new_tokens": 4}, "norms": {"norm_layers": 1}}},
+        overrides={"news": {"all": {"max_new_tokens": 4}, "norms": {"norm_biases": False}}},
     )
     shell(checkout, "dvc repro own_table@news")
     cells = read_cells(checkout / "results/demo/tables/news.csv")
@@ -71,6 +72,5 @@ def test_the_four_work_together(checkout):
     # A headline is two of its text's four words.
     assert float(cells["copy", "jaccard"]["value"]) == 50
     run = RunFolder.open(checkout / "results/demo/runs/news-norms-0")
-    assert (run.spec.norm_layers, run.spec.learning_rate) == (1, 3e-3)
-    # One layer has three norms, each with a weight and a bias.
-    assert run.record["parameters"]["trainable"] == 3 * 2 * 32
+    # Two norms in each of 2 encoder layers, three in each of 2 decoder layers, and one a side.
+    assert run.record["parameters"]["trainable"] == (2 * 2 + 2 * 3 + 2) * 32

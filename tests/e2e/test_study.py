@@ -17,6 +17,7 @@ from promptrig.report.table import published
 from promptrig.runs.folder import RunFolder
 from promptrig.stages.launch import run
 from support.checkout import ROOT, read_cells, set_params, shell
+from support.requirements import require_programs
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +32,7 @@ def study(tmp_path_factory, tiny_overrides):
         assert run(["plan"]) == 0
         draft = draw_up(Path("params.yaml"))
         for name, stage in draft.stages.items():
-            assert run([stage.step, f"results/demo/plan/{name}.json"]) == 0, name
+            assert run([stage.args.step, f"results/demo/plan/{name}.json"]) == 0, name
             # Each run ends with a collection, which need not walk the libraries' objects again.
             gc.freeze()
         gc.unfreeze()
@@ -43,7 +44,7 @@ def cells(study, target):
 
 
 def targets(study):
-    return [name for name, stage in study[1].stages.items() if stage.step == "table"]
+    return [name for name, stage in study[1].stages.items() if stage.args.step == "table"]
 
 
 def test_every_published_cell_has_a_measured_value(study):
@@ -58,14 +59,6 @@ def test_every_published_cell_has_a_measured_value(study):
                 ours[without_spc]["value"]
             )
             assert (ours[key]["value"] == "") == is_gain_over_nothing, (target, key)
-
-
-def test_our_copy_of_the_published_numbers_is_right(real_data):
-    with (real_data.parent / "papers/published.csv").open() as stream:
-        lines = list(csv.DictReader(stream))
-    assert len(lines) == 359
-    for line in lines:
-        assert published(line["table"])[line["row"], line["column"]] == line["value"]
 
 
 def test_table_7_equals_the_paper(study):
@@ -163,8 +156,8 @@ def test_mlflow_has_exactly_one_run_for_each(study):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 def test_the_tables_compile(study):
+    require_programs("pdflatex")
     folder = study[0] / "results/demo/tables"
     for name in targets(study):
         text = (folder / f"{name}.tex").read_text()

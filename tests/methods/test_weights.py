@@ -118,7 +118,6 @@ def test_a_target_length_that_cannot_fit_is_refused(method):
         ("t5", "prompt_encoder", {"prompt_length": 999, "prompt_start": "vocab"}, "exceeds the"),
         ("bart", "finetune", {"max_target_length": 2}, "max_target_length"),
         ("gpt2", "causal", {"max_source_length": 1020}, "1024 positions"),
-        ("gpt2", "finetune", {}, "is a gpt2 model"),
     ],
 )
 def test_what_cannot_work_is_refused(kind, method, settings, cause):

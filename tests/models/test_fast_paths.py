@@ -110,7 +110,7 @@ def test_keys_and_values_are_not_always_cached(reason, monkeypatch):
     loaded = build("bart", "prompt_decoder")
     model, sources = loaded.model, batch_of(loaded)[0]
     if reason == "trained":
-        model.network.decoder.layers[1].cross.value.bias.requires_grad_(True)
+        model.network.decoder.layers[1].cross_attn.value.bias.requires_grad_(True)
     elif reason == "budget":
         monkeypatch.setenv(BUDGET_VARIABLE, str(6.5 * sum(map(len, sources)) * 32 * 4 / 2**30))
     spec = spec_of("bart", "prompt_decoder", epochs=1 if reason == "one epoch" else 2)

@@ -66,7 +66,7 @@ def planned(project, task=None, **run):
     folder = project / "results/own/plan"
     [job] = read_json(folder / "train_own@mine-lora-0.json")["args"]["jobs"]
     data = read_json(folder / "prepare_own@mine.json")["args"]["spec"]
-    return job["spec"]["backbone_revision"], data["hub_revision"]
+    return job["spec"].get("backbone_revision"), data.get("hub_revision")
 
 
 def pins(project):

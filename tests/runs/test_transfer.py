@@ -116,5 +116,5 @@ def test_a_run_says_that_its_sources_were_shortened(tmp_path):
     spec = spec_of("bart", "prompt_encoder", max_source_length=1024, **QUICK)
     data = prepare(tmp_path / "data", [("x" * 1018, "cut"), ("x" * 1017, "fits")], test=PAIRS[:1])
     record = run(spec, data, tmp_path / "run").record
-    assert "cut at 1019 tokens" in record["notes"][0]
+    assert "truncated at 1019 tokens" in record["notes"][0]
     assert record["data"]["truncated"] == {"train sources": 1}

@@ -31,7 +31,7 @@ def run(arguments):
 """
 CLIENT = """
 import sys
-from promptrig.steps.warm_client import delegate
+from promptrig.stages.warm_client import delegate
 sys.exit(delegate("probe", sys.argv[1:]))
 """
 

@@ -39,7 +39,7 @@ METHODS = {
         for position in ("encoder", "decoder", "both")
     },
     "untuned": {"family": "untuned"},
-    "causal": {"family": "causal"},
+    "causal": {"family": "causal", "paper": "analogy"},
 }
 TUNED = [name for name in METHODS if name not in ("untuned", "causal")]
 SOURCES = ["the cat", "a long way to the north", "x", "Who wrote it?", "seven of nine", "no, 2"]
@@ -80,7 +80,7 @@ def spec_of(kind, method, **settings):
 
 
 def build(kind, method, **settings):
-    """An assembly without dropout. LoRA's second matrices are moved off zero, where they hide."""
+    """A model without dropout. LoRA's second matrices are moved off zero, where they hide."""
     loaded = build_model(spec_of(kind, method, **settings))
     for name, weight in loaded.model.trained_weights().items():
         if "lora_B" in name:

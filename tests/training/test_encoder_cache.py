@@ -12,7 +12,7 @@ from support.engine import KINDS, SOURCES, TUNED, assert_close, backbone, batch_
 def remember(loaded, folder, texts=SOURCES):
     """Whether the encoder had to run."""
     ran = []
-    query = loaded.model.network.encoder.layers[0].own.query
+    query = loaded.model.network.encoder.layers[0].self_attn.query
     with query.register_forward_hook(lambda *_: ran.append(True)):
         cache = EncoderCache(loaded.model, loaded.ref.revision, folder)
         cache.remember(loaded.tokenizer.sources(texts))
@@ -31,7 +31,7 @@ def test_another_runs_cache_gives_the_plain_loss_without_the_encoder(kind, tmp_p
     loaded = build(kind, "prompt_decoder", spc=True)
     expected = losses_and_gradients(loaded)
     assert not remember(loaded, tmp_path)
-    loaded.model.network.encoder.layers[0].own.query.weight.fill_(torch.nan)
+    loaded.model.network.encoder.layers[0].self_attn.query.weight.fill_(torch.nan)
     assert_close(losses_and_gradients(loaded), expected)
 
 

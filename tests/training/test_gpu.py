@@ -69,7 +69,7 @@ def test_a_step_never_waits_for_the_device(kind, method, dropout):
         measures = update(batch)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert measures.isfinite().all()
+    assert all(value.isfinite() for value in measures.values())
 
 
 @NEEDS_GPU
@@ -95,7 +95,8 @@ def test_one_process_trains_on_both_kinds_of_device(order):
         model = loaded.model.put_on(Hardware(torch.device(device), bf16=False))
         model.backbone_dropout = False
         update = TrainStep(model, loaded.spec, 2)
-        measures = [update(batch_of(loaded)) for _ in range(2)][-1]
+        logged = [update(batch_of(loaded)) for _ in range(2)][-1]
+        measures = torch.stack(list(logged.values()))
         assert {tensor.device.type for tensor in (measures, *model.parameters())} == {device}
         measured.append(measures.cpu())
     assert_close(*measured, 1e-3)

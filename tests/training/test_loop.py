@@ -118,7 +118,7 @@ def test_each_step_and_each_process_draws_its_own_dropout(monkeypatch):
         return {round(row["cross_entropy"], 4) for row in history}
 
     first = losses()
-    monkeypatch.setattr(loop, "devices", SimpleNamespace(rank=lambda: 1))
+    monkeypatch.setattr(loop, "distributed", SimpleNamespace(rank=lambda: 1))
     assert len(first | losses()) == 4
 
 

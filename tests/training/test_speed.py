@@ -41,7 +41,7 @@ def test_a_frozen_encoder_runs_in_each_epoch_only_with_dropout(
     encoded, run_stack = [], model.run_stack
 
     def counting(stack, sequences, *args, **options):
-        encoded.extend([] if stack.layers[0].cross else sequences)
+        encoded.extend([] if stack.layers[0].cross_attn else sequences)
         return run_stack(stack, sequences, *args, **options)
 
     monkeypatch.setattr(model, "run_stack", counting)
@@ -77,22 +77,22 @@ def test_bf16_is_chosen_only_where_the_cpu_has_it(asked, hardware, used, monkeyp
 
 
 def test_generation_takes_large_batches_by_length_and_restores_the_order(monkeypatch):
-    loaded, batches = build("t5", "untuned"), []
+    loaded, seen = build("t5", "untuned"), []
     model, decoding = loaded.model, Decoding(max_new_tokens=2)
     sources = loaded.tokenizer.sources(["x" * (7 * i % 30) for i in range(300)])
 
     def echo(batch, _):
-        batches.append(list(map(len, batch)))
+        seen.append(list(map(len, batch)))
         return [source.tolist() for source in batch]
 
     monkeypatch.setattr(model, "search", echo)
     batches.generate(model, sources, decoding)
-    assert len(batches) == 1
-    batches.clear()
+    assert len(seen) == 1
+    seen.clear()
     monkeypatch.setattr(batches, "CPU_BYTES", 20 * model.search_bytes(30, decoding))
     assert batches.generate(model, sources, decoding) == [each.tolist() for each in sources]
-    assert len(batches[0]) == 20 < max(map(len, batches))
-    assert [n for batch in batches for n in batch] == sorted(map(len, sources), reverse=True)
+    assert len(seen[0]) == 20 < max(map(len, seen))
+    assert [n for batch in seen for n in batch] == sorted(map(len, sources), reverse=True)
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 # the CSV of the claim's table. Each further claim widens the intervals of all.
 #
 # Generation is judged by ROUGE-2, in which the SPC paper quotes its largest gains, and with the
-# vocab start, which the paper carries on to its later tables.
+# vocab initialisation, which the paper carries on to its later tables.
 
 claims:
 - name: spc_helps_finetune_qrecc
@@ -27,7 +27,7 @@ claims:
   rule: &prompt {kind: greater, more: [spc_prompt_vocab, rouge2], less: [prompt_vocab, rouge2]}
 
 - name: spc_steadies_start_qrecc
-  says: With SPC, it matters less on QReCC how a prefix or prompt starts.
+  says: With SPC, it matters less on QReCC how a prefix or prompt is initialised.
   where: SPC paper, sections 4.5 and 4.7
   table: spc_table2
   rule: &start
@@ -38,7 +38,7 @@ claims:
   remark: In the paper's table, SPC narrows the prefix's gap and widens the prompt's.
 
 - name: decoder_prefix_wins_qrecc
-  says: On QReCC, a decoder prefix beats a two-sided one, from either start.
+  says: On QReCC, a decoder prefix beats a two-sided one, with either initialisation.
   where: SPC paper, section 4.5 and Table 2
   table: spc_table2
   rule: &decoder_prefix
@@ -58,7 +58,7 @@ claims:
   where: SPC paper, section 4.5 and Table 3
   table: spc_table3
   rule: *prefix
-  remark: From a random start, the paper's own prefix does worse with SPC.
+  remark: With random initialisation, the paper's own prefix does worse with SPC.
 
 - name: spc_helps_prompt_xsum
   says: SPC improves prompt tuning on XSum.
@@ -67,14 +67,14 @@ claims:
   rule: *prompt
 
 - name: spc_steadies_start_xsum
-  says: With SPC, it matters less on XSum how a prefix or prompt starts.
+  says: With SPC, it matters less on XSum how a prefix or prompt is initialised.
   where: SPC paper, sections 4.5 and 4.7
   table: spc_table3
   rule: *start
   remark: In the paper's table, SPC widens the prompt's gap by more than it narrows the prefix's.
 
 - name: decoder_prefix_wins_xsum
-  says: On XSum, a decoder prefix beats a two-sided one, from either start.
+  says: On XSum, a decoder prefix beats a two-sided one, with either initialisation.
   where: SPC paper, section 4.5 and Table 3
   table: spc_table3
   rule: *decoder_prefix

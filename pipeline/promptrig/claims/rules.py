@@ -1,4 +1,4 @@
-"""The rules that a claim can name. Each turns its cells into an effect, positive if it holds.
+"""Claims, and the rules that turn a table's cells into an effect, positive if the claim holds.
 
 An effect is the best of some alternatives, and an alternative is the worst of its contrasts. So
 "beats each rival" is one alternative with many contrasts, and "beats some rival" the reverse.
@@ -159,7 +159,7 @@ def declared() -> Declared:
 
 
 def spc_helps(task: str, metric: str, spc_pairs: Sequence[tuple[str, str, str]]) -> list[Claim]:
-    """One claim for each of `twins`: an SPC method, the same without SPC, and how that is named."""
+    """One claim for each triple of an SPC method, the same without SPC, and the latter's title."""
     return [
         Claim(
             name=f"{task}_{with_spc}_helps",

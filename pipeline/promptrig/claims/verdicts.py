@@ -1,4 +1,4 @@
-"""The warnings of the runs behind a score or a verdict, in a few lines."""
+"""A verdict on a claim: its effect and interval, the runs that it rests on, and their warnings."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace

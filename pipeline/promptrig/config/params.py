@@ -54,18 +54,18 @@ Seed = Annotated[int, Field(strict=True, ge=0, lt=2**32)]
 # Room for the start and end tokens, and one more.
 Length = Annotated[int, Field(strict=True, ge=3)]
 Number = Annotated[float, BeforeValidator(_number), Field(allow_inf_nan=False)]
-Rate = Annotated[Number, Field(gt=0)]
-Share = Annotated[Rate, Field(le=1)]
+PositiveNumber = Annotated[Number, Field(gt=0)]
+Share = Annotated[PositiveNumber, Field(le=1)]
 Warmup = Annotated[float, BeforeValidator(_share_of_steps), Field(ge=0, lt=1)]
 Switch = Annotated[bool, Field(strict=True)]
 
 
-class SearchSpace(Spec):
-    """The SPC paper's Table 8."""
+class TopLevelSettings(Spec):
+    """The SPC paper's Table 8. They may stand at the top level of params.yaml."""
 
     prompt_length: Positive | None = None
     prompt_position: Position | None = None
-    learning_rate: Rate | None = None
+    learning_rate: PositiveNumber | None = None
     scheduler: Scheduler | None = None
     warmup: Warmup | None = None
     batch_size: Positive | None = None
@@ -73,7 +73,7 @@ class SearchSpace(Spec):
     num_beams: Positive | None = None
 
 
-class SharedSettings(SearchSpace):
+class SharedSettings(TopLevelSettings):
     backbone: str | None = None
     backbone_revision: str | None = None
     precision: Precision | None = None
@@ -86,11 +86,11 @@ class SharedSettings(SearchSpace):
     length_penalty: Number | None = None
     micro_batch_size: Positive | None = None
     devices_per_run: Positive | None = None
-    spc_learning_rate: Rate | None = None
+    spc_learning_rate: PositiveNumber | None = None
     spc_weight: Annotated[Number, Field(ge=0)] | None = None
     joint_clipping: Switch | None = None
     weight_decay: Annotated[Number, Field(ge=0)] | None = None
-    max_gradient_norm: Rate | None = None
+    max_gradient_norm: PositiveNumber | None = None
     backbone_dropout: Switch | None = None
     gradient_checkpointing: Switch | None = None
     compile: Switch | None = None
@@ -100,7 +100,7 @@ class SharedSettings(SearchSpace):
     validation_share: Share | None = None
     lora_rank: Positive | None = None
     transfer_steps: Positive | None = None
-    transfer_learning_rate: Rate | None = None
+    transfer_learning_rate: PositiveNumber | None = None
 
 
 def _method_fields() -> dict[str, Any]:
@@ -178,7 +178,7 @@ class SlurmSettings(Spec):
     # How long before its time limit a job is told to write its checkpoint.
     warning_seconds: Annotated[Positive, Field(le=65535)] = 180
     max_timeouts: Count = 50
-    poll_seconds: Rate = 15
+    poll_seconds: PositiveNumber = 15
 
 
 def _listed(value: Any) -> Any:
@@ -211,7 +211,7 @@ class AnalogySources(Spec):
     sentences_file: str | None = None
 
 
-class Params(SearchSpace):
+class Params(TopLevelSettings):
     profile: Literal["demo", "small", "paper", "own"] = "demo"
     seeds: Annotated[list[Seed], Field(min_length=1)] = [0]
     extra_seeds: ExtraSeeds = ExtraSeeds()

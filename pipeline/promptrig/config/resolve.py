@@ -9,7 +9,14 @@ from ruamel.yaml import YAML
 
 from promptrig import methods
 from promptrig.config import catalogue
-from promptrig.config.params import DataName, PaperDataSettings, Params, Scoped, SearchSpace, given
+from promptrig.config.params import (
+    DataName,
+    PaperDataSettings,
+    Params,
+    Scoped,
+    TopLevelSettings,
+    given,
+)
 from promptrig.environment import in_project
 from promptrig.files import folder_hash
 from promptrig.models.architectures import get_architecture
@@ -132,7 +139,7 @@ class Resolver:
         return pinned or asked or known_commit("models", backbone)
 
     def _chosen(self, scopes: Sequence[str], selectors: Sequence[str]) -> dict[str, Any]:
-        top_level = {} if "analogy" in scopes else given(self.params, SearchSpace)
+        top_level = {} if "analogy" in scopes else given(self.params, TopLevelSettings)
         # Only if it says something, so that 1 and null make the same tables.
         if (self.params.devices_per_run or 1) > 1:
             top_level["devices_per_run"] = self.params.devices_per_run

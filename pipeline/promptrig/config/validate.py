@@ -27,7 +27,7 @@ from promptrig.config.resolve import PAPER_SCOPES
 from promptrig.errors import UserError, suggestion
 from promptrig.files import write_text
 from promptrig.methods import known_methods
-from promptrig.specs import Spec, Start
+from promptrig.specs import Initialisation, Spec
 
 SECTIONS: dict[str, type[Spec]] = {
     "overrides": RunSettings,
@@ -43,7 +43,7 @@ SCOPES = (*PAPER_SCOPES, "own")
 
 
 def read_params(path: Path) -> tuple[Params, list[str]]:
-    """The params without their faulty keys, so that checking can go on, and the mistakes."""
+    """The params without their faulty keys, so that checking can continue, and the mistakes."""
     try:
         # DVC reads the same file with this library, as YAML 1.2.
         written = YAML(typ="safe").load(path.read_bytes())
@@ -147,7 +147,7 @@ def task_name_problem(name: str) -> str | None:
 
 class Arguments(RunSettings):
     seed: Seed | None = None
-    prompt_start: Start | None = None
+    prompt_start: Initialisation | None = None
 
 
 def checked(values: dict[str, Any], *, flags: bool = False) -> dict[str, Any]:

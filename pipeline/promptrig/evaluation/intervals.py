@@ -36,7 +36,7 @@ class Estimate:
     # Empty for a score that no seed changes, such as a baseline's. It then has one row below.
     seeds: tuple[int, ...]
     by_seed: np.ndarray
-    # For each test set, [seeds, groups]: how far each group of examples pulls each seed's score.
+    # For each test set, [seeds, groups]: each group's influence on each seed's score.
     influence: Mapping[str, np.ndarray]
     sizes: Mapping[str, Size]
     scale: Scale
@@ -64,7 +64,7 @@ def measure(
     member = np.array([numbers.setdefault(group, len(numbers)) for group in groups])
     shares = np.bincount(member) / len(member)
     sums = [np.bincount(member, np.subtract(each.by_example, each.value)) for each in scores]
-    # A group draws the mean towards itself, which hides this much of its pull (CR2).
+    # A group draws the mean towards itself, which hides this much of its influence (CR2).
     visible = np.sqrt(1 - shares) if len(shares) > 1 else 1
     influence = np.array(sums) / len(member) / visible
     values = np.array([each.value for each in scores])

@@ -43,7 +43,7 @@ def compare(
 
 
 def spc_pairs(methods: Sequence[str]) -> list[tuple[str, str]]:
-    """Each SPC method whose twin is there too, with that twin."""
+    """Each SPC method with the same method without SPC, where both are listed."""
     return [
         (each, without_spc(each))
         for each in methods
@@ -106,7 +106,7 @@ def add_domain_grid(
     )
 
 
-NO_TWINS = "To learn whether SPC helps, list a method in own_methods both with and without spc_."
+NO_SPC_PAIR = "To learn whether SPC helps, list a method in own_methods both with and without spc_."
 
 
 def own_task(inputs: Inputs) -> Table:
@@ -124,7 +124,7 @@ def own_task(inputs: Inputs) -> Table:
     pairs = spc_pairs(inputs.distinct("method"))
     table.claims = spc_helps(task, metric, [(*pair, method_name(pair[1])) for pair in pairs])
     if not pairs:
-        table.notes.append(NO_TWINS)
+        table.notes.append(NO_SPC_PAIR)
     if shots := inputs.distinct("shots", kind="transfer"):
         assert inputs.data is not None
         names = read_json(inputs.data / "domains.json")

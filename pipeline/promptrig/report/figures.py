@@ -52,7 +52,9 @@ def ablation(inputs: Inputs) -> Table:
     known = inputs.distinct("method")
     families = [without for _, without in spc_pairs(known)]
     if not families:
-        table.notes.append("No method has its SPC twin in `methods`, so each stands alone.")
+        table.notes.append(
+            "`methods` has no method both with and without SPC, so each stands alone."
+        )
         families = list(dict.fromkeys(map(without_spc, known)))
     methods = [each for name in families for each in (name, SPC + name) if each in known]
     table.cells = {(m, "rougeL"): inputs.score(inputs.where(method=m), "rougeL") for m in methods}

@@ -32,7 +32,7 @@ def methods_table(inputs: Inputs) -> Table:
     (task,) = inputs.distinct("task")
     table = Table(inputs.target, TITLES[task])
     compare(table, inputs, ROUGE, baseline_row(task))
-    table.notes.append("A vocab start is the paper's bart start.")
+    table.notes.append("The vocab initialisation is the one that the paper calls bart.")
     headline(table, task, "rouge2", ["finetune", *CURVES])
     table.plot = _validation_curves(inputs)
     return table
@@ -183,7 +183,7 @@ def cost(inputs: Inputs) -> Table:
     table.notes += [
         "The paper's effective FLOP is trainable parameters times epochs to stabilise, and counts "
         "no operations. Stable here is the first validation cross-entropy within 1% of the best. "
-        "The paper's prefix figures are for a two-sided prefix, of either start.",
+        "The paper's prefix figures are for a two-sided prefix, with either initialisation.",
         f"Measured on {'; '.join(sorted(machines))}. Steps leave out filling the encoder cache.",
     ]
     return table

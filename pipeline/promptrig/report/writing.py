@@ -172,7 +172,7 @@ def _data(runs: list[RunFolder]) -> Iterator[str]:
 
 def _truncation(runs: list[RunFolder]) -> Iterator[str]:
     for side in ("source", "target"):
-        cut = [
+        truncated = [
             (
                 run.record["config"][f"max_{side}_length"],
                 100 * count / run.record["data"]["rows"][split],
@@ -183,8 +183,11 @@ def _truncation(runs: list[RunFolder]) -> Iterator[str]:
             and run.record["data"]["rows"].get(split)
             and run.spec.paper != "analogy"
         ]
-        if cut:
-            limits, most = span({limit for limit, _ in cut}), max(share for _, share in cut)
+        if truncated:
+            limits, most = (
+                span({limit for limit, _ in truncated}),
+                max(share for _, share in truncated),
+            )
             yield f"Up to {most:.3g}% of a split's {side}s were truncated, at {limits} tokens."
 
 

@@ -92,7 +92,7 @@ class DiskCheckpointer(Checkpointer):
         except OSError as error:
             if not self._warned:
                 cause = error.cause if isinstance(error, DiskFull) else f"{error}."
-                say(f"Warning: {cause} The run goes on without this checkpoint.")
+                say(f"Warning: {cause} The run continues without this checkpoint.")
             self._warned = True
             return False
         finally:

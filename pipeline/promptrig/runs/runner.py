@@ -81,7 +81,7 @@ class Runner:
         cache: Path | None = None,
         checkpoints: Path | None = None,
     ) -> RunFolder:
-        """It goes on from what `checkpoints` holds. The caller removes that folder afterwards."""
+        """It resumes from what `checkpoints` holds. The caller removes that folder afterwards."""
         work = partial(self._work, out, keep_weights, cache, checkpoints)
         if self.spec.devices_per_run == 1:
             work(lambda _: None)
@@ -123,7 +123,7 @@ class Runner:
         del checkpointer  # It holds the model, which the next lines may replace.
         with memory_for("generating"):
             if hardware.bf16 and self.spec.paper == "own":
-                # Users go on to `predict` and `export`, which work in fp32 and should give this.
+                # `predict` and `export` work in fp32, and should reproduce these predictions.
                 hardware = Hardware(hardware.device, bf16=False)
                 loaded = _copy_on(hardware, loaded)
             evaluation = self._test(loaded, cache)

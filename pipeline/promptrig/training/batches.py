@@ -65,7 +65,7 @@ class Step:
 
 
 class BatchSchedule:
-    """It depends on the seed and the sizes alone, so a method and its SPC twin share it."""
+    """It depends on the seed and the sizes alone, so it is the same with and without SPC."""
 
     def __init__(self, examples: int, spec: TrainingSpec) -> None:
         self._examples, self._spec = examples, spec

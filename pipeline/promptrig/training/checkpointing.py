@@ -30,13 +30,13 @@ def grouped(**groups: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 class Checkpointer:
-    """This one keeps nothing. See `runs.resumption` for one that does."""
+    """This one saves nothing. `runs.resume.DiskCheckpointer` writes to disk."""
 
     def restored(self) -> TrainState | None:
         return None
 
     def maybe_save(self, take: Callable[[], TrainState], last: bool = False) -> None:
-        """Called wherever training could go on from. It may raise, to stop there."""
+        """Called wherever training could resume. It may raise, to stop there."""
 
 
 FORMAT = 1

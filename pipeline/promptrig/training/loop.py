@@ -90,7 +90,7 @@ def cross_entropy(
 
 
 class _Training:
-    """All that changes from step to step is in `_snapshot`, and the seed decides the rest."""
+    """All that changes from step to step is in `_state`, and the seed decides the rest."""
 
     def __init__(
         self,

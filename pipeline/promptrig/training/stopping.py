@@ -1,4 +1,4 @@
-"""Signals that ask a run to stop: at once, or in training at the next place it can go on from."""
+"""Signals that ask a run to stop: at once, or in training at the next point where it can resume."""
 
 import signal
 import time

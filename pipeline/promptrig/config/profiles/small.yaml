@@ -1,4 +1,4 @@
-# Real data, subsampled, on two CPU cores. docs/settings.md says how the rates were chosen.
+# Real data, subsampled, on two CPU cores. docs/settings.md says how the learning rates were chosen.
 prompt_lengths: [1, 5, 20, 50]
 data:
   qrecc: {train_rows: 1600, validation_rows: 96, test_rows: 200, history_only: true}
