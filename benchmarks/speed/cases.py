@@ -14,7 +14,6 @@ BART, T5 = "facebook/bart-base", "google/flan-t5-small"
 @dataclass(frozen=True)
 class Case:
     title: str
-    target: float
     spec: RunSpec
     # Batches in an epoch, or to generate for.
     batches: int = 2
@@ -48,33 +47,30 @@ SEARCH = {"num_beams": 4, "max_new_tokens": 32}
 DROPOUT = {"backbone_dropout": True, "epochs": 2}
 
 CASES = {
-    "prefix": Case("Decoder prefix, XSum", 4, PREFIX),
-    "spc": Case("SPC decoder prompt, QReCC", 2.5, SPC),
-    "prefix_dropout": Case(
-        "Decoder prefix, XSum, dropout", 1.5, PREFIX, cpu_attention="eager"
-    ).changed(**DROPOUT),
-    "spc_dropout": Case(
-        "SPC decoder prompt, QReCC, dropout", 1.5, SPC, cpu_attention="eager"
-    ).changed(**DROPOUT),
+    "prefix": Case("Decoder prefix, XSum", PREFIX),
+    "spc": Case("SPC decoder prompt, QReCC", SPC),
+    "prefix_dropout": Case("Decoder prefix, XSum, dropout", PREFIX, cpu_attention="eager").changed(
+        **DROPOUT
+    ),
+    "spc_dropout": Case("SPC decoder prompt, QReCC, dropout", SPC, cpu_attention="eager").changed(
+        **DROPOUT
+    ),
     "t5": Case(
         "T5 encoder prompt, MRPC",
-        1.3,
         _spec("mrpc", "prompt_vocab", backbone=T5, learning_rate=0.3, **ENCODER_PROMPT),
         batches=6,
     ),
     "analogy": Case(
-        "Analogy fine-tuning", 1.3, _spec("analogy", "any_term"), batches=40, cpu_attention="eager"
+        "Analogy fine-tuning", _spec("analogy", "any_term"), batches=40, cpu_attention="eager"
     ),
     "search_prefix": Case(
         "Beam search, decoder prefix, QReCC",
-        1.3,
         _spec("qrecc", "prefix_dec_vocab", prompt_length=100, **SEARCH),
         generates=True,
         cpu_attention="eager",
     ),
     "search_prompt": Case(
         "Beam search, encoder prompt, QReCC",
-        1.3,
         _spec("qrecc", "prompt_vocab", **ENCODER_PROMPT, **SEARCH),
         generates=True,
     ),

@@ -11,7 +11,6 @@ Repeats = Sequence[tuple[Measurement, Measurement]]
 
 SPEED = (
     "Work",
-    "Target",
     "Speed-up (range)",
     "Seconds: ours, peer",
     "Peak MB: ours (its cache), peer",
@@ -23,13 +22,11 @@ AGREEMENT = ("Work", "Untrained", "Ours (range)", "Peer (range)", "Within the se
 def speed_row(case: Case, repeats: Repeats, peak: float) -> list[str]:
     ours, peer = zip(*repeats, strict=True)
     ratios = [theirs.seconds / own.seconds for own, theirs in repeats]
-    met = "" if median(ratios) >= case.target else ", missed"
     cache = f" ({ours[0].cache_mb:,.0f})" if ours[0].cache_mb else ""
     memory = [max(each.memory_mb for each in side) for side in (ours, peer)]
     share = median(each.operations / each.seconds for each in ours) / peak
     return [
         case.title,
-        f"{case.target:g}x{met}",
         f"{median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})",
         ", ".join(f"{median(each.seconds for each in side):.1f}" for side in (ours, peer)),
         f"{memory[0]:,}{cache}, {memory[1]:,}",

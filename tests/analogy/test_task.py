@@ -15,7 +15,7 @@ from promptrig.models.architectures import ARCHITECTURES
 from promptrig.models.tokenizer import TextTokenizer
 from promptrig.runs.runner import Runner
 from promptrig.specs import RunSpec
-from promptrig.tasks import AnalogyTask
+from promptrig.tasks import AnalogyTask, Outputs
 from support.engine import backbone
 from support.tiny import tiny_tokenizer
 
@@ -39,7 +39,11 @@ def spec_of(method, **settings):
     return RunSpec(**base | ANALOGY_METHODS[method] | settings)
 
 
-def codec_of(method, longest=250):
+def answering(known):
+    return lambda texts, _: Outputs([known.get(text, "") for text in texts], [False] * len(texts))
+
+
+def tokenizer_of(method, longest=250):
     kind = "gpt2" if "gpt2" in method else "bart"
     return TextTokenizer(
         tiny_tokenizer(kind), ARCHITECTURES[kind], longest, longest, masks=kind == "bart"
@@ -55,7 +59,7 @@ def texts(examples, epoch=0, indices=None):
 
 
 def training(folder, method, **settings):
-    return AnalogyTask(folder, spec_of(method, **settings)).training_examples(codec_of(method))
+    return AnalogyTask(folder, spec_of(method, **settings)).training_examples(tokenizer_of(method))
 
 
 @pytest.mark.parametrize("method", ["term_d", "any_term", "any_span"])
@@ -78,7 +82,7 @@ def test_masks_follow_seed_and_epoch_but_not_the_batch(small_sets):
 
 def test_validation_masks_are_the_same_for_every_seed_and_epoch(small_sets):
     tasks = [AnalogyTask(small_sets, spec_of("any_span", seed=seed)) for seed in (0, 1)]
-    one, other = (task.validation_examples(codec_of("any_span")) for task in tasks)
+    one, other = (task.validation_examples(tokenizer_of("any_span")) for task in tasks)
     assert texts(one, epoch=0) == texts(other, epoch=3)
 
 
@@ -89,7 +93,7 @@ def test_gpt2_learns_whole_prompts(small_sets):
 
 
 def test_cut_prompts_are_counted_once(small_sets):
-    tokenizer = codec_of("term_d", longest=20)
+    tokenizer = tokenizer_of("term_d", longest=20)
     examples = AnalogyTask(small_sets, spec_of("term_d")).training_examples(tokenizer)
     for epoch in range(2):
         examples.batch(range(32), epoch)
@@ -103,7 +107,7 @@ def test_a_model_that_knows_only_d_scores_only_there(small_sets):
         for a, b, c, d in load_set(small_sets, name)
     }
     evaluation = AnalogyTask(small_sets, spec_of("term_d")).evaluate(
-        codec_of("term_d"), lambda sources, _: [known.get(source, "") for source in sources]
+        tokenizer_of("term_d"), answering(known)
     )
     each = {"accuracy": 100, "distance": 0, "distance_margin": 0, "accuracy_D": 100}
     each |= dict.fromkeys(["accuracy_A", "accuracy_B", "accuracy_C", "accuracy_all"], 0)
@@ -123,7 +127,7 @@ def test_a_model_that_knows_only_d_scores_only_there(small_sets):
 @pytest.mark.parametrize("method", ["gpt2", "any_term_bare"])
 def test_other_methods_are_asked_only_for_d(small_sets, method):
     evaluation = AnalogyTask(small_sets, spec_of(method)).evaluate(
-        codec_of(method), lambda sources, _: [""] * len(sources)
+        tokenizer_of(method), answering({})
     )
     rows = evaluation.predictions["pa"]
     a, b, c, _ = rows[0]["terms"]

@@ -82,7 +82,7 @@ def test_no_room_for_checkpoints_costs_no_run(every_step, capsys):
     (out,) = planned(long_spec(method="lora", epochs=1), keep_weights=False)
     with no_file_above(20_000):
         assert run_stage() == 0
-    assert capsys.readouterr().err.count("goes on without this checkpoint") == 1
+    assert capsys.readouterr().err.count("continues without this checkpoint") == 1
     assert RunFolder.open(out).record["training"]["steps"] == 5 and not left_behind()
 
 
