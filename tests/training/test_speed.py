@@ -8,6 +8,7 @@ from torch.profiler import ProfilerActivity, profile
 from promptrig.models.hardware import Hardware, choose_hardware
 from promptrig.models.packed import model
 from promptrig.specs import Decoding
+from promptrig.training import batches
 from support.engine import (
     KINDS,
     NEEDS_GPU,

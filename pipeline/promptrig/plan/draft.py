@@ -135,8 +135,8 @@ def plan_own(draft: Draft, name: str) -> None:
     data_spec: DataSpec | OwnDataSpec
     if task.dataset:
         sizes = task.model_dump(include=set(Sizes.model_fields)) | {"data_seed": params.data_seed}
-        data_spec = DataSpec(
-            name=task.dataset, origin=draft.origin, data_dir=params.data_dir, **sizes
+        data_spec = DataSpec.model_validate(
+            {"name": task.dataset, "origin": draft.origin, "data_dir": params.data_dir} | sizes
         )
         files = datasets.local_files(data_spec)
     else:
