@@ -97,7 +97,7 @@ def test_a_gpu_is_refused_if_torch_has_no_kernels_for_it(monkeypatch, built, cap
     ],
 )
 def test_only_a_stage_that_is_given_a_gpu_insists_on_it(project, monkeypatch, option, params, told):
-    monkeypatch.setattr(resources, "survey", lambda: resources.Survey(1))
+    monkeypatch.setattr(resources, "survey", lambda: resources.GpuSurvey(1))
     monkeypatch.setattr(session, "check_slurm", lambda _: None)
     monkeypatch.setattr(session, "Slurm", lambda _: Host())
     make(project, a=training(project, "a", first=NOTE), light=stage("light", first=NOTE))
@@ -113,7 +113,7 @@ def test_only_a_stage_that_is_given_a_gpu_insists_on_it(project, monkeypatch, op
 def test_devices_refuse_a_card_that_torch_cannot_use_and_warn_where_there_is_none(
     project, monkeypatch, capfd, card, params, status
 ):
-    monkeypatch.setattr(resources, "survey", lambda: resources.Survey(0, "The cause.", card))
+    monkeypatch.setattr(resources, "survey", lambda: resources.GpuSurvey(0, "The cause.", card))
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     make(project, a=training(project, "a", first=f'test -z "${WITHOUT_GPU}"'))
     (project / "params.yaml").write_text(params)

@@ -1,6 +1,7 @@
 """The real stages on tiny models, held against `dvc repro` and against what then really runs."""
 
 import json
+import re
 import shutil
 import sqlite3
 from contextlib import closing
@@ -76,7 +77,7 @@ def test_dry_names_the_setting_and_the_file_and_removes_nothing(built, bart, cap
     before = contents(built)
     set_params(built, overrides=tiny(bart, prompt_length=7), slurm={"partition": "other"})
     stale = dry(capfd, "spc_table2")
-    assert stale.keys() == {"Stage", PROMPT, "spc_table2", "Total", "CheckpointFolder"}
+    assert stale.keys() == {"Stage", PROMPT, "spc_table2", "Total", "Checkpoints"}
     assert "prompt_length" in stale[PROMPT] and stale[PROMPT].endswith("-> 7")
     with (built / "data/qrecc/qrecc_test.json").open("a") as data:
         data.write("\n")
@@ -86,8 +87,9 @@ def test_dry_names_the_setting_and_the_file_and_removes_nothing(built, bart, cap
 
 
 def test_the_recipe_keeps_results_after_a_harmless_change(built, capfd):
-    with (built / "pipeline/promptrig/methods/prompt.py").open("a") as source:
-        source.write("\nUNUSED = 1\n")
+    source = built / "pipeline/promptrig/methods/prompt.py"
+    # The stage uses this class under either name, and computes the same.
+    source.write_text(re.sub(r"\bPrompt\(", "RenamedPrompt(", source.read_text()))
     assert dry(capfd, "spc_table2")[PROMPT].endswith("  the code changed")
     shell(built, "dvc commit --force --with-deps spc_table2")
     assert stages_run(shell(built, "dvc repro spc_table2")) == {"plan"}

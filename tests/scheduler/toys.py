@@ -9,6 +9,8 @@ import time
 import yaml
 
 from promptrig.cli.main import main
+from promptrig.files import write_text
+from promptrig.schema import Job, Stage, TrainArgs
 from promptrig.specs import RunSpec
 from support.checkout import shell
 
@@ -40,11 +42,9 @@ def make(folder, **stages):
 def training(folder, name, devices=1, **options):
     """A stage whose plan says that it trains."""
     names = {"paper": "own", "profile": "own", "task": "t", "method": "lora", "family": "lora"}
-    spec = RunSpec(**names, backbone="none", devices_per_run=devices).model_dump()
-    jobs = [{"spec": spec, "data": "data", "parent": "runs"}]
-    (folder / "plan").mkdir(parents=True, exist_ok=True)
-    planned = {"step": "train", "modules": [], "code": "", "args": {"jobs": jobs}}
-    (folder / f"plan/{name}.json").write_text(json.dumps(planned))
+    spec = RunSpec(**names, backbone="none", devices_per_run=devices)
+    args = TrainArgs(jobs=[Job(spec=spec, data="data", parent="runs")], receipt="receipt.json")
+    write_text(folder / f"plan/{name}.json", Stage(uses=(), code="", args=args).to_json())
     return stage(name, f"plan/{name}.json", **options)
 
 

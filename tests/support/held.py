@@ -8,9 +8,9 @@ WAIT = """
 
 def _hold_once():
     import itertools, time
-    from promptrig.training.update import Update
+    from promptrig.training.step import TrainStep
 
-    update, steps = Update.__call__, itertools.count(1)
+    update, steps = TrainStep.__call__, itertools.count(1)
 
     def held(self, *arguments):
         if next(steps) == {step} and Path({asked!r}).exists():
@@ -21,7 +21,7 @@ def _hold_once():
             time.sleep({linger})
         return update(self, *arguments)
 
-    Update.__call__ = held
+    TrainStep.__call__ = held
 
 
 _hold_once()

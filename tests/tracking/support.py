@@ -85,7 +85,8 @@ def environment():
     """For child processes, which find the project as a user's would, and can import this file."""
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     inherited = {name: value for name, value in os.environ.items() if name != "DVC_ROOT"}
-    return inherited | {"PATH": path, "PYTHONPATH": str(TESTS)}
+    imports = os.pathsep.join(filter(None, (str(TESTS), os.environ.get("PYTHONPATH"))))
+    return inherited | {"PATH": path, "PYTHONPATH": imports}
 
 
 def python(code, cwd, **options):

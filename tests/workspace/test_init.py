@@ -58,7 +58,7 @@ def test_domains_get_a_grid_of_transfers(project, questions, tiny_bart):
     set_params(project, own_methods=["lora", "spc_lora"], shots=3, epochs=1, overrides=quick)
     assert run(["plan_own"]) == 0
     for name, stage in draw_up(Path("params.yaml"), papers=False).stages.items():
-        assert run([stage.step, f"results/own/plan/{name}.json"]) == 0
+        assert run([stage.args.step, f"results/own/plan/{name}.json"]) == 0
     results = project / "results/own"
     source = RunFolder.open(results / "runs/questions-spc_lora-0-domains/questions-cafe-spc_lora-0")
     moved = RunFolder.open(*results.glob("transfers/*spc_lora*/questions-cafe-to-*"))

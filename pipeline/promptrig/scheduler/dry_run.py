@@ -193,7 +193,7 @@ def listing(nodes: Sequence[Node]) -> str:
     rows.append(("Total", f"{sum(filter(None, steps.values())):,}", kept, total))
     notes = []
     if largest := max((disk.checkpoints for disk in known), default=0):
-        notes.append(f"CheckpointFolder take up to {size_text(largest)} for each stage under way.")
+        notes.append(f"Checkpoints take up to {size_text(largest)} for each stage under way.")
     if None in steps.values() or None in disks.values():
         notes.append("The totals lack each ?, which needs prepared data or a model's size.")
     return "\n".join([*_aligned(rows), *notes])

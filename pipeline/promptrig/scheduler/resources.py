@@ -100,7 +100,7 @@ def _threads(asked: int | None, share: int) -> dict[str, str]:
 
 SURVEY = """
 import json, torch
-from promptrig.network.hardware import has_card, why_no_gpu
+from promptrig.models.hardware import has_card, why_no_gpu
 cause = why_no_gpu()
 print(json.dumps([0 if cause else torch.cuda.device_count(), cause, has_card()]))
 """
