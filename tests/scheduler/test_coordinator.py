@@ -105,7 +105,7 @@ def test_a_stage_gets_dvc_s_variables_and_its_threads(
 
 
 def test_each_training_has_gpus_of_its_own_and_a_light_stage_none(project, monkeypatch, capfd):
-    monkeypatch.setattr(resources, "survey", lambda: resources.GpuSurvey(3))
+    monkeypatch.setattr(resources, "probe_gpus", lambda: resources.GpuProbe(3))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6")
     note = "echo $CUDA_VISIBLE_DEVICES > $DVC_STAGE.gpus"
     stages = {
@@ -136,7 +136,7 @@ def test_each_training_has_gpus_of_its_own_and_a_light_stage_none(project, monke
 def test_a_mistake_gets_one_message_and_runs_nothing(
     project, monkeypatch, capfd, arguments, message
 ):
-    monkeypatch.setattr(resources, "survey", lambda: resources.GpuSurvey(2))
+    monkeypatch.setattr(resources, "probe_gpus", lambda: resources.GpuProbe(2))
     monkeypatch.setenv("PATH", os.devnull)
     make(project, table=stage("table"))
     assert run(*arguments.split()) == 2

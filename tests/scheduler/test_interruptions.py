@@ -121,4 +121,4 @@ def test_a_terminal_shows_each_stage_s_latest_line_as_text(project):
                 if b"[/bold] 3 of 9" in screen:
                     (project / "a.go").touch()
     os.close(ours)
-    assert process.returncode == 0 and b"1 under way" in screen and b"1 done" in screen
+    assert process.returncode == 0 and b"1 in progress" in screen and b"1 done" in screen

@@ -10,7 +10,7 @@ from promptrig.environment import WITHOUT_GPU
 from promptrig.errors import UserError
 from promptrig.models import hardware
 from promptrig.scheduler import resources, session, smoke_test
-from promptrig.scheduler.local import Host
+from promptrig.scheduler.local import LocalExecutor
 from promptrig.scheduler.slurm import check_slurm
 from scheduler.toys import make, run, stage, trace, training
 from support.engine import spec_of
@@ -97,9 +97,9 @@ def test_a_gpu_is_refused_if_torch_has_no_kernels_for_it(monkeypatch, built, cap
     ],
 )
 def test_only_a_stage_that_is_given_a_gpu_insists_on_it(project, monkeypatch, option, params, told):
-    monkeypatch.setattr(resources, "survey", lambda: resources.GpuSurvey(1))
+    monkeypatch.setattr(resources, "probe_gpus", lambda: resources.GpuProbe(1))
     monkeypatch.setattr(session, "check_slurm", lambda _: None)
-    monkeypatch.setattr(session, "Slurm", lambda _: Host())
+    monkeypatch.setattr(session, "SlurmExecutor", lambda _: LocalExecutor())
     make(project, a=training(project, "a", first=NOTE), light=stage("light", first=NOTE))
     (project / "params.yaml").write_text(params)
     assert run(option) == 0
@@ -113,7 +113,7 @@ def test_only_a_stage_that_is_given_a_gpu_insists_on_it(project, monkeypatch, op
 def test_devices_refuse_a_card_that_torch_cannot_use_and_warn_where_there_is_none(
     project, monkeypatch, capfd, card, params, status
 ):
-    monkeypatch.setattr(resources, "survey", lambda: resources.GpuSurvey(0, "The cause.", card))
+    monkeypatch.setattr(resources, "probe_gpus", lambda: resources.GpuProbe(0, "The cause.", card))
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     make(project, a=training(project, "a", first=f'test -z "${WITHOUT_GPU}"'))
     (project / "params.yaml").write_text(params)
@@ -123,8 +123,8 @@ def test_devices_refuse_a_card_that_torch_cannot_use_and_warn_where_there_is_non
     assert trace(project) == ([] if status else ["a"])
 
 
-def test_the_survey_in_another_process_agrees_with_this_one():
-    found = resources.survey()
+def test_the_gpu_probe_in_another_process_agrees_with_this_one():
+    found = resources.probe_gpus()
     assert (found.cause, found.has_card) == (hardware.why_no_gpu(), hardware.has_card())
     assert bool(found.usable) == torch.cuda.is_available()
 

@@ -9,8 +9,8 @@ from promptrig.config.params import SlurmSettings
 from promptrig.config.validate import read_params
 from promptrig.scheduler.attempts import Attempt
 from promptrig.scheduler.resources import on_slurm
-from promptrig.scheduler.slurm import Slurm, job_name, sbatch_parameters
-from promptrig.tracking.store import harmless, opened
+from promptrig.scheduler.slurm import SlurmExecutor, job_name, sbatch_parameters
+from promptrig.tracking.store import open_store, warn_on_failure
 from scheduler.cluster import ON_THE_CPU, jobs, slurm
 from scheduler.toys import (
     Background,
@@ -31,7 +31,7 @@ def configure(folder, **settings):
 
 
 def saving(name):
-    """Like a training: it takes a while to write its checkpoint, and goes on from that."""
+    """Like a training: it takes a while to write its checkpoint, and resumes from that."""
     trap = f"trap 'sleep 1; touch {name}.checkpoint; exit 140' USR2 TERM"
     return f"{trap}; touch {name}.ready; until test -e {name}.checkpoint; do sleep 0.1; done"
 
@@ -52,17 +52,17 @@ def test_mistakes_in_the_settings_are_named(tmp_path):
 
 def test_a_job_is_not_taken_for_lost_while_squeue_is_down(tmp_path, monkeypatch, capfd):
     monkeypatch.setenv("PATH", str(tmp_path))
-    runner, states = Slurm(SlurmSettings(poll_seconds=1e-9)), []
+    executor, states = SlurmExecutor(SlurmSettings(poll_seconds=1e-9)), []
     for script in ("exit 1", f"echo 7 PENDING {job_name(ATTEMPT)}", "exit 1"):
         (tmp_path / "squeue").write_text(f"#!/bin/sh\n{script}\n")
         (tmp_path / "squeue").chmod(0o755)
-        states.append(runner.state(ATTEMPT))
+        states.append(executor.state(ATTEMPT))
     assert states == ["unknown", "queued", "queued"]
     assert "squeue does not answer" in capfd.readouterr().err
 
 
 @pytest.mark.slow
-def test_jobs_go_on_after_a_time_limit_s_warning_and_after_pre_emption(cluster, project):
+def test_jobs_resume_after_a_time_limit_s_warning_and_after_pre_emption(cluster, project):
     make(project, **{name: training(project, name, first=saving(name)) for name in ("t", "p")})
     configure(project, max_jobs=1)
     with Background(project, "--slurm") as coordinator:
@@ -119,6 +119,6 @@ def test_a_job_without_a_result_fails_with_its_cause(cluster, project, capfd, se
 def test_a_job_leaves_a_local_store_alone(project, monkeypatch, capfd):
     for name, value in on_slurm(1, None).training.variables.items():
         monkeypatch.setenv(name, value)
-    with harmless(), opened():
-        pytest.fail("The store was opened.")
+    with warn_on_failure(), open_store():
+        pytest.fail("The store was open_store.")
     assert not list(project.iterdir()) and not capfd.readouterr().err

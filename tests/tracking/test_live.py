@@ -18,7 +18,7 @@ assert "mlflow" not in sys.modules
 
 @pytest.fixture
 def long_runs(monkeypatch):
-    monkeypatch.setattr(live, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(live, "FIRST_UPDATE_SECONDS", 0)
     monkeypatch.setattr(live, "SECONDS_BETWEEN_UPDATES", 0.02)
 
 

@@ -29,12 +29,12 @@ def test_a_run_shows_its_settings_curves_scores_and_files_but_no_weights(project
     assert view.files(run) == {"run.json", "history.jsonl", "predictions.jsonl"}
 
 
-def test_tags_pick_a_method_with_its_twin(project, view):
+def test_tags_pick_a_method_with_and_without_spc(project, view):
     methods = ("prompt_vocab", "spc_prompt_vocab", "spc_finetune")
     runs = [finished_run(project, method=method, seed=s) for method in methods for s in (0, 1)]
     mirror_runs([*runs, finished_run(project, task="xsum", kind="length", under="sweeps")])
-    twins = view.runs("tags.pair = 'prompt_vocab' and tags.task = 'qrecc' and tags.seed = '1'")
-    assert names(twins) == ["qrecc-prompt_vocab-1", "qrecc-spc_prompt_vocab-1"]
+    pair = view.runs("tags.pair = 'prompt_vocab' and tags.task = 'qrecc' and tags.seed = '1'")
+    assert names(pair) == ["qrecc-prompt_vocab-1", "qrecc-spc_prompt_vocab-1"]
     assert names(view.runs("tags.kind = 'length'")) == ["xsum-spc_prompt_vocab-length_100-0"]
     condition = "tags.paper = 'spc' and tags.profile = 'demo' and tags.method = 'spc_finetune'"
     assert len(view.runs(condition)) == 2
@@ -69,7 +69,7 @@ def test_only_a_later_training_replaces_a_finished_run(project, view):
     assert view.only_run().data.metrics["rouge2"] == 3.0
 
 
-def test_a_copy_that_was_cut_short_is_replaced(project, view, monkeypatch, capsys):
+def test_an_interrupted_copy_is_replaced(project, view, monkeypatch, capsys):
     def full_disk(*_):
         raise OSError("No space left on device")
 

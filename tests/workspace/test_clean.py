@@ -61,7 +61,7 @@ CHANGES = {
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_checkpoint_goes_once_nothing_can_use_it(change, clean, monkeypatch):
     stop_at(monkeypatch, 1)
-    assert "can go on" in clean("--yes") and checkpoints()
+    assert "can resume" in clean("--yes") and checkpoints()
     CHANGES[change](monkeypatch)
     before = files()
     assert f"its {change} changed" in clean() and files() == before
@@ -78,7 +78,7 @@ def test_what_another_profile_or_an_experiment_can_use_stays(owner, clean, monke
     stop_at(monkeypatch, 1)
     others = {"profile": {"profile": "small"}, "unreadable params": {"epochs": "many"}}
     set_params(Path(), prompt_length=3, **others.get(owner, {}))
-    assert "can go on" in clean("--yes") and checkpoints()
+    assert "can resume" in clean("--yes") and checkpoints()
 
 
 def test_a_running_stage_keeps_its_files_and_a_finished_one_its_results(

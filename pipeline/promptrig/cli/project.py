@@ -1,4 +1,7 @@
-"""The commands that work in a checkout or a workspace."""
+"""The commands that work in a checkout or a workspace.
+
+Each imports what it needs in its body, so that `--help` and the other commands start quickly.
+"""
 
 import sys
 from typing import Annotated
@@ -32,8 +35,8 @@ def run(
     ] = None,
 ) -> None:
     """Run the stale stages in parallel."""
-    places = sum((devices is not None, jobs is not None, slurm))
-    if places > 1 or not (places or dry):
+    choices = sum((devices is not None, jobs is not None, slurm))
+    if choices > 1 or not (choices or dry):
         raise UserError("Give one of --devices 0,1, --jobs N, --slurm and --dry.")
     if dry and preflight:
         raise UserError("--dry trains nothing, so it has no preflight.")
@@ -42,40 +45,40 @@ def run(
     if dry:
         print(session.list_stale(targets or []))
         return
-    here = None
+    local = None
     if jobs is not None:
-        here = resources.on_cores(jobs, threads)
+        local = resources.on_cores(jobs, threads)
     elif devices is not None:
-        here = resources.on_gpus(resources.named_gpus(devices), threads)
-    session.build(targets or [], here, threads, preflight)
+        local = resources.on_gpus(resources.parse_devices(devices), threads)
+    session.build(targets or [], local, threads, preflight)
 
 
 def clean(yes: Annotated[bool, Option("--yes", "-y", help="Do not ask.")] = False) -> None:
     """Show, then remove, orphaned checkpoints and caches."""
     from rich.filesize import decimal
 
-    from promptrig.workspace.clean import Survey
+    from promptrig.workspace.clean import Scanner
 
     root = project_root()
     if not (root / "params.yaml").is_file():
         raise UserError(f"{root} has no params.yaml. Run this in a checkout or a workspace.")
-    survey = Survey()
-    found = survey.leftovers()
+    scanner = Scanner()
+    found = scanner.scan()
     for each in found:
-        fate = "remove" if each.removable else "keep"
-        print(fate, decimal(each.size), each.path.relative_to(root), each.reason, sep="\t")
-    shown = [each for each in found if each.removable]
-    if not shown:
+        action = "remove" if each.removable else "keep"
+        print(action, decimal(each.size), each.path.relative_to(root), each.reason, sep="\t")
+    removable = [each for each in found if each.removable]
+    if not removable:
         say("There is nothing to remove.")
         return
-    size = decimal(sum(each.size for each in shown))
+    size = decimal(sum(each.size for each in removable))
     if not yes and not (sys.stdin.isatty() and confirm(f"Remove {size}?", err=True)):
         say(f"Nothing was removed. With --yes, this frees {size}.")
         return
-    # Looked at again, since a stage may have started while the question stood.
+    # Scan again, since a stage may have started while the user was deciding.
     freed = 0
-    for each in survey.leftovers():
-        if each in shown:
+    for each in scanner.scan():
+        if each in removable:
             freed += each.size
             each.remove()
     say(f"Freed {decimal(freed)}.")
@@ -103,7 +106,6 @@ def pick(
 ) -> None:
     """Rank the settings tried for one task and method, by validation score."""
     from promptrig.config.validate import read_params
-    from promptrig.environment import project_root
     from promptrig.plan.pick import keep_winner, rank
     from promptrig.tracking.rebuild import every_run
 

@@ -23,7 +23,7 @@ def published(target: str) -> dict[tuple[str, str], str]:
     """By row and column."""
     if target == "spc_figure2":  # Its bars are Table 2's.
         return published("spc_table2")
-    rows = YAML(typ="safe").load(Path(__file__).with_suffix(".yaml")).get(target, {})
+    rows = YAML(typ="safe").load(Path(__file__).with_name("published.yaml")).get(target, {})
     columns = rows.pop("columns", "").split()
     return {
         (row, column): value

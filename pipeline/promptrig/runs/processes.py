@@ -1,6 +1,7 @@
-"""One process for each of a run's devices, started, watched and ended by the one that asked.
+"""Data-parallel training: start, supervise and end one process for each of a run's devices.
 
-No process leaves by itself. It reports and waits to be ended, so none is left waiting for another.
+No worker exits by itself. It reports and waits to be killed, so that none is left waiting in a
+collective operation for another.
 """
 
 import multiprocessing
@@ -26,37 +27,33 @@ from promptrig.training import stopping
 
 # Forking is unsafe once CUDA or OpenMP has started.
 START_METHOD = "spawn"
-# The others wait this long for the writer, which may be encoding a data set or saving.
-PATIENCE = timedelta(hours=6)
+# The other ranks wait this long for rank 0, which may be encoding a data set or saving.
+COLLECTIVE_TIMEOUT = timedelta(hours=6)
 POLL_SECONDS = 0.1
-# A process may report a broken connection just before the death behind it can be seen.
-DEATH_SECONDS = 1.0
-
+# A worker may report a broken connection just before its peer's exit becomes visible.
+EXIT_GRACE_SECONDS = 1.0
 Send = Callable[[Any], None]
 
 
-def check_devices(count: int) -> None:
-    """Without a GPU, the devices are processes on the CPU."""
-    if count > 1 and 0 < (gpus := torch.cuda.device_count()) < count:
-        raise UserError(f"devices_per_run is {count}, and only {gpus} of the GPUs can be seen.")
-
-
 def run_on_devices(count: int, work: Callable[[Send], Any], receive: Send) -> Any:
-    """What `work` returns in the writer's process. `receive` gets what it sends on the way."""
+    """Run `work` in `count` processes, and return the result of rank 0.
+
+    `work` is given a function, through which rank 0 can send messages to `receive`.
+    """
     check_devices(count)
     context: Any = multiprocessing.get_context(START_METHOD)
     threads = max(1, torch.get_num_threads() // count)
-    # It silences DDP's advice to change an option that `Update` needs.
+    # It silences DDP's advice to change an option that `TrainStep` needs.
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
     # Starting the tracker unblocks signals, so it comes before they are blocked.
     resource_tracker.ensure_running()
     processes: dict[Connection, Any] = {}
-    with tempfile.TemporaryDirectory(prefix="promptrig-") as meeting, stopping.deferred():
+    with tempfile.TemporaryDirectory(prefix="promptrig-") as rendezvous, stopping.deferred():
         try:
             for rank in range(count):
                 ours, theirs = context.Pipe(duplex=False)
-                place = (rank, count, threads, Path(meeting, "store"))
-                process = context.Process(target=_serve, args=(work, theirs, *place))
+                placement = (rank, count, threads, Path(rendezvous, "store"))
+                process = context.Process(target=_worker, args=(work, theirs, *placement))
                 _start_with_signals_blocked(process)
                 processes[ours] = process
                 theirs.close()
@@ -68,8 +65,14 @@ def run_on_devices(count: int, work: Callable[[Send], Any], receive: Send) -> An
                 process.join()
 
 
+def check_devices(count: int) -> None:
+    """Refuse more devices than there are GPUs. Without any GPU, the processes share the CPU."""
+    if count > 1 and 0 < (gpus := torch.cuda.device_count()) < count:
+        raise UserError(f"devices_per_run is {count}, and only {gpus} of the GPUs can be seen.")
+
+
 def _start_with_signals_blocked(process: Any) -> None:
-    """It inherits the block, and so cannot be hit while it imports."""
+    """The worker inherits the blocked signals, so none can interrupt its imports."""
     before = signal.pthread_sigmask(signal.SIG_BLOCK, stopping.SIGNALS)
     try:
         process.start()
@@ -78,17 +81,17 @@ def _start_with_signals_blocked(process: Any) -> None:
 
 
 def _supervise(processes: dict[Connection, Any], receive: Send) -> Any:
-    writer, passed_on = next(iter(processes.values())), False
+    main, forwarded = next(iter(processes.values())), False
     while True:
-        if (number := stopping.requested()) and not passed_on:
-            os.kill(writer.pid, number)
-            passed_on = True
+        if (number := stopping.requested()) and not forwarded:
+            os.kill(main.pid, number)
+            forwarded = True
         ready: list[Any] = wait(list(processes), POLL_SECONDS)
         for connection in ready:
             try:
                 kind, content = connection.recv()
             except (EOFError, OSError):
-                raise _death(processes[connection]) from None
+                raise _exit_error(processes[connection]) from None
             if kind == "message":
                 receive(content)
             elif kind == "result":
@@ -97,18 +100,18 @@ def _supervise(processes: dict[Connection, Any], receive: Send) -> Any:
                 raise content
             else:
                 by_sentinel = {process.sentinel: process for process in processes.values()}
-                dead = wait(list(by_sentinel), DEATH_SECONDS)
-                raise _death(by_sentinel[dead[0]]) if dead else RuntimeError(content)
+                dead = wait(list(by_sentinel), EXIT_GRACE_SECONDS)
+                raise _exit_error(by_sentinel[dead[0]]) if dead else RuntimeError(content)
 
 
-def _death(process: Any) -> UserError:
+def _exit_error(process: Any) -> UserError:
     process.join()
     if process.exitcode == -signal.SIGKILL:
         return UserError(f"One of the run's processes was killed. {KILLED_ADVICE}")
     return UserError(f"One of the run's processes ended with status {process.exitcode}.")
 
 
-def _serve(
+def _worker(
     work: Callable[[Send], Any], pipe: Connection, rank: int, count: int, threads: int, store: Path
 ) -> None:
     watchdog = threading.Thread(target=_die_with_parent, daemon=True)
@@ -116,13 +119,13 @@ def _serve(
     with stopping.on_signals():
         try:
             if rank:
-                # They leave stopping, and all that is said, to the writer.
+                # Only rank 0 prints messages and handles stop signals.
                 sys.stderr = Path(os.devnull).open("w")  # noqa: SIM115
-                _join(rank, count, threads, store)
+                _init_process_group(rank, count, threads, store)
                 work(lambda _: None)
             else:
                 signal.pthread_sigmask(signal.SIG_UNBLOCK, stopping.SIGNALS)
-                _join(rank, count, threads, store)
+                _init_process_group(rank, count, threads, store)
                 pipe.send(("result", work(lambda content: pipe.send(("message", content)))))
         except (UserError, OSError, Stopped) as error:
             pipe.send(("error", error))
@@ -132,11 +135,11 @@ def _serve(
         watchdog.join()
 
 
-def _join(rank: int, count: int, threads: int, store: Path) -> None:
-    """The processes meet through a file, and talk on the loopback interface alone."""
+def _init_process_group(rank: int, count: int, threads: int, store: Path) -> None:
+    """The workers find each other through a file, and use only the loopback interface."""
     loopback = "lo0" if sys.platform == "darwin" else "lo"
-    facts = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": count, "LOCAL_WORLD_SIZE": count}
-    os.environ.update({name: str(value) for name, value in facts.items()})
+    ranks = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": count, "LOCAL_WORLD_SIZE": count}
+    os.environ.update({name: str(value) for name, value in ranks.items()})
     os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
     os.environ["OMP_NUM_THREADS"] = str(threads)
     torch.set_num_threads(threads)
@@ -150,7 +153,7 @@ def _join(rank: int, count: int, threads: int, store: Path) -> None:
         store=distributed.FileStore(str(store), count),
         rank=rank,
         world_size=count,
-        timeout=PATIENCE,
+        timeout=COLLECTIVE_TIMEOUT,
         device_id=gpu,
     )
 

@@ -1,4 +1,4 @@
-"""The machine and the software that a run had."""
+"""The hardware, the library versions and the peak memory that a run records."""
 
 import ctypes
 import platform
@@ -32,7 +32,7 @@ def machine(device: torch.device) -> dict[str, Any]:
 
 
 def reset_peak_memory(device: torch.device) -> None:
-    """Forget the process's earlier runs. On a CPU, only Linux can."""
+    """Forget the peak of the process's earlier runs. On a CPU, this works only on Linux."""
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
     # glibc keeps freed memory resident until it is asked to give it back.
@@ -43,7 +43,7 @@ def reset_peak_memory(device: torch.device) -> None:
 
 
 def peak_memory_mb(device: torch.device) -> int:
-    """Allocated on a GPU, resident on a CPU."""
+    """The peak of allocated memory on a GPU, and of resident memory on a CPU."""
     if device.type == "cuda":
         return torch.cuda.max_memory_allocated(device) // 2**20
     with suppress(OSError):
@@ -54,7 +54,7 @@ def peak_memory_mb(device: torch.device) -> int:
 
 
 def _version(library: str) -> str | None:
-    """A bare GPU node may lack one that training does not need."""
+    """None if it is not installed, as on a GPU node that has only what training needs."""
     try:
         return version(library)
     except PackageNotFoundError:

@@ -1,8 +1,8 @@
-"""Where an unfinished run is kept, and the locks that give it one writer.
+"""Where an unfinished run is kept, and the locks that give it a single writer.
 
-DVC deletes a stage's outputs before it starts the stage again. So each run has a folder outside
-them, which holds its checkpoints, and then links to the finished run until the stage has ended.
-`promptrig train` keeps the same beside its output folder.
+DVC deletes a stage's outputs before it restarts the stage. So each run has a folder outside them
+(`stage_state`), which holds its checkpoints, and then hard links to the finished run until the
+whole stage has ended. `promptrig train` keeps such a folder next to its output (`workdir`).
 """
 
 import fcntl
@@ -13,7 +13,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 
 from promptrig.console import say
@@ -33,93 +33,22 @@ from promptrig.files import (
 from promptrig.runs.folder import RunFolder, holds_only_a_run
 from promptrig.schema import Job, Stage
 
-
-class Taken(UserError):
-    pass
-
-
-@contextmanager
-def locked(path: Path, what: object = "this") -> Iterator[bool]:
-    """Yield whether the last holder was killed. Raises `Taken`, and never waits."""
-    with writing(path):
-        descriptor = _acquire(path, what)
-    try:
-        abandoned = bool(os.read(descriptor, 1))
-        # The name is a courtesy, which a full disk may refuse.
-        with suppress(OSError):
-            os.ftruncate(descriptor, 0)
-            os.pwrite(descriptor, f"process {os.getpid()} on {socket.gethostname()}".encode(), 0)
-        yield abandoned
-    finally:
-        path.unlink(missing_ok=True)
-        os.close(descriptor)
-
-
-@contextmanager
-def sole_writer(path: Path, what: object) -> Iterator[None]:
-    with locked(path, what) as abandoned:
-        # The kernel's kill leaves a process no last word, so the next one says it.
-        if abandoned:
-            say(f"The last attempt was killed. {KILLED_ADVICE}")
-        yield
-
-
-def is_held(path: Path) -> bool:
-    try:
-        with path.open("r+b") as file:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except FileNotFoundError:
-        return False
-    except OSError:  # Held, or there is no telling.
-        return True
-    return False
-
-
-def _acquire(path: Path, what: object) -> int:
-    while True:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-        except FileNotFoundError:  # The last holder has just removed the folder.
-            continue
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            holder = os.read(descriptor, 200).decode(errors="replace") or "process unknown"
-            os.close(descriptor)
-            raise Taken(
-                f"Another command is writing {what} ({holder}). Wait for it, or stop it."
-            ) from None
-        except OSError as error:
-            say(f"Warning: Cannot lock {path}: {error.strerror}. Start no second command on it.")
-        # The last holder may have removed the file since it was opened.
-        with suppress(FileNotFoundError):
-            if os.path.samestat(os.fstat(descriptor), path.stat()):
-                return descriptor
-        os.close(descriptor)
-
-
 FORMAT = 1
-ABOUT = "about.json"
+ABOUT_FILE = "about.json"
 # DVC sets this in every experiment, in the workspace too.
 EXPERIMENT_VARIABLE = "DVC_EXP_BASELINE_REV"
-
-
-def checkpoints_folder() -> Path:
-    return state_folder() / "checkpoints"
-
-
-def lock_file(name: str) -> Path:
-    return state_folder() / "locks" / name
+LOCK_FILE = "lock"
 
 
 @dataclass(frozen=True)
 class RunState:
+    """The folder of one run of a stage."""
+
     folder: Path
     job: Job
 
     def finished(self) -> RunFolder | None:
-        """The run, back in its place, if an earlier attempt at the stage got through it."""
+        """Restore the run to its output folder, if an earlier attempt at the stage finished it."""
         for kept in self.folder.glob(f"{self._kind}-*"):
             if kept.name == f"{self._kind}-{folder_hash(kept)}":
                 _link(kept, self.job.out)
@@ -130,13 +59,14 @@ class RunState:
         return None
 
     def keep(self, run: RunFolder) -> None:
+        """Keep the finished run in place of its checkpoints, in case the stage is interrupted."""
         checkpoints = list(self.folder.glob("checkpoint-*"))
         try:
             _link(
                 run.path, self.folder / f"{self._kind}-{folder_hash(run.path)}", bool(checkpoints)
             )
         except OSError as error:
-            say(f"Warning: If this stage is cut short, {run.path} is run again. {error}")
+            say(f"Warning: If this stage is interrupted, {run.path} is run again. {error}")
             return
         for path in checkpoints:
             remove(path)
@@ -147,12 +77,15 @@ class RunState:
 
 
 class StageState:
+    """The folders of a stage's runs."""
+
     def __init__(self, stage: Stage, lock: str) -> None:
         self._stage, self._lock = stage, lock
         self._folders: list[Path] = []
 
     @contextmanager
     def run(self, job: Job, key: str) -> Iterator[RunState]:
+        """Lock a folder for the run, and describe the run there for `promptrig clean`."""
         remove_drafts(job.out)
         with _free_folder(key) as folder:
             self._folders.append(folder)
@@ -166,50 +99,77 @@ class StageState:
                 "experiment": EXPERIMENT_VARIABLE in os.environ,
                 "stage_lock": self._lock,
             }
-            write_json(folder / ABOUT, about)
+            write_json(folder / ABOUT_FILE, about)
             try:
                 yield RunState(folder, job)
             finally:
-                if [path.name for path in folder.iterdir()] == [ABOUT]:
+                if [path.name for path in folder.iterdir()] == [ABOUT_FILE]:
                     remove(folder)
 
     def forget(self) -> None:
         for folder in self._folders:
-            with suppress(Taken), locked(lock_file(folder.name)):
+            with suppress(LockHeld), locked(lock_file(folder.name)):
                 remove(folder)
 
 
 @contextmanager
 def stage_state(stage: Stage, receipt: Path) -> Iterator[StageState]:
-    """One command at a time has a stage. What it kept is removed only if it succeeds."""
+    """Lock a stage. Its runs' folders are removed only if it succeeds."""
     lock = f"stage-{value_hash(str(receipt.resolve()))}"
-    with sole_writer(lock_file(lock), f"the runs of {receipt.stem}"):
+    with _sole_writer(lock_file(lock), f"the runs of {receipt.stem}"):
         remove_drafts(receipt)
         state = StageState(stage, lock)
         yield state
         state.forget()
 
 
+@dataclass(frozen=True)
+class Workdir:
+    """The hidden folder where `promptrig train` works until the run can be moved to `out`."""
+
+    out: Path
+
+    @property
+    def folder(self) -> Path:
+        return self.out.with_name(f".{self.out.name}.unfinished")
+
+    @property
+    def run(self) -> Path:
+        return self.folder / "run"
+
+    def checkpoints(self, key: str) -> Path:
+        keys = {path.parent.name for path in self.folder.glob("*/checkpoint-*")}
+        if keys and key not in keys:
+            say("An unfinished run here had other settings, data or code. This one starts afresh.")
+        return self.folder / key
+
+    def deliver(self, run: RunFolder) -> RunFolder:
+        """Move the finished run to `out`, and remove its checkpoints."""
+        try:
+            # Check again, since files may have appeared there during training.
+            destination(self.out, holds_only_a_run)
+        except UserError as error:
+            raise UserError(f"{error} The finished run is in {run.path}.") from None
+        with staged(self.out) as draft:
+            run.path.replace(draft)
+        for path in self.folder.iterdir():
+            if path.name != LOCK_FILE:
+                remove(path)
+        return RunFolder(self.out, run.record)
+
+
 @contextmanager
-def _free_folder(key: str) -> Iterator[Path]:
-    """Experiments that run side by side may have a run in common. Each then gets a folder."""
-    left = sorted(path.name for path in checkpoints_folder().glob(f"{key}*"))
-    with ExitStack() as stack:
-        for number in count(-len(left)):
-            name = left[number] if number < 0 else f"{key}-{number}" if number else key
-            with suppress(Taken):
-                stack.enter_context(locked(lock_file(name)))
-                break
-        yield checkpoints_folder() / name
-
-
-def _link(source: Path, target: Path, durable: bool = False) -> None:
-    with staged_folder(target, durable) as draft:
-        for file in source.iterdir():
-            try:
-                (draft / file.name).hardlink_to(file)
-            except OSError:  # Another file system, or one without links.
-                shutil.copy(file, draft)
+def workdir(out: Path) -> Iterator[Workdir]:
+    """Lock the working folder of `out`, and remove it afterwards if it is empty."""
+    work = Workdir(out)
+    try:
+        with _sole_writer(work.folder / LOCK_FILE, out):
+            remove_drafts(out)
+            yield work
+    finally:
+        for folder in (*work.folder.glob("*"), work.folder):
+            with suppress(OSError):  # It is not empty.
+                folder.rmdir()
 
 
 def destination(path: Path, replaceable: Callable[[Path], bool] = lambda _: False) -> Path:
@@ -229,50 +189,96 @@ def destination(path: Path, replaceable: Callable[[Path], bool] = lambda _: Fals
     return folder
 
 
-LOCK = "lock"
+def checkpoints_folder() -> Path:
+    return state_folder() / "checkpoints"
 
 
-@dataclass(frozen=True)
-class Workdir:
-    out: Path
+def lock_file(name: str) -> Path:
+    return state_folder() / "locks" / name
 
-    @property
-    def folder(self) -> Path:
-        return self.out.with_name(f".{self.out.name}.unfinished")
 
-    @property
-    def run(self) -> Path:
-        return self.folder / "run"
-
-    def checkpoints(self, key: str) -> Path:
-        keys = {path.parent.name for path in self.folder.glob("*/checkpoint-*")}
-        if keys and key not in keys:
-            say("An unfinished run here had other settings, data or code. This one starts afresh.")
-        return self.folder / key
-
-    def deliver(self, run: RunFolder) -> RunFolder:
-        try:
-            # Again, since files may have come there while it trained.
-            destination(self.out, holds_only_a_run)
-        except UserError as error:
-            raise UserError(f"{error} The finished run is in {run.path}.") from None
-        with staged(self.out) as draft:
-            run.path.replace(draft)
-        for path in self.folder.iterdir():
-            if path.name != LOCK:
-                remove(path)
-        return RunFolder(self.out, run.record)
+class LockHeld(UserError):
+    """Another process holds the lock."""
 
 
 @contextmanager
-def workdir(out: Path) -> Iterator[Workdir]:
-    """One command at a time has it."""
-    place = Workdir(out)
+def locked(path: Path, what: object = "this") -> Iterator[bool]:
+    """Hold a lock, and yield whether its last holder was killed. Never waits: raises `LockHeld`."""
+    with writing(path):
+        descriptor = _acquire(path, what)
     try:
-        with sole_writer(place.folder / LOCK, out):
-            remove_drafts(out)
-            yield place
+        abandoned = bool(os.read(descriptor, 1))
+        # The holder's name is only for messages, so a full disk is no error here.
+        with suppress(OSError):
+            os.ftruncate(descriptor, 0)
+            os.pwrite(descriptor, f"process {os.getpid()} on {socket.gethostname()}".encode(), 0)
+        yield abandoned
     finally:
-        for folder in (*place.folder.glob("*"), place.folder):
-            with suppress(OSError):  # It holds something.
-                folder.rmdir()
+        path.unlink(missing_ok=True)
+        os.close(descriptor)
+
+
+def is_held(path: Path) -> bool:
+    try:
+        with path.open("r+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except FileNotFoundError:
+        return False
+    except OSError:  # It is held, or the file system cannot tell.
+        return True
+    return False
+
+
+@contextmanager
+def _sole_writer(path: Path, what: object) -> Iterator[None]:
+    with locked(path, what) as abandoned:
+        # A killed process cannot report its own death, so the next one does.
+        if abandoned:
+            say(f"The last attempt was killed. {KILLED_ADVICE}")
+        yield
+
+
+def _acquire(path: Path, what: object) -> int:
+    while True:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+        except FileNotFoundError:  # The last holder has just removed the folder.
+            continue
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            holder = os.read(descriptor, 200).decode(errors="replace") or "process unknown"
+            os.close(descriptor)
+            raise LockHeld(
+                f"Another command is writing {what} ({holder}). Wait for it, or stop it."
+            ) from None
+        except OSError as error:
+            say(f"Warning: Cannot lock {path}: {error.strerror}. Start no second command on it.")
+        # The last holder may have removed the file since it was opened.
+        with suppress(FileNotFoundError):
+            if os.path.samestat(os.fstat(descriptor), path.stat()):
+                return descriptor
+        os.close(descriptor)
+
+
+@contextmanager
+def _free_folder(key: str) -> Iterator[Path]:
+    """Lock a folder for a run key. Parallel experiments with a run in common get one each."""
+    existing = sorted(path.name for path in checkpoints_folder().glob(f"{key}*"))
+    with ExitStack() as stack:
+        # Existing folders come first, since they may hold checkpoints.
+        for name in chain(existing, [key], (f"{key}-{number}" for number in count(1))):
+            with suppress(LockHeld):
+                stack.enter_context(locked(lock_file(name)))
+                break
+        yield checkpoints_folder() / name
+
+
+def _link(source: Path, target: Path, durable: bool = False) -> None:
+    with staged_folder(target, durable) as draft:
+        for file in source.iterdir():
+            try:
+                (draft / file.name).hardlink_to(file)
+            except OSError:  # Another file system, or one without links.
+                shutil.copy(file, draft)

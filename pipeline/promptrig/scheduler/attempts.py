@@ -1,6 +1,7 @@
-"""One start of a stage's command, as files, so that it outlives the process that started it.
+"""An attempt is one execution of a stage's command, and is kept in files.
 
-Every worker imports this, so it imports little.
+The files let it outlive the coordinator that started it, so that the next one can adopt it.
+Every worker imports this module, which therefore imports nothing heavy.
 """
 
 import re
@@ -14,20 +15,23 @@ from urllib.parse import quote
 from promptrig.environment import state_folder
 from promptrig.files import read_json, value_hash, write_json
 
-
-def attempts_folder() -> Path:
-    return state_folder() / "attempts"
+CRASH_LINES = 12
+MAX_TAIL_BYTES = 1 << 16
+# A terminal would interpret these, and a stage may print any of the user's text.
+CONTROL_CHARACTERS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 @dataclass(frozen=True)
 class Attempt:
+    """Its fields are stored in attempt.json, and its exit status in result.json."""
+
     name: str
-    # No other attempt has it.
+    # A unique id.
     token: str
     state_folder: str
     commands: list[list[str]]
     working_folder: str
-    # Only those that the command has beyond its starter's, which may hold secrets.
+    # Only the variables added for this command, since the inherited ones may hold secrets.
     variables: dict[str, str]
     # The hash of what the command reads, and the paths that it writes.
     inputs: str
@@ -50,8 +54,8 @@ class Attempt:
         return Path(self.state_folder, "logs", f"{quote(self.name, safe='@')}.log")
 
     @property
-    def printed(self) -> Path:
-        """The command's standard output."""
+    def stdout(self) -> Path:
+        """The file that holds the command's standard output."""
         return self.folder / "printed"
 
     def save(self) -> None:
@@ -65,34 +69,34 @@ class Attempt:
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def end(self, status: int) -> None:
-        write_json(self.folder / "result.json", {"status": status, "outputs": self._stamp()})
+        write_json(self.folder / "result.json", {"status": status, "outputs": self._output_stamp()})
 
     def status(self) -> int | None:
-        """The command's exit status. None if it has not ended, or ended unseen."""
+        """The command's exit status. None if it is still running, or died without writing one."""
         try:
             return int(read_json(self.folder / "result.json")["status"])
         except (FileNotFoundError, ValueError):
             return None
 
     def outputs_untouched(self) -> bool:
-        """`dvc checkout` or `dvc repro` may have replaced them since the command ended."""
-        return bool(read_json(self.folder / "result.json")["outputs"] == self._stamp())
+        """`dvc checkout` or `dvc repro` may have replaced the outputs since the command ended."""
+        return bool(read_json(self.folder / "result.json")["outputs"] == self._output_stamp())
 
-    def _stamp(self) -> str:
+    def _output_stamp(self) -> str:
         paths = (path for out in map(Path, self.outputs) for path in (out, *out.rglob("*")))
         files = {str(path): path.stat() for path in paths if path.is_file()}
         return value_hash({name: (file.st_size, file.st_mtime_ns) for name, file in files.items()})
 
 
 def earlier_attempts() -> dict[str, Attempt]:
-    """By stage, those that a coordinator left behind when it was killed."""
+    """The attempts that a killed coordinator left behind, by stage name."""
     found = {}
-    for folder in sorted(attempts_folder().glob("*")):
+    for folder in sorted(_attempts_folder().glob("*")):
         try:
             attempt = Attempt.open(folder)
         except (OSError, ValueError, TypeError):
             attempt = None
-        # Or else it was cut short, or was copied here with the project.
+        # Otherwise it was only partly written, or was copied here with the project.
         if attempt and attempt.folder.resolve() == folder.resolve():
             found[attempt.name] = attempt
         else:
@@ -100,32 +104,31 @@ def earlier_attempts() -> dict[str, Attempt]:
     return found
 
 
-LINES_OF_A_CRASH = 12
-LAST_BYTES = 1 << 16
-# A terminal would obey these, and a stage may print any text of the user's.
-CONTROL = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-
-
-def last_lines(log: Path) -> list[str]:
-    try:
-        with log.open("rb") as stream:
-            stream.seek(max(log.stat().st_size - LAST_BYTES, 0))
-            text = stream.read().decode(errors="replace")
-    except FileNotFoundError:
-        return []
-    return [CONTROL.sub("", line) for line in text.splitlines() if line.strip()]
-
-
-def logged_warnings(log: Path) -> list[str]:
-    return [line for line in last_lines(log) if line.startswith("Warning: ")]
-
-
 def failure(log: Path, status: int) -> str:
-    """The stage's own message or, without one, the end of its log and how it ended."""
+    """The stage's own error message or, without one, the end of its log and its exit status."""
     lines = last_lines(log)
     if starts := [number for number, line in enumerate(lines) if line.startswith("Error: ")]:
         return "\n".join(lines[starts[-1] :])
     ending = f"It ended with status {status}."
     if status == 128 + signal.SIGKILL:
         ending = "It was killed. If memory ran out, run fewer at once or lower micro_batch_size."
-    return "\n".join([*lines[-LINES_OF_A_CRASH:], ending])
+    return "\n".join([*lines[-CRASH_LINES:], ending])
+
+
+def logged_warnings(log: Path) -> list[str]:
+    return [line for line in last_lines(log) if line.startswith("Warning: ")]
+
+
+def last_lines(log: Path) -> list[str]:
+    """The non-empty lines at the end of a log, without control characters."""
+    try:
+        with log.open("rb") as stream:
+            stream.seek(max(log.stat().st_size - MAX_TAIL_BYTES, 0))
+            text = stream.read().decode(errors="replace")
+    except FileNotFoundError:
+        return []
+    return [CONTROL_CHARACTERS.sub("", line) for line in text.splitlines() if line.strip()]
+
+
+def _attempts_folder() -> Path:
+    return state_folder() / "attempts"

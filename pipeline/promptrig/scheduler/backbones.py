@@ -1,4 +1,7 @@
-"""Sizing and fetching models without holding their weights, which a login node could not."""
+"""Download a run's model, and count its trainable parameters, without loading any weights.
+
+A cluster's login node may not have the memory to load them.
+"""
 
 from collections.abc import Callable
 from functools import cache, partial
@@ -28,7 +31,7 @@ WEIGHT_FILES = (
 
 
 def fetch(spec: RunSpec) -> None:
-    """The files that a run loads, so that it needs no network."""
+    """Download the files that a run loads, so that it needs no network."""
     ref = find_model(spec.backbone, spec.backbone_revision)
     load_tokenizer(ref)
     if not ref.is_folder:
@@ -39,42 +42,43 @@ def fetch(spec: RunSpec) -> None:
 
 
 def fetch_weights(download: Callable[[str], str]) -> None:
-    absences = []
+    """Download the weights in the first format that the repository has, with all their shards."""
+    not_found = []
     for name in WEIGHT_FILES:
         try:
             path = Path(download(name))
         except EntryNotFoundError as error:
-            absences.append(error)
+            not_found.append(error)
             continue
         shards = read_json(path)["weight_map"].values() if path.suffix == ".json" else ()
         for shard in sorted(set(shards)):
             download(shard)
         return
-    raise absences[0]
+    raise not_found[0]
 
 
 def trained_weights(spec: RunSpec) -> int | None:
-    """None, with a warning, where the model's configuration cannot be had."""
-    shape = ModelSpec(
+    """The number of trainable parameters. None, with a warning, if the model is unavailable."""
+    model_spec = ModelSpec(
         **spec.model_dump(include={*ModelSpec.model_fields, *(spec.model_extra or ())})
     )
     try:
-        return _count(spec.backbone, spec.backbone_revision, shape)
+        return _count_trainable(spec.backbone, spec.backbone_revision, model_spec)
     except UserError as error:
         raise UserError(f"{spec.name}: {error}") from error
 
 
 @cache
-def _count(name: str, revision: str | None, shape: ModelSpec) -> int | None:
-    if (config := _configuration(name, revision)) is None:
+def _count_trainable(name: str, revision: str | None, model_spec: ModelSpec) -> int | None:
+    if (config := _load_config(name, revision)) is None:
         return None
     with torch.device("meta"):
         backbone = auto_class(find_model(name, revision)).from_config(config)
-        return attach_method(backbone, shape).parameter_counts().trainable
+        return attach_method(backbone, model_spec).parameter_counts().trainable
 
 
 @cache
-def _configuration(name: str, revision: str | None) -> Any:
+def _load_config(name: str, revision: str | None) -> Any:
     try:
         ref = find_model(name, revision)
     except UserError as error:

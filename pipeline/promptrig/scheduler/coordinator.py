@@ -1,4 +1,7 @@
-"""Starts each stale stage when its inputs are ready, and records it in DVC when it ends."""
+"""The scheduling loop: start each stale stage once its inputs are ready, and record it in DVC.
+
+A stage is first waiting (for its dependencies), then ready (for a free slot), then running.
+"""
 
 import signal
 import sys
@@ -14,56 +17,45 @@ from promptrig.environment import state_folder
 from promptrig.errors import UserError
 from promptrig.scheduler import attempts, stale
 from promptrig.scheduler.attempts import Attempt, earlier_attempts
-from promptrig.scheduler.dvc_adapter import Ledger, Node
-from promptrig.scheduler.local import Host
-from promptrig.scheduler.progress import Board, Outcome, elapsed
-from promptrig.scheduler.resources import Lane, Lanes, Place
+from promptrig.scheduler.dvc_adapter import Node, Recorder
+from promptrig.scheduler.local import LocalExecutor
+from promptrig.scheduler.progress import ProgressView, StageStatus, elapsed
+from promptrig.scheduler.resources import Allocation, Resources, SlotGroup
 
-STOPPING = (signal.SIGINT, signal.SIGTERM)
-
-
-def noted(numbers: list[int]) -> AbstractContextManager[None]:
-    """They only join the list, so that nothing is cut off while DVC records a stage."""
-    return _handled(numbers.append)
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+POLL_SECONDS = 0.1
 
 
-def exiting() -> AbstractContextManager[None]:
-    """They unwind the stack, so that dvc.lock is still written and a preflight's job ended."""
-    return _handled(lambda number: sys.exit(128 + number))
+class Executor(Protocol):
+    """Runs attempts, either on this host or on Slurm."""
 
-
-@contextmanager
-def _handled(handle: Callable[[int], None]) -> Iterator[None]:
-    before = {each: signal.signal(each, lambda number, _: handle(number)) for each in STOPPING}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-
-
-class Runner(Protocol):
     def start(self, attempt: Attempt) -> None: ...
-    def state(self, attempt: Attempt) -> str | None: ...
-    def stop(self, attempt: Attempt, number: int) -> None: ...
-    def loss(self, attempt: Attempt) -> str: ...
-
-
-class Pool:
-    """`attempts` begins with those of an earlier coordinator, which may still hold their slots."""
-
-    def __init__(self, lanes: Lanes, slurm: Runner) -> None:
-        self.lanes, self._host, self._slurm = lanes, Host(), slurm
-        self.attempts = earlier_attempts()
-
-    def runner(self, attempt: Attempt) -> Runner:
-        return self._slurm if attempt.on_slurm else self._host
 
     def state(self, attempt: Attempt) -> str | None:
-        """A word or two for the user, and None once it has ended."""
-        return self.runner(attempt).state(attempt)
+        """The state to show, such as "queued", or None once the attempt has ended."""
+
+    def stop(self, attempt: Attempt, number: int) -> None:
+        """Ask the attempt to stop, with the signal `number` where that can be chosen."""
+
+    def why_no_status(self, attempt: Attempt) -> str:
+        """Explain an attempt that ended without an exit status."""
+
+
+class AttemptPool:
+    """The current attempts and their slots, including those that an earlier coordinator left."""
+
+    def __init__(self, resources: Resources, slurm: Executor) -> None:
+        self.resources, self._local, self._slurm = resources, LocalExecutor(), slurm
+        self.attempts = earlier_attempts()
+
+    def executor(self, attempt: Attempt) -> Executor:
+        return self._slurm if attempt.on_slurm else self._local
+
+    def state(self, attempt: Attempt) -> str | None:
+        return self.executor(attempt).state(attempt)
 
     def taken(self) -> set[str]:
+        """The slots that are in use."""
         return {slot for each in self.attempts.values() if self.state(each) for slot in each.slots}
 
     def start(
@@ -71,7 +63,7 @@ class Pool:
         name: str,
         commands: list[list[str]],
         folder: Path,
-        place: Place,
+        allocation: Allocation,
         devices: int,
         inputs: str,
         outputs: Sequence[Path] = (),
@@ -82,17 +74,17 @@ class Pool:
             state_folder=str(state_folder()),
             commands=commands,
             working_folder=str(folder),
-            variables=place.variables,
+            variables=allocation.variables,
             inputs=inputs,
             outputs=list(map(str, outputs)),
-            on_slurm=place.on_slurm,
-            slots=place.slots,
+            on_slurm=allocation.on_slurm,
+            slots=allocation.slots,
             devices=devices,
             started=time.time(),
         )
-        # Saved first, so that whatever runs can be found.
+        # It is saved before it starts, so that a crash leaves no unknown process.
         attempt.save()
-        self.runner(attempt).start(attempt)
+        self.executor(attempt).start(attempt)
         self.attempts[name] = attempt
         return attempt
 
@@ -102,124 +94,133 @@ class Pool:
     def failure(self, attempt: Attempt) -> str:
         status = attempt.status()
         if status is None:
-            return self.runner(attempt).loss(attempt)
+            return self.executor(attempt).why_no_status(attempt)
         return attempts.failure(attempt.log, status)
 
 
-SECONDS_BETWEEN_LOOKS = 0.1
-
-
 class Coordinator:
-    def __init__(self, pool: Pool, ledger: Ledger, board: Board) -> None:
+    def __init__(self, pool: AttemptPool, recorder: Recorder, progress: ProgressView) -> None:
         self.signals: list[int] = []
-        self._pool, self._ledger, self._board = pool, ledger, board
+        self._pool, self._recorder, self._progress = pool, recorder, progress
         self._waiting: list[Node] = []
-        # Each with the devices that it needs.
+        # The number of devices that each ready stage needs.
         self._ready: dict[Node, int] = {}
         self._running: dict[Node, str] = {}
+        # Adopted stages whose inputs have changed. They are stopped, and then started again.
         self._outdated: set[Node] = set()
-        self._rank: dict[Node, tuple[bool, int]] = {}
+        self._priority: dict[Node, tuple[bool, int]] = {}
 
     def build(self, nodes: Sequence[Node]) -> None:
-        """`nodes` come after what they need, and the earlier are the more urgent."""
-        self._waiting = [node for node in nodes if node.name not in self._board.outcomes]
-        self._rank = {node: (not stale.is_table(node), n) for n, node in enumerate(nodes)}
-        passed_on = False
-        with noted(self.signals), self._board.shown():
+        """Bring `nodes` up to date. They come in dependency order, with the most urgent first."""
+        self._waiting = [node for node in nodes if node.name not in self._progress.statuses]
+        # Tables go first, so that the user sees results early.
+        self._priority = {node: (not stale.is_table(node), n) for n, node in enumerate(nodes)}
+        forwarded = False
+        # Signals are only queued, so that none interrupts DVC while it records a stage.
+        with _on_signals(self.signals.append), self._progress.shown():
             while self._running or (not self.signals and (self._waiting or self._ready)):
-                if self.signals and not passed_on:
+                if self.signals and not forwarded:
                     say("Stopping. The stages write their checkpoints. Ctrl-C again kills them.")
                     self._stop_all(signal.SIGTERM)
-                    passed_on = True
+                    forwarded = True
                 elif signal.SIGINT in self.signals[1:]:
                     self._stop_all(signal.SIGKILL)
                     return
-                self._collect()
-                self._decide()
+                self._poll_running()
+                self._check_waiting()
                 self._start_what_fits()
-                self._ledger.write_if_due()
+                self._recorder.write_if_due()
                 attempts = self._pool.attempts
-                self._board.view([(attempts[n.name], state) for n, state in self._running.items()])
-                time.sleep(SECONDS_BETWEEN_LOOKS)
+                self._progress.refresh(
+                    [(attempts[n.name], state) for n, state in self._running.items()]
+                )
+                time.sleep(POLL_SECONDS)
 
-    def _decide(self) -> None:
-        outcomes = self._board.outcomes
+    def _check_waiting(self) -> None:
+        """Handle each waiting stage whose dependencies have all ended."""
+        statuses = self._progress.statuses
         for node in list(self._waiting):
-            if self.signals or not all(name in outcomes for name in node.needs):
+            if self.signals or not all(name in statuses for name in node.needs):
                 continue
             self._waiting.remove(node)
-            if lacking := [name for name in node.needs if not outcomes[name].is_good]:
-                self._board.settle(node.name, Outcome.SKIPPED, f"needs {lacking[0]}")
+            if unmet := [name for name in node.needs if not statuses[name].succeeded]:
+                self._progress.finish(node.name, StageStatus.SKIPPED, f"needs {unmet[0]}")
                 continue
-            with self._failing(node):
+            with self._errors_fail(node):
                 if not self._adopt(node):
-                    self._examine(node)
+                    self._skip_restore_or_queue(node)
 
     def _adopt(self, node: Node) -> bool:
-        """Take over what a coordinator that was killed left running, or finished unrecorded."""
+        """Take over a killed coordinator's attempt, if it is running or has usable outputs."""
         if (attempt := self._pool.attempts.get(node.name)) is None:
             return False
         if state := self._pool.state(attempt):
             self._running[node] = state
             if attempt.inputs == node.inputs():
-                self._board.note("adopted", node.name, state)
+                self._progress.note("adopted", node.name, state)
             else:
-                self._board.note("stopping", node.name, "its inputs changed since it was started")
+                self._progress.note(
+                    "stopping", node.name, "its inputs changed since it was started"
+                )
                 self._outdated.add(node)
-                self._pool.runner(attempt).stop(attempt, signal.SIGTERM)
+                self._pool.executor(attempt).stop(attempt, signal.SIGTERM)
             return True
-        usable = attempt.status() == 0 and attempt.outputs_untouched() and not _flaw(node, attempt)
+        usable = (
+            attempt.status() == 0
+            and attempt.outputs_untouched()
+            and not _output_problem(node, attempt)
+        )
         if usable:
             self._record(node, attempt, "it ended earlier")
         else:
             self._pool.forget(node.name)
         return usable
 
-    def _examine(self, node: Node) -> None:
+    def _skip_restore_or_queue(self, node: Node) -> None:
         if not node.is_stale():
-            self._board.settle(node.name, Outcome.FRESH)
+            self._progress.finish(node.name, StageStatus.UP_TO_DATE)
         elif not node.commands():
-            self._ledger.record(node)
-            self._board.settle(node.name, Outcome.DONE, "recorded as it is")
+            self._recorder.record(node)
+            self._progress.finish(node.name, StageStatus.DONE, "recorded as it is")
         elif node.find_cached():
             node.restore()
-            self._ledger.record(node)
-            self._board.settle(node.name, Outcome.RESTORED)
-            self._board.print_result(stale.table_text(node))
+            self._recorder.record(node)
+            self._progress.finish(node.name, StageStatus.RESTORED)
+            self._progress.print_result(stale.table_text(node))
         else:
             self._ready[node] = stale.devices_needed(stale.planned_stage(node))
 
     def _start_what_fits(self) -> None:
-        lanes, taken, full = self._pool.lanes, self._pool.taken(), list[Lane]()
-        for node in sorted(self._ready, key=self._rank.__getitem__):
-            lane = lanes.training if self._ready[node] else lanes.light
-            # No overtaking, or a stage that needs several devices would never get them.
-            if self.signals or lane in full:
+        resources, taken, full = self._pool.resources, self._pool.taken(), list[SlotGroup]()
+        for node in sorted(self._ready, key=self._priority.__getitem__):
+            group = resources.training if self._ready[node] else resources.light
+            # Stages start in order, or one that needs several devices would never get them.
+            if self.signals or group in full:
                 continue
-            with self._failing(node):
-                if place := lane.place(self._ready[node], taken):
-                    self._start(node, place)
-                    taken.update(place.slots)
+            with self._errors_fail(node):
+                if allocation := group.allocate(self._ready[node], taken):
+                    self._start(node, allocation)
+                    taken.update(allocation.slots)
                 else:
-                    full.append(lane)
+                    full.append(group)
 
-    def _start(self, node: Node, place: Place) -> None:
+    def _start(self, node: Node, allocation: Allocation) -> None:
         devices, inputs = self._ready.pop(node), node.inputs()
         node.remove_outputs()
-        place.variables.update(node.variables())
+        allocation.variables.update(node.variables())
         commands = node.commands()
-        self._pool.start(node.name, commands, node.folder, place, devices, inputs, node.outs)
-        self._running[node] = "queued" if place.on_slurm else "running"
-        gpus = [slot for slot in place.slots if slot.startswith("gpu")]
-        self._board.note(self._running[node], node.name, ", ".join(gpus))
+        self._pool.start(node.name, commands, node.folder, allocation, devices, inputs, node.outs)
+        self._running[node] = "queued" if allocation.on_slurm else "running"
+        gpus = [slot for slot in allocation.slots if slot.startswith("gpu")]
+        self._progress.note(self._running[node], node.name, ", ".join(gpus))
 
-    def _collect(self) -> None:
+    def _poll_running(self) -> None:
         for node, shown in list(self._running.items()):
             attempt = self._pool.attempts[node.name]
             if state := self._pool.state(attempt):
                 if state != shown:
                     self._running[node] = state
-                    self._board.note(state, node.name)
+                    self._progress.note(state, node.name)
                 continue
             del self._running[node]
             if node in self._outdated:
@@ -227,44 +228,60 @@ class Coordinator:
                 self._pool.forget(node.name)
                 self._waiting.insert(0, node)
                 continue
-            with self._failing(node):
+            with self._errors_fail(node):
                 self._conclude(node, attempt)
 
     def _conclude(self, node: Node, attempt: Attempt) -> None:
-        if attempt.status() == 0 and not (flaw := _flaw(node, attempt)):
+        if attempt.status() == 0 and not (problem := _output_problem(node, attempt)):
             self._record(node, attempt, elapsed(attempt))
             return
         if self.signals:
-            self._board.settle(node.name, Outcome.STOPPED)
+            self._progress.finish(node.name, StageStatus.STOPPED)
         else:
-            message = flaw if attempt.status() == 0 else self._pool.failure(attempt)
-            self._board.settle(node.name, Outcome.FAILED, f"log: {attempt.log}", message)
+            message = problem if attempt.status() == 0 else self._pool.failure(attempt)
+            self._progress.finish(node.name, StageStatus.FAILED, f"log: {attempt.log}", message)
         self._pool.forget(node.name)
 
     def _record(self, node: Node, attempt: Attempt, remark: str) -> None:
-        """If the cache cannot take the outputs, the attempt stays, for the next command."""
-        self._ledger.record(node, mirror=attempt.on_slurm)
-        self._board.settle(node.name, Outcome.DONE, remark)
-        self._board.warn(attempts.logged_warnings(attempt.log))
-        self._board.print_result(attempt.printed.read_text(encoding="utf-8", errors="replace"))
+        """If DVC cannot cache the outputs, the attempt is kept for the next command to adopt."""
+        self._recorder.record(node, mirror=attempt.on_slurm)
+        self._progress.finish(node.name, StageStatus.DONE, remark)
+        self._progress.warn(attempts.logged_warnings(attempt.log))
+        self._progress.print_result(attempt.stdout.read_text(encoding="utf-8", errors="replace"))
         self._pool.forget(node.name)
 
     def _stop_all(self, number: int) -> None:
-        for node in self._rank:
+        for node in self._priority:
             if attempt := self._pool.attempts.get(node.name):
-                self._pool.runner(attempt).stop(attempt, number)
+                self._pool.executor(attempt).stop(attempt, number)
 
     @contextmanager
-    def _failing(self, node: Node) -> Iterator[None]:
+    def _errors_fail(self, node: Node) -> Iterator[None]:
+        """Turn an error into this stage's failure, so that the other stages continue."""
         try:
             yield
         except (UserError, OSError) as error:
             self._ready.pop(node, None)
-            self._board.settle(node.name, Outcome.FAILED, message=str(error))
+            self._progress.finish(node.name, StageStatus.FAILED, message=str(error))
 
 
-def _flaw(node: Node, attempt: Attempt) -> str:
-    """Why the outputs of a command that succeeded cannot be recorded, if there is a reason."""
+def _output_problem(node: Node, attempt: Attempt) -> str:
+    """Why a successful command's outputs cannot be recorded. Empty if they can."""
     if attempt.inputs != node.inputs():
         return "Its inputs changed while it ran."
     return next((f"It did not write {out}." for out in node.outs if not out.exists()), "")
+
+
+def exit_on_signals() -> AbstractContextManager[None]:
+    """Unwind the stack on a signal, so that dvc.lock is written and a preflight's job is ended."""
+    return _on_signals(lambda number: sys.exit(128 + number))
+
+
+@contextmanager
+def _on_signals(handle: Callable[[int], None]) -> Iterator[None]:
+    before = {each: signal.signal(each, lambda number, _: handle(number)) for each in STOP_SIGNALS}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

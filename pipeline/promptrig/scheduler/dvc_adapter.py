@@ -1,4 +1,7 @@
-"""The steps of `dvc repro`, but for running a command. All of DVC's insides are here."""
+"""The parts of `dvc repro` that the scheduler reuses: everything except running a command.
+
+This is the only module of the scheduler that uses DVC's internal API.
+"""
 
 import json
 import logging
@@ -28,13 +31,17 @@ from promptrig.files import staged, value_hash
 from promptrig.runs.folder import RECORD, RunFolder
 from promptrig.tracking.mirror import mirror_runs
 
-BUSY = "Another `promptrig run` or `dvc` command is at work in this project. Wait for it to end."
-
+BUSY_MESSAGE = (
+    "Another `promptrig run` or `dvc` command is running in this project. Wait for it to end."
+)
 Hashes = dict[Path, Any]
+# Rewriting dvc.lock takes a second. After a crash, DVC's run cache restores the unwritten stages.
+SECONDS_BETWEEN_WRITES = 30
 
 
 @contextmanager
-def _worded() -> Iterator[None]:
+def _dvc_errors() -> Iterator[None]:
+    """Show DVC's errors without a traceback. It also serves as a decorator."""
     try:
         yield
     except DvcException as error:
@@ -43,7 +50,7 @@ def _worded() -> Iterator[None]:
 
 
 class Node:
-    """A stage of DVC's graph. Until `record`, its hashes are those of dvc.lock."""
+    """A stage of DVC's graph. Its hashes are those in dvc.lock until `record` is called."""
 
     def __init__(self, stage: Any, needs: list[str]) -> None:
         self.stage, self.needs = stage, needs
@@ -64,21 +71,21 @@ class Node:
         """What DVC adds to a command's environment."""
         return dict(run.prepare_kwargs(self.stage)["env"].items() - os.environ.items())
 
-    @_worded()
+    @_dvc_errors()
     def is_stale(self) -> bool:
         return bool(self.stage.changed())
 
-    @_worded()
+    @_dvc_errors()
     def inputs(self) -> str:
-        """A hash of the command and of what it reads, as that is now."""
+        """A hash of the command and of the current contents of its dependencies."""
         if missing := [dep for dep in self.stage.deps if not dep.exists]:
             raise UserError(f"It needs {missing[0]}, which does not exist.")
         hashes = [json.dumps(dep.get_hash().value, default=str) for dep in self.stage.deps]
         return value_hash([self.stage.cmd, hashes])
 
-    @_worded()
+    @_dvc_errors()
     def changes(self) -> list[tuple[str, Path]] | None:
-        """What differs from dvc.lock: command, dep or out. None if that has no such stage."""
+        """What differs from dvc.lock: "command", "dep" or "out". None if it never ran."""
         stage = self.stage
         if stage.outs and not any(out.hash_info for out in stage.outs):
             return None
@@ -88,19 +95,22 @@ class Node:
         return found
 
     def locked_version(self, dep: Path) -> Path | None:
-        """The cache's copy of a file as this stage last read it."""
+        """The cached copy of a dependency, as this stage last read it."""
         digest = self.stage.deps[self.deps.index(dep)].hash_info.value
         path = digest and Path(self.stage.repo.cache.local.oid_to_path(digest))
         return path if path and path.is_file() else None
 
-    @_worded()
-    def find_cached(self, coming: Hashes | None = None) -> Hashes | None:
-        """The outputs that the cache has for the inputs as they are, or as they are `coming`."""
+    @_dvc_errors()
+    def find_cached(self, expected: Hashes | None = None) -> Hashes | None:
+        """The hashes of the outputs that DVC has cached for these inputs, if there are any.
+
+        `expected` gives the hashes of inputs that an earlier stage is about to restore.
+        """
         stage, runs = copy(self.stage), self.stage.repo.stage_cache
         stage.deps = [copy(dep) for dep in stage.deps]
         for dep, path in zip(stage.deps, self.deps, strict=True):
-            if coming and path in coming:
-                dep.hash_info, dep.get_hash = coming[path], partial(coming.get, path)
+            if expected and path in expected:
+                dep.hash_info, dep.get_hash = expected[path], partial(expected.get, path)
             elif dep.exists:
                 dep.save()
             else:
@@ -116,17 +126,17 @@ class Node:
         outputs = {Path(out.fs_path): out.hash_info for out in self._cached.outs}
         return outputs if self._cached.outs_cached() else None
 
-    @_worded()
+    @_dvc_errors()
     def restore(self) -> None:
-        """What `find_cached` found."""
+        """Check out the outputs that `find_cached` found."""
         self.stage.remove_outs()
         self._cached.checkout()
 
-    @_worded()
+    @_dvc_errors()
     def remove_outputs(self) -> None:
         self.stage.remove_outs()
 
-    @_worded()
+    @_dvc_errors()
     def record(self) -> None:
         """Hash the outputs, and put them into the cache and the run cache."""
         stage = self.stage
@@ -139,6 +149,8 @@ class Node:
 
 
 class Project:
+    """DVC's graph of stages, and its lock files."""
+
     def __init__(self, repo: Any) -> None:
         self._repo = repo
         self._graph = get_active_graph(repo.index.graph)
@@ -148,7 +160,7 @@ class Project:
         }
 
     def select(self, targets: Sequence[str]) -> list[Node]:
-        """The targets in their order, each after what it needs. No target means every stage."""
+        """The targets in order, each after its dependencies. No target means every stage."""
         stages = [stage for target in targets or self.nodes for stage in self._named(target)]
         order: dict[str, None] = {}
         for stage in stages:
@@ -167,9 +179,9 @@ class Project:
             raise UserError(f"dvc.yaml has no stage {target}. {suggestion(target, known)}")
         return groups[target]
 
-    @_worded()
+    @_dvc_errors()
     def write_lock(self, nodes: Sequence[Node]) -> None:
-        """DVC rewrites the whole file, in place. This does so once for many stages, atomically."""
+        """Write many stages to dvc.lock atomically. DVC would rewrite it in place for each."""
         by_file = defaultdict(list)
         for stage in (node.stage for node in nodes):
             if isinstance(stage, PipelineStage):
@@ -185,37 +197,36 @@ class Project:
 
 @contextmanager
 def open_project(root: Path) -> Iterator[Project]:
-    """Hold DVC's lock throughout, which keeps `dvc repro` and a second coordinator out."""
+    """Hold DVC's lock throughout, which keeps out `dvc repro` and a second coordinator."""
     logging.getLogger("dvc").setLevel(logging.ERROR)
     with ExitStack() as stack:
-        with _worded():
+        with _dvc_errors():
             try:
                 repo = stack.enter_context(Repo(str(root)))
                 stack.enter_context(lock_repo(repo))
-                # While `dvc repro` waits for a command, it holds only that stage's paths.
+                # While `dvc repro` waits for a command, it locks only that stage's paths.
                 with rwlock(repo.tmp_dir, repo.fs, "promptrig run", [], [repo.root_dir], False):
                     pass
             except NotDvcRepoError:
                 raise UserError(
-                    "This is no checkout or workspace. `promptrig init` makes a workspace."
+                    "This folder is not a checkout or a workspace. `promptrig init` makes one."
                 ) from None
             except LockError:
-                raise UserError(BUSY) from None
+                raise UserError(BUSY_MESSAGE) from None
             project = Project(repo)
         yield project
 
 
-# Rewriting dvc.lock takes a second. What a crash keeps out of it, the run cache restores.
-SECONDS_BETWEEN_WRITES = 30
+class Recorder:
+    """Puts finished stages into DVC's cache at once, and into dvc.lock in batches."""
 
-
-class Ledger:
     def __init__(self, project: Project) -> None:
         self._project = project
         self._unwritten: list[Node] = []
         self._written = time.monotonic()
 
     def record(self, node: Node, mirror: bool = False) -> None:
+        """`mirror` also logs the runs to MLflow, which a Slurm job may have been unable to do."""
         node.record()
         self._unwritten.append(node)
         if mirror:

@@ -1,4 +1,4 @@
-"""Attempts that run on this host, and the worker process that runs each one's commands."""
+"""Run attempts on this host. Each gets a worker process, which runs this module as a script."""
 
 import fcntl
 import os
@@ -13,9 +13,11 @@ from pathlib import Path
 from promptrig.files import read_json, write_json
 from promptrig.scheduler.attempts import Attempt
 
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 
-class Host:
-    """A worker holds a lock from before its first instant, so no stage can be started twice."""
+
+class LocalExecutor:
+    """A worker inherits a file lock at birth, so a live stage is never started a second time."""
 
     def __init__(self) -> None:
         self._children: list[subprocess.Popen[bytes]] = []
@@ -36,7 +38,6 @@ class Host:
         write_json(attempt.folder / "process.json", [socket.gethostname(), child.pid])
 
     def state(self, attempt: Attempt) -> str | None:
-        """None once it has ended."""
         if attempt.status() == 0:
             return None
         with (attempt.folder / "alive").open("a") as lock:
@@ -52,45 +53,31 @@ class Host:
             if host == socket.gethostname() and self.state(attempt):
                 os.killpg(group, number)
 
-    def loss(self, attempt: Attempt) -> str:
-        """Why it ended without a status."""
+    def why_no_status(self, attempt: Attempt) -> str:
         return "It was killed."
 
 
-STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
-
-
-def environment(variables: Mapping[str, str]) -> dict[str, str]:
-    """A stage's `python3` and `promptrig` are this process's, also where no venv is activated."""
-    merged = {**os.environ, **variables}
-    path = [str(Path(sys.executable).parent), *os.get_exec_path(merged)]
-    return merged | {"PATH": os.pathsep.join(dict.fromkeys(path))}
-
-
-def shell_status(code: int) -> int:
-    return code if code >= 0 else 128 - code
-
-
 class Worker:
-    """It outlasts a stopping signal, so that the command has time to write a checkpoint."""
+    """Runs an attempt's commands. It survives a stop signal, so that they can save a checkpoint."""
 
     def __init__(self, attempt: Attempt, forward_signals: bool) -> None:
         self.signals: list[int] = []
         self._attempt, self._forward_signals = attempt, forward_signals
         self._process: subprocess.Popen[bytes] | None = None
-        for number in STOPPING:
-            signal.signal(number, self._note)
+        for number in STOP_SIGNALS:
+            signal.signal(number, self._on_signal)
 
     def run(self, inherited: Sequence[int] = ()) -> int:
+        """Return the exit status. The commands keep the file descriptors in `inherited` open."""
         attempt = self._attempt
-        with attempt.log.open("ab") as log, attempt.printed.open("wb") as printed:
+        with attempt.log.open("ab") as log, attempt.stdout.open("wb") as stdout:
             for command in attempt.commands:
                 self._process = subprocess.Popen(
                     command,
                     cwd=attempt.working_folder,
                     env=environment(attempt.variables),
                     stdin=subprocess.DEVNULL,
-                    stdout=printed,
+                    stdout=stdout,
                     stderr=log,
                     pass_fds=inherited,
                 )
@@ -100,13 +87,25 @@ class Worker:
                     return shell_status(code)
         return 0
 
-    def _note(self, number: int, _: object) -> None:
+    def _on_signal(self, number: int, _: object) -> None:
         if self._forward_signals and self._process and not self.signals:
             self._process.send_signal(number)
         self.signals.append(number)
 
 
+def environment(variables: Mapping[str, str]) -> dict[str, str]:
+    """Put this process's `python3` and `promptrig` first, even if no venv is activated."""
+    merged = {**os.environ, **variables}
+    path = [str(Path(sys.executable).parent), *os.get_exec_path(merged)]
+    return merged | {"PATH": os.pathsep.join(dict.fromkeys(path))}
+
+
+def shell_status(code: int) -> int:
+    """Convert subprocess's return code to a shell's, where signal N gives 128 + N."""
+    return code if code >= 0 else 128 - code
+
+
 if __name__ == "__main__":
     started = Attempt.open(Path(sys.argv[1]))
-    # The coordinator signals the whole process group. The lock is held while any of it lives.
+    # The coordinator signals the whole process group, and the lock lasts while any member lives.
     started.end(Worker(started, forward_signals=False).run(inherited=[int(sys.argv[2])]))

@@ -19,36 +19,37 @@ from promptrig.scheduler import attempts
 from promptrig.scheduler.attempts import Attempt
 
 COLOURS = {"done": "green", "restored": "green", "failed": "bold red", "skipped": "yellow"}
-SECONDS_BETWEEN_VIEWS = 1
+REFRESH_SECONDS = 1
 
 
-class Outcome(StrEnum):
+class StageStatus(StrEnum):
+    """How a stage ended."""
+
     DONE = "done"
     RESTORED = "restored"
-    FRESH = "up to date"
+    UP_TO_DATE = "up to date"
     FAILED = "failed"
     SKIPPED = "skipped"
     STOPPED = "stopped"
 
     @property
-    def is_good(self) -> bool:
-        return self in (Outcome.DONE, Outcome.RESTORED, Outcome.FRESH)
+    def succeeded(self) -> bool:
+        return self in (StageStatus.DONE, StageStatus.RESTORED, StageStatus.UP_TO_DATE)
 
 
-def elapsed(attempt: Attempt) -> str:
-    return str(timedelta(seconds=round(time.time() - attempt.started)))
+class ProgressView:
+    """Keeps the status of each stage that has ended, and reports every change to the user."""
 
-
-class Board:
     def __init__(self, names: Sequence[str]) -> None:
-        self.outcomes: dict[str, Outcome] = {}
+        self.statuses: dict[str, StageStatus] = {}
         self._names = names
         self._live: Live | None = None
-        self._viewed = 0.0
+        self._refreshed = 0.0
         self._warned: set[str] = set()
 
     @contextmanager
     def shown(self) -> Iterator[None]:
+        """Show the live view inside this block, if standard error is a terminal."""
         console = Console(stderr=True)
         if not (sys.stderr.isatty() and console.is_interactive):
             yield
@@ -62,6 +63,7 @@ class Board:
             self._live = None
 
     def note(self, word: str, name: str, remark: str = "", message: str = "") -> None:
+        """Print one line about a stage, with `message` indented below it."""
         line = Text.assemble((f"{word:<9}", COLOURS.get(word, "")), name, remark and f" ({remark})")
         line.append(message and "\n" + indent(message, "    "))
         if self._live:
@@ -69,12 +71,13 @@ class Board:
         else:
             say(line.plain)
 
-    def settle(self, name: str, outcome: Outcome, remark: str = "", message: str = "") -> None:
-        self.outcomes[name] = outcome
-        if outcome != Outcome.FRESH:
-            self.note(outcome, name, remark, message)
+    def finish(self, name: str, status: StageStatus, remark: str = "", message: str = "") -> None:
+        self.statuses[name] = status
+        if status != StageStatus.UP_TO_DATE:
+            self.note(status, name, remark, message)
 
     def warn(self, warnings: Sequence[str]) -> None:
+        """Print each warning once, however many stages log it."""
         for warning in warnings:
             if warning not in self._warned:
                 self._warned.add(warning)
@@ -88,10 +91,11 @@ class Board:
             self._live.update(Group(), refresh=True)
         print(text.rstrip("\n"), end="\n\n", flush=True)
 
-    def view(self, running: Sequence[tuple[Attempt, str]]) -> None:
-        if not self._live or time.monotonic() - self._viewed < SECONDS_BETWEEN_VIEWS:
+    def refresh(self, running: Sequence[tuple[Attempt, str]]) -> None:
+        """Redraw the live view, with each running attempt's state and last line of log."""
+        if not self._live or time.monotonic() - self._refreshed < REFRESH_SECONDS:
             return
-        self._viewed = time.monotonic()
+        self._refreshed = time.monotonic()
         columns = [Column(no_wrap=True, ratio=ratio) for ratio in (None, None, None, 1)]
         table = Table.grid(*columns, padding=(0, 2), expand=True)
         for attempt, state in running[: max(self._live.console.height - 3, 1)]:
@@ -100,11 +104,15 @@ class Board:
         self._live.update(Group(table, Text(self.summary(len(running)), "bold")), refresh=True)
 
     @property
-    def all_good(self) -> bool:
-        return all(outcome.is_good for outcome in self.outcomes.values())
+    def all_succeeded(self) -> bool:
+        return all(status.succeeded for status in self.statuses.values())
 
     def summary(self, running: int = 0) -> str:
-        counts = Counter[str](self.outcomes.values())
-        counts.update({"under way": running, "left": len(self._names) - counts.total() - running})
-        order = ("under way", *Outcome, "left")
+        counts = Counter[str](self.statuses.values())
+        counts.update({"in progress": running, "left": len(self._names) - counts.total() - running})
+        order = ("in progress", *StageStatus, "left")
         return ", ".join(f"{counts[word]} {word}" for word in order if counts[word] > 0) + "."
+
+
+def elapsed(attempt: Attempt) -> str:
+    return str(timedelta(seconds=round(time.time() - attempt.started)))

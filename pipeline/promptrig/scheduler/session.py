@@ -1,4 +1,4 @@
-"""One `promptrig run`, from the plan to its exit status."""
+"""One `promptrig run`: lock the project, run the plan stage, then list or run the stale stages."""
 
 import socket
 import subprocess
@@ -13,105 +13,112 @@ from promptrig.console import say
 from promptrig.environment import project_root
 from promptrig.plan.build import TRAINS_ELSEWHERE
 from promptrig.scheduler import dry_run, resources
-from promptrig.scheduler.coordinator import Coordinator, Pool, exiting
-from promptrig.scheduler.dvc_adapter import Ledger, Node, Project, open_project
+from promptrig.scheduler.coordinator import AttemptPool, Coordinator, exit_on_signals
+from promptrig.scheduler.dvc_adapter import Node, Project, Recorder, open_project
 from promptrig.scheduler.local import environment, shell_status
 from promptrig.scheduler.preflight import Preflight
-from promptrig.scheduler.progress import Board
-from promptrig.scheduler.slurm import Slurm, check_slurm
+from promptrig.scheduler.progress import ProgressView
+from promptrig.scheduler.slurm import SlurmExecutor, check_slurm
 from promptrig.scheduler.stale import PLAN
 
 STAGE_FAILED = 1
-# What decides which machine a job gets.
+# The Slurm settings that decide which machine a job gets.
 SLURM_HARDWARE = {"partition", "use_gpus", "gpu_type", "memory_gb", "setup", "options"}
 
 
 def list_stale(targets: Sequence[str]) -> str:
-    with _opened() as (project, ledger):
-        return dry_run.listing(_plan(project, ledger, targets, trains_elsewhere=True))
+    """The text that `promptrig run --dry` prints."""
+    with _locked_project() as (project, recorder):
+        return dry_run.listing(_run_plan(project, recorder, targets, trains_elsewhere=True))
 
 
 def build(
     targets: Sequence[str],
-    here: resources.Lanes | None,
+    local: resources.Resources | None,
     threads: int | None,
     preflight: bool | None,
 ) -> None:
-    """Without lanes `here`, training goes to Slurm. A failure or a signal raises SystemExit."""
-    with _opened() as (project, ledger):
-        # The plan names any mistake in these.
-        params = _params()
+    """Bring `targets` up to date. Training uses the `local` resources or, without them, Slurm.
+
+    A failed stage or a signal raises SystemExit.
+    """
+    with _locked_project() as (project, recorder):
+        # The plan stage reports any mistake in params.yaml.
+        params = _read_params()
         slurm = params.slurm
-        if here:
-            given_gpus = here.training.kind == "gpu" and resources.check_gpus(params.allow_cpu)
+        if local:
+            given_gpus = local.training.kind == "gpu" and resources.check_gpus(params.allow_cpu)
         else:
             check_slurm(slurm)
             given_gpus = slurm.use_gpus
-        nodes = _plan(project, ledger, targets, trains_elsewhere=not here and slurm.use_gpus)
-        places = here or resources.on_slurm(slurm.max_jobs, threads)
+        nodes = _run_plan(project, recorder, targets, trains_elsewhere=not local and slurm.use_gpus)
+        available = local or resources.on_slurm(slurm.max_jobs, threads)
         if given_gpus:
-            places = resources.expecting_gpus(places, params.allow_cpu)
-        pool = Pool(places, Slurm(slurm))
-        board = Board([node.name for node in nodes])
+            available = resources.expecting_gpus(available, params.allow_cpu)
+        pool = AttemptPool(available, SlurmExecutor(slurm))
+        progress = ProgressView([node.name for node in nodes])
 
-        def build_with_needs(wanted: Sequence[Node]) -> None:
-            coordinator = Coordinator(pool, ledger, board)
+        def build_with_dependencies(wanted: Sequence[Node]) -> None:
+            coordinator = Coordinator(pool, recorder, progress)
             if wanted:
-                coordinator.build(_but_the_plan(project.select([node.name for node in wanted])))
+                coordinator.build(_without_plan(project.select([node.name for node in wanted])))
             if coordinator.signals:
-                _give_up(board, 128 + coordinator.signals[0])
+                _exit_unfinished(progress, 128 + coordinator.signals[0])
 
         hardware = slurm.model_dump_json(include=SLURM_HARDWARE)
-        if here:
-            hardware = f"{socket.gethostname()} {here.training.kind}"
-        checks = Preflight(nodes, pool, board, build_with_needs, hardware)
-        if (preflight or (preflight is None and checks.is_due())) and not checks.run():
+        if local:
+            hardware = f"{socket.gethostname()} {local.training.kind}"
+        checker = Preflight(nodes, pool, progress, build_with_dependencies, hardware)
+        if (preflight or (preflight is None and checker.is_due())) and not checker.run():
             say("The preflight could not prepare the data, and nothing was trained.")
-            _give_up(board, STAGE_FAILED)
-        build_with_needs(nodes)
-    if not board.all_good:
-        _give_up(board, STAGE_FAILED)
+            _exit_unfinished(progress, STAGE_FAILED)
+        build_with_dependencies(nodes)
+    if not progress.all_succeeded:
+        _exit_unfinished(progress, STAGE_FAILED)
     if nodes:
-        say(f"Stages: {board.summary()}")
-
-
-def _give_up(board: Board, status: int) -> NoReturn:
-    say(f"Stages: {board.summary()} The same command does what is left.")
-    sys.exit(status)
+        say(f"Stages: {progress.summary()}")
 
 
 @contextmanager
-def _opened() -> Iterator[tuple[Project, Ledger]]:
+def _locked_project() -> Iterator[tuple[Project, Recorder]]:
     root = project_root()
-    with exiting(), chdir(root), open_project(root) as project:
-        ledger = Ledger(project)
+    with exit_on_signals(), chdir(root), open_project(root) as project:
+        recorder = Recorder(project)
         try:
-            yield project, ledger
+            yield project, recorder
         finally:
-            ledger.write()
+            recorder.write()
 
 
-def _params() -> Params:
+def _read_params() -> Params:
     path = project_root() / "params.yaml"
     return read_params(path)[0] if path.exists() else Params()
 
 
-def _plan(
-    project: Project, ledger: Ledger, targets: Sequence[str], trains_elsewhere: bool
+def _run_plan(
+    project: Project, recorder: Recorder, targets: Sequence[str], trains_elsewhere: bool
 ) -> list[Node]:
-    """The old plan stays until the new one replaces it, since a queued job may need it."""
+    """Run the plan stage, and return the other stages that `targets` need.
+
+    The old plan is not deleted first, since a queued job may still need it.
+    """
     nodes = project.select(targets)
     for plan in (node for node in nodes if node.name == PLAN):
         variables = plan.variables() | ({TRAINS_ELSEWHERE: "1"} if trains_elsewhere else {})
         for command in plan.commands():
-            settings = environment(variables)
-            if code := subprocess.call(command, cwd=plan.folder, env=settings, stdout=sys.stderr):
+            env = environment(variables)
+            if code := subprocess.call(command, cwd=plan.folder, env=env, stdout=sys.stderr):
                 sys.exit(shell_status(code))
-        ledger.record(plan)
+        recorder.record(plan)
     for node in nodes:
         node.needs = [name for name in node.needs if name != PLAN]
-    return _but_the_plan(nodes)
+    return _without_plan(nodes)
 
 
-def _but_the_plan(nodes: Sequence[Node]) -> list[Node]:
+def _without_plan(nodes: Sequence[Node]) -> list[Node]:
     return [node for node in nodes if node.name != PLAN]
+
+
+def _exit_unfinished(progress: ProgressView, status: int) -> NoReturn:
+    say(f"Stages: {progress.summary()} Run the same command to finish the rest.")
+    sys.exit(status)

@@ -1,6 +1,7 @@
-"""The preflight's runs: each kind of run for two steps, and each backbone until it writes text.
+"""The preflight's trial runs: does each kind of run fit in memory, and does each model write text?
 
-The preflight starts this where the real runs will go. Its arguments are their specs, as JSON.
+The preflight runs this module as a script on the training hardware. Its arguments are the specs
+of the runs, as JSON.
 """
 
 import gc
@@ -19,7 +20,7 @@ from promptrig.training.batches import TokenizedExamples, generate
 from promptrig.training.loop import cross_entropy, train
 
 # Each is a question, its topic, and the words that the topic replaces in the rewritten question.
-TRAINING = (
+TRAIN_TURNS = (
     ("When was it built?", "the Eiffel Tower", "it"),
     ("Where did she grow up?", "Marie Curie", "she"),
     ("How do they find their way home?", "pigeons", "they"),
@@ -37,7 +38,7 @@ TRAINING = (
     ("How long does it take to grow?", "an oak", "it"),
     ("In which year did it sink?", "the Titanic", "it"),
 )
-UNSEEN = (
+TEST_TURNS = (
     ("Who designed it?", "the Sydney Opera House", "it"),
     ("Do they sleep in winter?", "brown bears", "they"),
     ("Where was he born?", "Charles Darwin", "he"),
@@ -48,7 +49,7 @@ UNSEEN = (
     ("How deep is it?", "Lake Baikal", "it"),
 )
 # Forty steps of four rows, which is enough for BART-large to fall into repeating its start token.
-BRIEF = {
+SHORT_TRAINING = {
     "epochs": 10,
     "batch_size": 4,
     "scheduler": "none",
@@ -62,48 +63,103 @@ BRIEF = {
     "max_new_tokens": 16,
     "min_new_tokens": 0,
 }
-LONGEST_PROMPT = 20
-# These move the backbone's own weights, the first of them most.
+MAX_PROMPT_LENGTH = 20
+# These methods change the backbone's own weights. The first changes the most.
 DIRECT_FAMILIES = ("finetune", "causal", "lora")
-# A model whose cross-entropy is lower knows what to write. A random one stays far above this.
-LEARNT = 1.5
-EMPTY_SHARE = 0.25
+# Below this cross-entropy a model has fitted the sentences. A random model stays far above it.
+FITTED_LOSS = 1.5
+MAX_EMPTY_SHARE = 0.25
+# The second step needs more memory than the first, which creates the optimiser's state.
+STEPS = 2
+NEW_TOKENS = 4
+
+
+def main(arguments: list[str]) -> int:
+    specs = list(map(RunSpec.model_validate_json, arguments))
+    checks = [(spec.name, spec, _check_memory_on_devices) for spec in specs]
+    checks += [(spec.backbone, spec, check_generation) for spec in one_for_each_backbone(specs)]
+    for name, spec, check in checks:
+        say(f"Trying {name}")
+        try:
+            found = check(spec)
+        except (UserError, OSError) as error:
+            say(f"Error: {spec.name}: {error}")
+            return 2
+        print(f"{name}: {found}", flush=True)
+        gc.collect()
+    return 0
+
+
+def check_memory(spec: RunSpec, _: Send | None = None) -> str:
+    """Train and generate at full sequence length, and describe the device and the peak memory."""
+    hardware = choose_hardware(spec.precision)
+    tune_process(hardware)
+    reset_peak_memory(hardware.device)
+    with memory_for("loading the model"):
+        loaded = build_model(spec)
+        loaded.model.check_target_fits(spec.max_new_tokens)
+        model = loaded.model.put_on(hardware)
+    text = " river" * max(spec.max_source_length, spec.max_target_length)
+    if spec.epochs and model.trained_weights():
+        rows = min(
+            spec.batch_size, (spec.micro_batch_size or spec.batch_size) * spec.devices_per_run
+        )
+        short = spec.model_copy(update={"epochs": STEPS, "batch_size": rows})
+        examples = TokenizedExamples([(text, text)] * rows, loaded.tokenizer, "")
+        with memory_for("training"):
+            train(model, examples, None, short, lambda _: None)
+    lengths = dict.fromkeys(
+        ("min_new_tokens", "max_new_tokens"), min(NEW_TOKENS, spec.max_new_tokens)
+    )
+    with memory_for("generating"):
+        loaded.generate([text], spec.model_copy(update=lengths))
+    device = machine(hardware.device)["device"]
+    return f"{peak_memory_mb(hardware.device):,} MB on {device}, {hardware.precision}"
+
+
+def _check_memory_on_devices(spec: RunSpec) -> str:
+    if spec.devices_per_run == 1:
+        return check_memory(spec)
+    return run_on_devices(spec.devices_per_run, partial(check_memory, spec), lambda _: None)
 
 
 def one_for_each_backbone(specs: Sequence[RunSpec]) -> list[RunSpec]:
-    """Of the runs that train, the one that changes the backbone most."""
+    """For each backbone, the training run that changes the most of its weights."""
 
-    def reach(spec: RunSpec) -> tuple[bool, ...]:
+    def priority(spec: RunSpec) -> tuple[bool, ...]:
         return (*(spec.family == family for family in DIRECT_FAMILIES), not spec.tuned_layers)
 
-    trained = sorted((spec for spec in specs if spec.epochs), key=reach)
+    trained = sorted((spec for spec in specs if spec.epochs), key=priority)
     return list({(spec.backbone, spec.backbone_revision): spec for spec in trained}.values())
 
 
-def rehearse(spec: RunSpec) -> str:
-    """What it found. Empty outputs are a fault unless too little training can explain them."""
-    prompt_length = spec.prompt_length and min(spec.prompt_length, LONGEST_PROMPT)
-    brief = spec.model_copy(update=BRIEF | {"prompt_length": prompt_length})
+def check_generation(spec: RunSpec) -> str:
+    """Train briefly, generate, and describe the result.
+
+    Empty outputs are an error, unless too little training can explain them.
+    """
+    prompt_length = spec.prompt_length and min(spec.prompt_length, MAX_PROMPT_LENGTH)
+    short = spec.model_copy(update=SHORT_TRAINING | {"prompt_length": prompt_length})
     with memory_for("loading the model"):
-        loaded = build_model(brief)
+        loaded = build_model(short)
         model, tokenizer = loaded.model.put_on(choose_hardware(spec.precision)), loaded.tokenizer
-    examples, steps = TokenizedExamples(_pairs(TRAINING), tokenizer, ""), 0
+    examples, steps = TokenizedExamples(_pairs(TRAIN_TURNS), tokenizer, ""), 0
     with memory_for("training"):
         if model.trained_weights():
-            steps = train(model, examples, None, brief, lambda _: None).steps
-        has_learnt = cross_entropy(model, examples, brief) < LEARNT
+            steps = train(model, examples, None, short, lambda _: None).steps
+        has_fitted = cross_entropy(model, examples, short) < FITTED_LOSS
     with memory_for("generating"):
         outputs = generate(
-            model, tokenizer.sources([source for source, _ in _pairs(UNSEEN)]), brief
+            model, tokenizer.sources([source for source, _ in _pairs(TEST_TURNS)]), short
         )
     empty = tokenizer.decode(outputs).count("")
     found = f"{empty} of {len(outputs)} outputs are empty after {steps} steps of {spec.method}"
-    if empty < EMPTY_SHARE * len(outputs):
+    if empty < MAX_EMPTY_SHARE * len(outputs):
         return found
-    # A random model may write nothing but spaces, which show between two words.
+    # A random model may write only spaces, which become visible between two words.
     word = tokenizer.targets(["a"])[0].tolist()
     framed = tokenizer.decode([word * 2, *([*word, *tokens, *word] for tokens in outputs)])
-    if has_learnt or (len(set(framed)) == 1 and spec.family in DIRECT_FAMILIES):
+    if has_fitted or (len(set(framed)) == 1 and spec.family in DIRECT_FAMILIES):
         raise UserError(
             f"{spec.backbone} does not generate text: {found} on ordinary sentences. Its runs "
             "would train to the end, and then score nothing. Try a lower learning_rate, or "
@@ -118,60 +174,6 @@ def _pairs(turns: Sequence[tuple[str, str, str]]) -> list[tuple[str, str]]:
         (f"{question} We spoke of {topic}.", question.replace(f" {pronoun}", f" {topic}", 1))
         for question, topic, pronoun in turns
     ]
-
-
-# The optimiser's state exists only from the first step's end, so the second needs more memory.
-STEPS = 2
-NEW_TOKENS = 4
-
-
-def try_run(spec: RunSpec, _: Send | None = None) -> str:
-    """What it ran on, and the memory that it took."""
-    hardware = choose_hardware(spec.precision)
-    tune_process(hardware)
-    reset_peak_memory(hardware.device)
-    with memory_for("loading the model"):
-        loaded = build_model(spec)
-        loaded.model.check_target_fits(spec.max_new_tokens)
-        model = loaded.model.put_on(hardware)
-    text = " river" * max(spec.max_source_length, spec.max_target_length)
-    if spec.epochs and model.trained_weights():
-        rows = min(
-            spec.batch_size, (spec.micro_batch_size or spec.batch_size) * spec.devices_per_run
-        )
-        brief = spec.model_copy(update={"epochs": STEPS, "batch_size": rows})
-        examples = TokenizedExamples([(text, text)] * rows, loaded.tokenizer, "")
-        with memory_for("training"):
-            train(model, examples, None, brief, lambda _: None)
-    lengths = dict.fromkeys(
-        ("min_new_tokens", "max_new_tokens"), min(NEW_TOKENS, spec.max_new_tokens)
-    )
-    with memory_for("generating"):
-        loaded.generate([text], spec.model_copy(update=lengths))
-    device = machine(hardware.device)["device"]
-    return f"{peak_memory_mb(hardware.device):,} MB on {device}, {hardware.precision}"
-
-
-def _try_on_its_devices(spec: RunSpec) -> str:
-    if spec.devices_per_run == 1:
-        return try_run(spec)
-    return run_on_devices(spec.devices_per_run, partial(try_run, spec), lambda _: None)
-
-
-def main(arguments: list[str]) -> int:
-    specs = list(map(RunSpec.model_validate_json, arguments))
-    trials = [(spec.name, spec, _try_on_its_devices) for spec in specs]
-    trials += [(spec.backbone, spec, rehearse) for spec in one_for_each_backbone(specs)]
-    for name, spec, trial in trials:
-        say(f"Trying {name}")
-        try:
-            found = trial(spec)
-        except (UserError, OSError) as error:
-            say(f"Error: {spec.name}: {error}")
-            return 2
-        print(f"{name}: {found}", flush=True)
-        gc.collect()
-    return 0
 
 
 if __name__ == "__main__":

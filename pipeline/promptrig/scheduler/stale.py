@@ -1,4 +1,4 @@
-"""What the plan says of each stage of DVC's graph, which stages are stale, and why."""
+"""Which stages are stale and why, and what the plan says about each stage."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,21 +10,51 @@ from promptrig.scheduler.dvc_adapter import Hashes, Node
 from promptrig.schema import DomainArgs, Job, Stage, TrainArgs, read_stage
 
 PLAN = "plan"
+LIST_CHANGES = {
+    "jobs": "the list of runs changed",
+    "runs": "the list of runs changed",
+    "run_groups": "the list of runs changed",
+    "specs": "the list of runs changed",
+    "overrides": "the overrides changed",
+}
 
 
-def plan_file(node: Node) -> Path | None:
-    files = (dep for dep in node.deps if dep.parts[-2:] == (PLAN, f"{node.name}.json"))
-    return next(files, None)
+@dataclass(frozen=True)
+class StaleStage:
+    node: Node
+    reasons: list[str]
+    # DVC's cache has its outputs, so it costs nothing.
+    cached: bool
+
+
+def forecast(nodes: Sequence[Node]) -> list[StaleStage]:
+    """The stages that may run. One is skipped after all if its inputs come out unchanged."""
+    found: dict[str, StaleStage] = {}
+    expected: Hashes = {}
+    for node in nodes:
+        earlier = [found[name] for name in node.needs if name in found]
+        reasons = _own_reasons(node) if node.is_stale() else []
+        if not reasons and not earlier:
+            continue
+        # The hash of a folder with several stages' outputs is known only once they exist.
+        knowable = all(each.cached and set(each.node.outs) & set(node.deps) for each in earlier)
+        outputs = node.find_cached(expected) if knowable and node.commands() else None
+        expected |= outputs or {}
+        if earlier and reasons != ["not built yet"]:
+            more = f" and {len(earlier) - 1} more" if earlier[1:] else ""
+            reasons.append(f"after {earlier[0].node.name}{more}")
+        found[node.name] = StaleStage(node, reasons, cached=bool(outputs) or not node.commands())
+    return list(found.values())
 
 
 def planned_stage(node: Node) -> Stage | None:
-    """None for a stage that the user has added to dvc.yaml."""
-    path = plan_file(node)
+    """The stage's entry in the plan. None for a stage that the user has added to dvc.yaml."""
+    path = _plan_file(node)
     return read_stage(path) if path and path.is_file() else None
 
 
 def planned_jobs(stage: Stage | None) -> list[Job]:
-    """Of a stage on a task's domains, one job stands for all: the data names the domains."""
+    """The stage's runs. One job stands for all domains, since only the data names them."""
     match stage and stage.args:
         case TrainArgs(jobs=jobs):
             return jobs
@@ -34,33 +64,29 @@ def planned_jobs(stage: Stage | None) -> list[Job]:
 
 
 def devices_needed(stage: Stage | None) -> int:
-    """How many it trains on. A light stage needs none."""
+    """The number of devices that the stage trains on, or 0 if it does not train."""
     return max((job.spec.devices_per_run for job in planned_jobs(stage)), default=0)
 
 
 def is_table(node: Node) -> bool:
-    return bool(_pages(node))
+    return bool(_markdown_tables(node))
 
 
 def table_text(node: Node) -> str:
-    return "".join(page.read_text(encoding="utf-8") for page in _pages(node))
+    return "".join(page.read_text(encoding="utf-8") for page in _markdown_tables(node))
 
 
-def _pages(node: Node) -> list[Path]:
+def _markdown_tables(node: Node) -> list[Path]:
     return [out for out in node.outs if out.match("tables/*.md")]
 
 
-WORDS = {
-    "jobs": "the list of runs changed",
-    "runs": "the list of runs changed",
-    "run_groups": "the list of runs changed",
-    "specs": "the list of runs changed",
-    "overrides": "the overrides changed",
-}
+def _plan_file(node: Node) -> Path | None:
+    files = (dep for dep in node.deps if dep.parts[-2:] == (PLAN, f"{node.name}.json"))
+    return next(files, None)
 
 
-def own_reasons(node: Node) -> list[str]:
-    """Those that do not wait for another stage to run."""
+def _own_reasons(node: Node) -> list[str]:
+    """Why the stage is stale now, before any other stage has run."""
     changes = node.changes()
     if changes is None:
         return ["not built yet"]
@@ -69,7 +95,7 @@ def own_reasons(node: Node) -> list[str]:
         name = path.relative_to(node.folder) if path.is_relative_to(node.folder) else path
         if kind == "command":
             reasons.append("its command changed")
-        elif path == plan_file(node):
+        elif path == _plan_file(node):
             reasons += _plan_changes(node.locked_version(path), path)
         elif not path.exists():
             reasons.append(f"{name} is missing")
@@ -94,6 +120,7 @@ def _plan_changes(locked: Path | None, present: Path) -> Iterator[str]:
 
 
 def _differences(key: str, old: Any, new: Any) -> Iterator[str]:
+    """Describe each setting that differs between two versions of a stage's arguments."""
     if old == new:
         return
     if isinstance(old, dict) and isinstance(new, dict):
@@ -105,7 +132,7 @@ def _differences(key: str, old: Any, new: Any) -> Iterator[str]:
     elif key == "backbone_revision":
         yield "the backbone's files or revision changed"
     elif isinstance(old, list | dict) or isinstance(new, list | dict):
-        yield WORDS.get(key, f"{key} changed")
+        yield LIST_CHANGES.get(key, f"{key} changed")
     else:
         yield f"{key} {_shown(old)} -> {_shown(new)}"
 
@@ -118,31 +145,3 @@ def _shown(value: Any) -> str:
     return (
         "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
     )
-
-
-@dataclass(frozen=True)
-class Stale:
-    node: Node
-    reasons: list[str]
-    # DVC's cache has its outputs, so it costs nothing.
-    cached: bool
-
-
-def forecast(nodes: Sequence[Node]) -> list[Stale]:
-    """It errs towards more: a stage whose inputs come out the same as before is skipped."""
-    found: dict[str, Stale] = {}
-    coming: Hashes = {}
-    for node in nodes:
-        earlier = [found[name] for name in node.needs if name in found]
-        reasons = own_reasons(node) if node.is_stale() else []
-        if not reasons and not earlier:
-            continue
-        # A folder's hash, with several stages' outputs in it, is known only once they are there.
-        knowable = all(each.cached and set(each.node.outs) & set(node.deps) for each in earlier)
-        outputs = node.find_cached(coming) if knowable and node.commands() else None
-        coming |= outputs or {}
-        if earlier and reasons != ["not built yet"]:
-            more = f" and {len(earlier) - 1} more" if earlier[1:] else ""
-            reasons.append(f"after {earlier[0].node.name}{more}")
-        found[node.name] = Stale(node, reasons, cached=bool(outputs) or not node.commands())
-    return list(found.values())

@@ -19,15 +19,18 @@ from promptrig.console import say
 from promptrig.errors import KILLED_ADVICE
 from promptrig.training import stopping
 
-SWITCH = "PROMPTRIG_WARM_START"
+WARM_START_VARIABLE = "PROMPTRIG_WARM_START"
 SERVER = Path(__file__).with_name("warm_server.py")
 # These differ from stage to stage, and no library reads them while it is imported.
-PASSING_VARIABLES = ("DVC_", "PWD", "OLDPWD", "SHLVL", "_", "PYTEST_CURRENT_TEST")
-KILLED = 137
+PER_STAGE_VARIABLES = ("DVC_", "PWD", "OLDPWD", "SHLVL", "_", "PYTEST_CURRENT_TEST")
+KILLED_STATUS = 137
 
 
 def delegate(module: str, arguments: list[str]) -> int | None:
-    """The status of `module.run(arguments)` in a warm process, or None if none took it."""
+    """Call `module.run(arguments)` in a warm process, and return its exit status.
+
+    None means that no warm process took the work, so the caller must do it.
+    """
     if not _available():
         return None
     request = {
@@ -45,24 +48,24 @@ def delegate(module: str, arguments: list[str]) -> int | None:
             connection.sendall(json.dumps(request).encode() + b"\n")
             replies = connection.makefile()
             worker = int(replies.readline())
-        # The server was just leaving, or its address is not ours. Nothing has started.
+        # The server was exiting, or belongs to another user. No work has started.
         except (OSError, ValueError):
             return None
         _forward_signals(worker)
         if status := replies.readline():
             return int(status)
     say(f"Error: The stage was killed. {KILLED_ADVICE}")
-    return KILLED
+    return KILLED_STATUS
 
 
 def _available() -> bool:
     # Forking is unsafe on macOS and once CUDA has started, and runs on a GPU are long anyway.
     gpu = any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")))
-    return sys.platform == "linux" and not gpu and os.environ.get(SWITCH) != "0"
+    return sys.platform == "linux" and not gpu and os.environ.get(WARM_START_VARIABLE) != "0"
 
 
 def _connect(connection: socket.socket) -> None:
-    address = f"\0promptrig-{_circumstances()}"
+    address = f"\0promptrig-{_process_state_hash()}"
     try:
         connection.connect(address)
     except ConnectionRefusedError:
@@ -92,14 +95,14 @@ def _start_server(address: str) -> None:
         )
 
 
-def _circumstances() -> str:
-    """All that a forked process inherits, and that could make it differ from a fresh one."""
+def _process_state_hash() -> str:
+    """A hash of what a forked worker inherits. A server is shared only if all of it agrees."""
     facts = [
         os.getuid(),
         sys.executable,
         Path(sysconfig.get_path("purelib")).stat().st_mtime_ns,
         SERVER.read_text(),
-        sorted(item for item in os.environ.items() if not item[0].startswith(PASSING_VARIABLES)),
+        sorted(item for item in os.environ.items() if not item[0].startswith(PER_STAGE_VARIABLES)),
         sorted(os.sched_getaffinity(0)),
         os.nice(0),
         Path("/proc/self/cgroup").read_text(),

@@ -34,9 +34,10 @@ LIBRARIES = (
 
 
 def serve(listener: socket.socket) -> None:
+    """Fork a worker for each connection from this user, until idle for `IDLE_SECONDS`."""
     for library in LIBRARIES:
         import_module(library)
-    # A collection in a worker would otherwise copy every page that holds an object.
+    # Garbage collection in a worker would otherwise copy every page that holds an object.
     gc.freeze()
     listener.settimeout(1)
     idle = 0
@@ -55,6 +56,7 @@ def serve(listener: socket.socket) -> None:
 
 
 def _has_workers() -> bool:
+    """Reap the workers that have exited, and return whether any is left."""
     try:
         while os.waitpid(-1, os.WNOHANG)[0]:
             pass
@@ -95,6 +97,7 @@ def _work(connection: socket.socket) -> NoReturn:
 
 
 def _die_with(connection: socket.socket) -> None:
+    """Kill this worker when the client closes the connection, as it does when it is killed."""
     try:
         connection.recv(1)
     finally:

@@ -1,4 +1,4 @@
-"""Bring MLflow up to date with every result that the project has."""
+"""Find every result of the project, in the workspace and in DVC's cache, to mirror to MLflow."""
 
 import re
 import subprocess
@@ -16,52 +16,38 @@ from promptrig.files import read_json
 from promptrig.runs.folder import RECORD, RunFolder
 from promptrig.tracking import mirror
 from promptrig.tracking.mirror import TableListing, add_runs, add_tables, latest
-from promptrig.tracking.store import Experiment, locate, opened
+from promptrig.tracking.store import Experiment, open_store, store_location
 
 Result = TypeVar("Result", RunFolder, TableListing)
+# The other references under refs/exps are DVC's queue and its work in progress.
+EXPERIMENT_REF = re.compile(r"refs/exps/([0-9a-f]{2})/([0-9a-f]{38,})/[^/]+")
+RUN_FOLDERS = ("runs", "transfers", "sweeps")
+RESULT_PATH = re.compile(rf"results/[^/]+/({'|'.join(RUN_FOLDERS)}|tables)(/|$)")
+# A stage's outputs: each one's path in the project, and its hash.
+Outputs = tuple[tuple[str, str], ...]
 
 
 def mirror_everything() -> None:
-    """Mirror the workspace and all that DVC has saved. Here a fault of MLflow's is an error."""
+    """Mirror the workspace and all that DVC has saved. Here a failure of MLflow is an error."""
     root = project_root()
     with tempfile.TemporaryDirectory() as links:
         saved = _saved_roots(root, Path(links))
         runs, saved_runs = _runs([root]), _runs(saved)
         tables, saved_tables = _tables([root]), _tables(saved)
-        with opened() as store:
+        with open_store() as store:
             experiment = store.runs()
             new_runs = add_runs(experiment, runs + _not_deleted(experiment, saved_runs))
             experiment = store.tables()
             new_tables = add_tables(experiment, tables + _not_deleted(experiment, saved_tables))
-    say(f"Added {new_runs} runs and {new_tables} tables to MLflow at {locate()}.")
+    say(f"Added {new_runs} runs and {new_tables} tables to MLflow at {store_location()}.")
 
 
 def every_run() -> list[RunFolder]:
-    """The latest run of each key, oldest first. Of a saved one, only the record can be read."""
+    """The latest run of each key, oldest first. For a run saved by DVC, only `record` is usable."""
     root = project_root()
     with tempfile.TemporaryDirectory() as links:
         runs = _runs([*_saved_roots(root, Path(links)), root])
     return latest(runs)
-
-
-def _saved_roots(root: Path, links: Path) -> list[Path]:
-    if not (root / ".dvc").is_dir():
-        return []
-    turn_telemetry_off()
-    from dvc.exceptions import DvcException
-
-    try:
-        saved = SavedResults(root)
-    except DvcException as error:
-        say(f"Only the workspace is read, since DVC cannot open the project: {error}")
-        return []
-    roots = saved.link_into(links)
-    if saved.missing:
-        say(
-            f"Left out {len(saved.missing)} saved results that are not in DVC's cache. "
-            "`dvc fetch --all-commits` and `dvc exp pull` get them from a remote."
-        )
-    return roots
 
 
 def _runs(roots: Iterable[Path]) -> list[RunFolder]:
@@ -71,7 +57,7 @@ def _runs(roots: Iterable[Path]) -> list[RunFolder]:
 
 def _open_run(record: Path) -> RunFolder:
     run = RunFolder.open(record.parent)
-    # Reading it now sets aside one damaged run, where later it would stop all the others.
+    # Reading it now skips a damaged run, which would later stop all the others.
     mirror.run_name(run.record)
     run.history()
     return run
@@ -97,7 +83,7 @@ def _readable(
 
 
 def _not_deleted(experiment: Experiment, results: list[Result]) -> list[Result]:
-    """What the user deleted in the UI stays so, unless the workspace holds it."""
+    """Drop the saved results that the user has deleted in the UI."""
     entries = experiment.entries(deleted=True) if results else {}
     deleted = {
         key
@@ -107,16 +93,30 @@ def _not_deleted(experiment: Experiment, results: list[Result]) -> list[Result]:
     return [result for result in results if result.key not in deleted]
 
 
-# The other references under refs/exps are DVC's queue and its work in progress.
-EXPERIMENT = re.compile(r"refs/exps/([0-9a-f]{2})/([0-9a-f]{38,})/[^/]+")
-RUN_FOLDERS = ("runs", "transfers", "sweeps")
-RESULT = re.compile(rf"results/[^/]+/({'|'.join(RUN_FOLDERS)}|tables)(/|$)")
+def _saved_roots(root: Path, links: Path) -> list[Path]:
+    """Link the results that DVC has saved into project roots under `links`."""
+    if not (root / ".dvc").is_dir():
+        return []
+    turn_telemetry_off()
+    from dvc.exceptions import DvcException
 
-# A stage's outputs: each one's path in the project, and its hash.
-Outputs = tuple[tuple[str, str], ...]
+    try:
+        saved = _SavedResults(root)
+    except DvcException as error:
+        say(f"Only the workspace is read, since DVC cannot open the project: {error}")
+        return []
+    roots = saved.link_into(links)
+    if saved.missing:
+        say(
+            f"Left out {len(saved.missing)} saved results that are not in DVC's cache. "
+            "`dvc fetch --all-commits` and `dvc exp pull` get them from a remote."
+        )
+    return roots
 
 
-class SavedResults:
+class _SavedResults:
+    """The results in DVC's cache: those of HEAD, of experiments and of the run cache."""
+
     def __init__(self, root: Path) -> None:
         from dvc.repo import Repo
 
@@ -129,13 +129,13 @@ class SavedResults:
 
     def link_into(self, folder: Path) -> list[Path]:
         """Lay out each version of each stage's results, as links, in a project root of its own."""
-        recorded = dict.fromkeys(map(_results, self._recorded_stages()))
-        cached = dict.fromkeys(map(_results, self._cached_stages()))
+        recorded = dict.fromkeys(map(_result_outputs, self._recorded_stages()))
+        cached = dict.fromkeys(map(_result_outputs, self._cached_stages()))
         roots = []
         for number, outputs in enumerate(filter(None, recorded | cached)):
             files = dict(self._files(outputs))
             if absent := [digest for digest, path in files.values() if not path.exists()]:
-                # `dvc gc` leaves the run cache's entries behind, and those are no loss.
+                # `dvc gc` leaves run cache entries behind, which are not worth reporting.
                 self.missing.update(absent if outputs in recorded else ())
                 continue
             roots.append(folder / str(number))
@@ -147,52 +147,54 @@ class SavedResults:
     def _recorded_stages(self) -> Iterator[dict[str, Any]]:
         revisions = ["HEAD"]
         for reference in self._git("for-each-ref", "--format=%(refname)", "refs/exps").split():
-            if found := EXPERIMENT.fullmatch(reference):
+            if found := EXPERIMENT_REF.fullmatch(reference):
                 revisions += [reference, found[1] + found[2]]
         for revision in dict.fromkeys(revisions):
-            yield from _load(self._git("show", f"{revision}:./dvc.lock")).get("stages", {}).values()
+            yield from (
+                _load_yaml(self._git("show", f"{revision}:./dvc.lock")).get("stages", {}).values()
+            )
 
     def _cached_stages(self) -> Iterator[dict[str, Any]]:
         for entry in sorted(self._run_cache.glob("*/*/*")):
             if entry.is_file() and not entry.suffix:
-                yield _load(entry.read_text(encoding="utf-8"))
+                yield _load_yaml(entry.read_text(encoding="utf-8"))
 
     def _files(self, outputs: Outputs) -> Iterator[tuple[str, tuple[str, Path]]]:
-        """Each file's name, with its output's hash and its place in the cache."""
+        """Each file's name, with the hash of its output and its path in the cache."""
         for name, digest in outputs:
             stored = self._object(digest)
             if not digest.endswith(".dir") or not stored.exists():
                 yield name, (digest, stored)
                 continue
             for file in read_json(stored):
-                if _is_plain(file["relpath"]) and not file["relpath"].endswith(".safetensors"):
+                if _is_safe_path(file["relpath"]) and not file["relpath"].endswith(".safetensors"):
                     yield f"{name}/{file['relpath']}", (digest, self._object(file["md5"]))
 
     def _object(self, digest: str) -> Path:
         return self._objects / digest[:2] / digest[2:]
 
     def _git(self, *arguments: str) -> str:
-        """Nothing, if there is no repository, no commit, or no lock file in the commit."""
+        """Empty if git fails, as it does without a repository, a commit or a lock file."""
         done = subprocess.run(["git", *arguments], cwd=self._root, capture_output=True)
         return "" if done.returncode else done.stdout.decode()
 
 
-def _load(text: str) -> dict[str, Any]:
-    # The base loader reads every value as text, a hash of digits too.
+def _load_yaml(text: str) -> dict[str, Any]:
+    # The base loader reads every value as a string, even a hash that is all digits.
     return yaml.load(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader)) or {}
 
 
-def _results(stage: dict[str, Any]) -> Outputs:
-    """The outputs of a stage that makes runs or a table, and none of any other stage."""
+def _result_outputs(stage: dict[str, Any]) -> Outputs:
+    """The outputs of a stage that makes runs or a table. Empty for any other stage."""
     outputs = tuple(
         (out["path"], out["md5"])
         for out in stage.get("outs", ())
-        if "md5" in out and _is_plain(out["path"])
+        if "md5" in out and _is_safe_path(out["path"])
     )
-    return outputs if any(RESULT.match(name) for name, _ in outputs) else ()
+    return outputs if any(RESULT_PATH.match(name) for name, _ in outputs) else ()
 
 
-def _is_plain(name: str) -> bool:
+def _is_safe_path(name: str) -> bool:
     """Whether a name stays inside the folder that it is joined to."""
     path = PurePosixPath(name)
     return not path.is_absolute() and ".." not in path.parts

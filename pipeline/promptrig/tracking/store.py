@@ -1,4 +1,7 @@
-"""The one way into MLflow: which store is in use, a lock, and one message for every fault."""
+"""All access to MLflow: which store is in use, its lock, and one message for every failure.
+
+Callers enter `open_store`, and write through the `Experiment`s of the `Store` that it yields.
+"""
 
 import logging
 import os
@@ -24,12 +27,99 @@ DATABASE = "mlflow.db"
 ARTIFACTS = "mlartifacts"
 SQLITE = "sqlite:///"
 PROBE_SECONDS = 3
-# Set for a cluster's jobs: SQLite's locks do not hold across hosts, so their starter mirrors them.
+# Set in Slurm jobs. SQLite's locks do not work across hosts, so the coordinator mirrors their runs.
 ON_ANOTHER_HOST = "PROMPTRIG_ON_ANOTHER_HOST"
+KEY_TAG = "key"
+ERROR_TAG = "error"
+LOCK_SECONDS = 300
+METRICS_PER_BATCH = 1000
+# Servers of some versions choose an experiment's view by this. For the others, see ui_app.
+TRAINING_VIEW = {"mlflow.experimentKind": "custom_model_development"}
+MLFLOW_SETTINGS = {
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
+    # A pooled connection would keep writing to a database that the user has since deleted.
+    "MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool",
+}
+
+
+class TrackingError(UserError):
+    def __init__(self, where: str, cause: Exception) -> None:
+        reason = str(cause).strip().partition("\n")[0].rstrip(".") or type(cause).__name__
+        super().__init__(f"Cannot write to MLflow at {where}: {reason}.")
+        self.where = where
+
+
+class StoreOnAnotherHost(UserError):
+    """The store is a file, which only the host that submitted this job writes."""
+
+
+class MetricPoint(NamedTuple):
+    name: str
+    value: float
+    step: int = 0
+
+
+class RunEntry(NamedTuple):
+    """What is needed of an MLflow run to decide whether to write it again."""
+
+    run_id: str
+    started_ms: int
+    complete: bool
+    deleted: bool
+
+
+@contextmanager
+def open_store() -> Iterator["Store"]:
+    """Open the store under a lock, so that two processes cannot both add the same run."""
+    turn_telemetry_off()
+    for name, value in MLFLOW_SETTINGS.items():
+        os.environ.setdefault(name, value)
+    where = "the address in MLFLOW_TRACKING_URI"
+    try:
+        # MLflow reads this variable only on import, which may already have happened.
+        logging.getLogger("mlflow").setLevel(os.environ["MLFLOW_LOGGING_LEVEL"].upper())
+        location = store_location()
+        where = str(location)
+        if isinstance(location, LocalStore) and os.environ.get(ON_ANOTHER_HOST):
+            raise StoreOnAnotherHost(f"A cluster's job does not write {where}.")
+        state_folder().mkdir(exist_ok=True)
+        with FileLock(state_folder() / "mlflow.lock", timeout=LOCK_SECONDS):
+            yield Store(location)
+    except UserError:
+        raise
+    except Exception as error:
+        # The errors of stores, servers and artifact plug-ins share no narrower base class.
+        raise TrackingError(where, error) from error
+
+
+@contextmanager
+def warn_on_failure() -> Iterator[None]:
+    """Turn a failure of MLflow into one warning, since its view can be rebuilt from the files."""
+    try:
+        yield
+    except StoreOnAnotherHost:
+        pass
+    except TrackingError as error:
+        if error.where not in _warned_stores():
+            _warned_stores().add(error.where)
+            say(f"Warning: {error} The results are safe, and `promptrig mirror` adds them later.")
+
+
+def store_location() -> "LocalStore | RemoteStore":
+    """A relative database path starts at the user's checkout, even in a temporary experiment."""
+    uri = os.environ.get("MLFLOW_TRACKING_URI") or SQLITE + DATABASE
+    if uri.startswith(SQLITE):
+        path = unquote(uri.removeprefix(SQLITE).partition("?")[0])
+        return LocalStore((project_root() / path).resolve())
+    return RemoteStore(uri)
 
 
 @dataclass(frozen=True)
 class LocalStore:
+    """An SQLite database, with the artifacts in a folder next to it."""
+
     database: Path
 
     def __str__(self) -> str:
@@ -46,12 +136,12 @@ class LocalStore:
     def prepare(self) -> None:
         """Call with the store's lock held."""
         if self.database.exists():
-            self._follow_move()
+            self._update_artifact_paths()
         else:
             self._create()
 
     def _create(self) -> None:
-        """MLflow's migrations are no transaction, so only a complete database gets the name."""
+        """MLflow's migrations are not atomic, so the database is renamed into place at the end."""
         from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
         self.database.parent.mkdir(parents=True, exist_ok=True)
@@ -60,35 +150,37 @@ class LocalStore:
             SqlAlchemyStore(draft.uri, self.artifacts.as_uri()).engine.dispose()
             draft.database.replace(self.database)
 
-    def _follow_move(self) -> None:
-        """MLflow stores absolute artifact paths, and has no call that changes them."""
-        here = self.artifacts.as_uri()
+    def _update_artifact_paths(self) -> None:
+        """Follow a moved project. MLflow stores absolute paths, and has no call to change them."""
+        current = self.artifacts.as_uri()
         with closing(sqlite3.connect(self.database, timeout=20)) as database, database:
             if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'runs'").fetchone():
                 return
             moved = database.execute(
                 "SELECT experiment_id, artifact_location FROM experiments "
                 "WHERE artifact_location LIKE ? AND artifact_location != ?",
-                (f"file:%/{ARTIFACTS}", here),
+                (f"file:%/{ARTIFACTS}", current),
             )
-            for experiment, there in moved.fetchall():
+            for experiment, previous in moved.fetchall():
                 database.execute(
                     "UPDATE runs SET artifact_uri = replace(artifact_uri, ?, ?) "
                     "WHERE experiment_id = ?",
-                    (there, here, experiment),
+                    (previous, current, experiment),
                 )
                 database.execute(
                     "UPDATE experiments SET artifact_location = ? WHERE experiment_id = ?",
-                    (here, experiment),
+                    (current, experiment),
                 )
 
 
 @dataclass(frozen=True)
 class RemoteStore:
+    """Any other tracking URI, usually that of a server."""
+
     uri: str
 
     def __str__(self) -> str:
-        """Without a name and password, since messages end up in logs."""
+        """The URI without a user name and password, since messages end up in logs."""
         parts = urlsplit(self.uri)
         return self.uri.replace(parts.netloc, parts.netloc.rpartition("@")[2], 1)
 
@@ -107,60 +199,6 @@ class RemoteStore:
             raise ConnectionError("the server does not answer") from error
 
 
-def locate() -> LocalStore | RemoteStore:
-    """A relative database lies in the user's checkout, never in an experiment's temporary one."""
-    uri = os.environ.get("MLFLOW_TRACKING_URI") or SQLITE + DATABASE
-    if uri.startswith(SQLITE):
-        path = unquote(uri.removeprefix(SQLITE).partition("?")[0])
-        return LocalStore((project_root() / path).resolve())
-    return RemoteStore(uri)
-
-
-KEY_TAG = "key"
-ERROR_TAG = "error"
-LOCK_SECONDS = 300
-METRICS_PER_BATCH = 1000
-# Servers of some versions choose an experiment's view by this. For the others, see ui_app.
-TRAINING_VIEW = {"mlflow.experimentKind": "custom_model_development"}
-MLFLOW_SETTINGS = {
-    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
-    "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
-    # A pooled connection would go on writing to a database that the user has since deleted.
-    "MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool",
-}
-
-
-class TrackingError(UserError):
-    def __init__(self, where: str, cause: Exception) -> None:
-        reason = str(cause).strip().partition("\n")[0].rstrip(".") or type(cause).__name__
-        super().__init__(f"Cannot write to MLflow at {where}: {reason}.")
-        self.where = where
-
-
-class LeftToAnotherHost(UserError):
-    """The store is a file, which only the host that submitted this job writes."""
-
-
-class Point(NamedTuple):
-    name: str
-    value: float
-    step: int = 0
-
-
-class Entry(NamedTuple):
-    """An MLflow run, as far as it matters for whether to write it again."""
-
-    run_id: str
-    started_ms: int
-    complete: bool
-    deleted: bool
-
-
-def milliseconds(seconds: float) -> int:
-    return round(seconds * 1000)
-
-
 class Experiment:
     """An MLflow experiment whose runs are found by their key."""
 
@@ -172,16 +210,16 @@ class Experiment:
             return
         self.id = found.experiment_id
         if found.lifecycle_stage == "deleted":
-            # A deleted experiment keeps its name, so there can be no other.
+            # A deleted experiment keeps its name, so a new one cannot be created.
             client.restore_experiment(self.id)
 
-    def entries(self, key: str | None = None, deleted: bool = False) -> dict[str, list[Entry]]:
-        """By key, the runs with one key or with any."""
+    def entries(self, key: str | None = None, deleted: bool = False) -> dict[str, list[RunEntry]]:
+        """The runs by key: all of them, or only those with `key`."""
         from mlflow.entities import ViewType
 
         view = ViewType.ALL if deleted else ViewType.ACTIVE_ONLY
         condition = f"tags.`{KEY_TAG}` = '{key}'" if key else ""
-        found: dict[str, list[Entry]] = defaultdict(list)
+        found: dict[str, list[RunEntry]] = defaultdict(list)
         token = None
         while True:
             page = self._client.search_runs([self.id], condition, view, page_token=token)
@@ -190,11 +228,11 @@ class Experiment:
             if not (token := page.token):
                 return found
 
-    def _entry(self, info: Any) -> Entry:
+    def _entry(self, info: Any) -> RunEntry:
         deleted, address = info.lifecycle_stage == "deleted", urlsplit(info.artifact_uri)
         lost = self._local and address.scheme == "file" and not Path(unquote(address.path)).exists()
         complete = info.status == "FINISHED" and not lost
-        return Entry(info.run_id, info.start_time, complete, deleted)
+        return RunEntry(info.run_id, info.start_time, complete, deleted)
 
     def begin(
         self, name: str, started: float, tags: Mapping[str, str], params: Mapping[str, str]
@@ -207,7 +245,7 @@ class Experiment:
         return str(run.info.run_id)
 
     def reopen(self, run_id: str, params: Mapping[str, str]) -> set[tuple[str, int]] | None:
-        """The names and steps of the points that an unfinished run has. None if it had finished."""
+        """Reopen an unfinished run, and return its logged (name, step) pairs. None if finished."""
         from mlflow.entities import Param
 
         run = self._client.get_run(run_id)
@@ -220,7 +258,7 @@ class Experiment:
         curves = (self._client.get_metric_history(run_id, name) for name in run.data.metrics)
         return {(point.key, point.step) for curve in curves for point in curve}
 
-    def log(self, run_id: str, points: Sequence[Point], time: float) -> None:
+    def log(self, run_id: str, points: Sequence[MetricPoint], time: float) -> None:
         from mlflow.entities import Metric
 
         metrics = [Metric(name, value, milliseconds(time), step) for name, value, step in points]
@@ -239,12 +277,14 @@ class Experiment:
     def end(self, run_id: str, status: str, time: float) -> None:
         self._client.set_terminated(run_id, status, milliseconds(time))
 
-    def delete(self, entries: Sequence[Entry]) -> None:
+    def delete(self, entries: Sequence[RunEntry]) -> None:
         for entry in entries:
             self._client.delete_run(entry.run_id)
 
 
 class Store:
+    """The project's two MLflow experiments: one for runs, and one for tables."""
+
     def __init__(self, location: LocalStore | RemoteStore) -> None:
         location.prepare()
         from mlflow import MlflowClient
@@ -260,43 +300,10 @@ class Store:
         return Experiment(self._client, f"{self._name}-tables", self._artifacts)
 
 
-@contextmanager
-def opened() -> Iterator[Store]:
-    """The lock makes looking for a run and adding it one step, for all of a project's processes."""
-    turn_telemetry_off()
-    for name, value in MLFLOW_SETTINGS.items():
-        os.environ.setdefault(name, value)
-    where = "the address in MLFLOW_TRACKING_URI"
-    try:
-        # MLflow reads the variable only on import, which may be past.
-        logging.getLogger("mlflow").setLevel(os.environ["MLFLOW_LOGGING_LEVEL"].upper())
-        location = locate()
-        where = str(location)
-        if isinstance(location, LocalStore) and os.environ.get(ON_ANOTHER_HOST):
-            raise LeftToAnotherHost(f"A cluster's job does not write {where}.")
-        state_folder().mkdir(exist_ok=True)
-        with FileLock(state_folder() / "mlflow.lock", timeout=LOCK_SECONDS):
-            yield Store(location)
-    except UserError:
-        raise
-    except Exception as error:
-        # Stores, servers and artifact plug-ins share no base class for their faults.
-        raise TrackingError(where, error) from error
-
-
-@contextmanager
-def harmless() -> Iterator[None]:
-    """A fault of MLflow's costs no result, since the view can be rebuilt from the files."""
-    try:
-        yield
-    except LeftToAnotherHost:
-        pass
-    except TrackingError as error:
-        if error.where not in _warned():
-            _warned().add(error.where)
-            say(f"Warning: {error} The results are safe, and `promptrig mirror` adds them later.")
+def milliseconds(seconds: float) -> int:
+    return round(seconds * 1000)
 
 
 @cache
-def _warned() -> set[str]:
+def _warned_stores() -> set[str]:
     return set()

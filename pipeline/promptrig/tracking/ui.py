@@ -1,4 +1,4 @@
-"""Serve MLflow's UI on this machine alone."""
+"""Serve MLflow's UI on the loopback interface only."""
 
 import os
 import socket
@@ -6,20 +6,20 @@ import sys
 
 from promptrig.console import say
 from promptrig.errors import UserError
-from promptrig.tracking.store import LocalStore, locate, opened
+from promptrig.tracking.store import LocalStore, open_store, store_location
 
 HOST = "127.0.0.1"
 
 
 def serve(port: int = 5000) -> None:
     """Replace this process with the server, so that ending it ends the server."""
-    location = locate()
+    location = store_location()
     if not isinstance(location, LocalStore):
         say(f"MLFLOW_TRACKING_URI is set, so the runs are at {location}. Unset it to serve here.")
         return
     _check_free(port)
     environment = dict(os.environ)
-    with opened() as store:
+    with open_store() as store:
         experiment = store.runs().id
     page = f"http://{HOST}:{port}/#/experiments/{experiment}/runs?workflowType=machine_learning"
     say(f"MLflow starts in a few seconds at {page}\nStop it with Ctrl-C.")

@@ -7,7 +7,7 @@ the experiment's kind. The choice lives in the browser's storage, so only a scri
 from pathlib import Path
 from typing import Any
 
-# A choice that the user has made in the UI stays.
+# A choice that the user has made in the UI is kept.
 DEFAULTS = b"""<script>
 localStorage["mlflow.workflowType_v1"] ??= '"machine_learning"';
 localStorage["mlflow.assistant.fab.autoOpenedOnFirstLoad_v1"] ??= "true";

@@ -1,5 +1,9 @@
-"""What `promptrig clean` finds. It looks at no result, and leaves whatever it is unsure of."""
+"""Find what `promptrig clean` can remove: orphaned checkpoints, caches and partly written files.
 
+It never lists a result, and keeps anything that it is unsure about.
+"""
+
+import os
 import socket
 import time
 from collections.abc import Iterator
@@ -20,9 +24,9 @@ from promptrig.files import DRAFT, read_json, remove
 from promptrig.fingerprint import is_current
 from promptrig.plan.build import draw_up
 from promptrig.runs.workdir import (
-    ABOUT,
+    ABOUT_FILE,
     FORMAT,
-    Taken,
+    LockHeld,
     checkpoints_folder,
     is_held,
     lock_file,
@@ -32,56 +36,63 @@ from promptrig.schema import Job
 from promptrig.specs import RunSpec
 
 # Another host's processes cannot be seen, so its drafts are judged by their age.
-QUIET_SECONDS = 7 * 24 * 3600
+MAX_DRAFT_AGE_SECONDS = 7 * 24 * 3600
 
 
 @dataclass(frozen=True)
-class Leftover:
+class Item:
+    """A file or folder, with the reason to remove it or to keep it."""
+
     path: Path
     removable: bool
     reason: str
 
     @property
     def size(self) -> int:
-        """What removing it frees. A file that is linked elsewhere too frees nothing."""
-        return sum(file.st_size for file in _files(self.path) if file.st_nlink == 1)
+        """The bytes that removing it frees. A file with another hard link frees none."""
+        return sum(file.st_size for file in _file_stats(self.path) if file.st_nlink == 1)
 
     def remove(self) -> None:
         if self.path.parent != checkpoints_folder():
             remove(self.path)
             return
-        with suppress(Taken), locked(lock_file(self.path.name)):
+        with suppress(LockHeld), locked(lock_file(self.path.name)):
             remove(self.path)
 
 
-class Survey:
-    def leftovers(self) -> list[Leftover]:
+class Scanner:
+    """It reads the plan at most once, however often it scans."""
+
+    def scan(self) -> list[Item]:
         runs = [self._unfinished_run(folder) for folder in sorted(checkpoints_folder().glob("*"))]
         return [*runs, *_encoder_cache(), *_drafts()]
 
-    def _unfinished_run(self, folder: Path) -> Leftover:
+    def _unfinished_run(self, folder: Path) -> Item:
         if is_held(lock_file(folder.name)):
-            return Leftover(folder, False, "it is running")
+            return Item(folder, False, "it is running")
         try:
-            about = read_json(folder / ABOUT)
+            about = read_json(folder / ABOUT_FILE)
         except (OSError, ValueError):
-            empty = not any(_files(folder))
-            return Leftover(folder, empty, "it is empty" if empty else f"its {ABOUT} is unreadable")
+            empty = not any(_file_stats(folder))
+            return Item(
+                folder, empty, "it is empty" if empty else f"its {ABOUT_FILE} is unreadable"
+            )
         if about.get("format") != FORMAT:
-            return Leftover(folder, False, "another release of promptrig wrote it")
+            return Item(folder, False, "another release of promptrig wrote it")
         job = Job.model_validate(about["job"])
         name = f"{job.spec.name} ({job.spec.profile})"
         if is_held(lock_file(about["stage_lock"])):
-            return Leftover(folder, False, f"{name}: its stage is running")
+            return Item(folder, False, f"{name}: its stage is running")
         # An experiment has its own settings and code, which the workspace does not show.
         if about["experiment"]:
-            return Leftover(folder, False, f"{name}: an experiment can go on from it")
-        if change := self._change(job, about):
-            return Leftover(folder, True, f"{name}: its {change} changed")
-        return Leftover(folder, False, f"{name}: its stage can go on from it")
+            return Item(folder, False, f"{name}: an experiment can resume from it")
+        if change := self._what_changed(job, about):
+            return Item(folder, True, f"{name}: its {change} changed")
+        return Item(folder, False, f"{name}: its stage can resume from it")
 
-    def _change(self, job: Job, about: dict[str, Any]) -> str | None:
-        # Version 0.1.0 listed modules instead, and its code is not today's.
+    def _what_changed(self, job: Job, about: dict[str, Any]) -> str | None:
+        """What keeps the run from resuming: its "code", "data" or "settings", if anything."""
+        # A folder from version 0.1.0 has no "uses", and so counts as having other code.
         if not is_current(about.get("uses", ()), about["code"]):
             return "code"
         with suppress(OSError):
@@ -91,26 +102,27 @@ class Survey:
 
     @cached_property
     def _planned(self) -> dict[Path, RunSpec]:
-        """By folder, which differs between profiles."""
+        """The planned runs by output folder, since names repeat across profiles."""
         file = project_root() / "params.yaml"
         try:
             draft = draw_up(file, papers=read_params(file)[0].profile != "own")
         except UserError:
-            say(f"{file} gives no plan, so no run is taken to have changed its settings.")
+            say(f"{file} cannot be planned, so no run counts as having changed settings.")
             return {}
         return {job.out: job.spec for job in draft.jobs}
 
 
-def _encoder_cache() -> Iterator[Leftover]:
+def _encoder_cache() -> Iterator[Item]:
     folder = state_folder() / "encoder_cache"
-    if any(_files(folder)):
+    if any(_file_stats(folder)):
         if any(map(is_held, lock_file("").glob("*"))):
-            yield Leftover(folder, False, "a running stage may be using these encoder outputs")
+            yield Item(folder, False, "a running stage may be using these encoder outputs")
         else:
-            yield Leftover(folder, True, "encoder outputs, computed again when they are needed")
+            yield Item(folder, True, "encoder outputs, computed again when they are needed")
 
 
-def _drafts() -> Iterator[Leftover]:
+def _drafts() -> Iterator[Item]:
+    """The temporary files and folders of `files.staged`."""
     places = (project_root() / "results", state_folder() / "downloads")
     found = sorted(path for place in places for path in place.rglob(".*.partial"))
     for path in found:
@@ -118,13 +130,13 @@ def _drafts() -> Iterator[Leftover]:
             if name["host"] == socket.gethostname():
                 dead = not psutil.pid_exists(int(name["process"]))
             else:
-                written = max((file.st_mtime for file in _files(path)), default=time.time())
-                dead = time.time() - written > QUIET_SECONDS
+                written = max((file.st_mtime for file in _file_stats(path)), default=time.time())
+                dead = time.time() - written > MAX_DRAFT_AGE_SECONDS
             writer = "a killed process" if dead else f"process {name['process']} on {name['host']}"
-            yield Leftover(path, dead, f"a draft of {writer}")
+            yield Item(path, dead, f"a draft of {writer}")
 
 
-def _files(path: Path) -> Iterator[Any]:
+def _file_stats(path: Path) -> Iterator[os.stat_result]:
     for each in (path, *path.rglob("*")):
         with suppress(FileNotFoundError):  # A running job has just removed it.
             if each.is_file():

@@ -7,7 +7,7 @@ from transformers import BartForConditionalGeneration
 from promptrig.errors import UserError
 from promptrig.models.packed.model import PackedModel
 from promptrig.scheduler import smoke_test
-from promptrig.scheduler.smoke_test import one_for_each_backbone, rehearse
+from promptrig.scheduler.smoke_test import check_generation, one_for_each_backbone
 from support.engine import spec_of
 from support.tiny import END, START, save_tiny
 
@@ -35,7 +35,7 @@ def mute(tmp_path_factory):
     ],
 )
 def test_a_random_model_raises_no_alarm(kind, method, settings):
-    assert f"after 40 steps of {method}" in rehearse(spec_of(kind, method, **settings))
+    assert f"after 40 steps of {method}" in check_generation(spec_of(kind, method, **settings))
 
 
 def test_the_preflight_fails_on_a_backbone_that_only_a_minimum_length_makes_write(mute, capfd):
@@ -45,7 +45,7 @@ def test_the_preflight_fails_on_a_backbone_that_only_a_minimum_length_makes_writ
 
 
 def test_a_prompt_that_has_learnt_nothing_yet_is_only_a_warning(mute, capfd):
-    assert "too few to judge" in rehearse(spec_of("bart", "prompt_decoder", backbone=mute))
+    assert "too few to judge" in check_generation(spec_of("bart", "prompt_decoder", backbone=mute))
     assert capfd.readouterr().err.startswith("Warning: ")
 
 
@@ -55,9 +55,9 @@ def test_a_model_that_has_learnt_the_sentences_must_write_most_of_them(monkeypat
 
     monkeypatch.setattr(PackedModel, "search", stuck)
     # A tiny model that spells each letter cannot learn as much in so few steps as a real one.
-    monkeypatch.setattr("promptrig.scheduler.smoke_test.LEARNT", 4)
+    monkeypatch.setattr("promptrig.scheduler.smoke_test.FITTED_LOSS", 4)
     with pytest.raises(UserError, match="4 of 8 outputs are empty"):
-        rehearse(spec_of("bart", "finetune", learning_rate=0.01))
+        check_generation(spec_of("bart", "finetune", learning_rate=0.01))
 
 
 def test_each_backbone_is_tried_with_the_run_that_changes_it_most():
