@@ -23,6 +23,7 @@ stages:
     - results/${profile}/tables/spc_table2.md
     - results/${profile}/tables/spc_table2.tex
     - results/${profile}/tables/spc_table2.json
+    - results/${profile}/tables/qrecc_search.csv
     - results/${profile}/pages/spc_table2.json
     - results/${profile}/plots/spc_table2.csv
     metrics:
@@ -38,6 +39,7 @@ stages:
     - results/${profile}/tables/spc_table3.md
     - results/${profile}/tables/spc_table3.tex
     - results/${profile}/tables/spc_table3.json
+    - results/${profile}/tables/xsum_search.csv
     - results/${profile}/pages/spc_table3.json
     - results/${profile}/plots/spc_table3.csv
     metrics:
@@ -113,6 +115,7 @@ stages:
     - results/${profile}/tables/spc_table4.md
     - results/${profile}/tables/spc_table4.tex
     - results/${profile}/tables/spc_table4.json
+    - results/${profile}/tables/domains_search.csv
     - results/${profile}/pages/spc_table4.json
 
   spc_table5:
@@ -125,6 +128,7 @@ stages:
     - results/${profile}/tables/spc_table5.md
     - results/${profile}/tables/spc_table5.tex
     - results/${profile}/tables/spc_table5.json
+    - results/${profile}/tables/paraphrase_search.csv
     - results/${profile}/pages/spc_table5.json
 
   spc_table6:
@@ -137,6 +141,7 @@ stages:
     - results/${profile}/tables/spc_table6.md
     - results/${profile}/tables/spc_table6.tex
     - results/${profile}/tables/spc_table6.json
+    - results/${profile}/tables/spc_table6_search.csv
     - results/${profile}/pages/spc_table6.json
 
   spc_figure3:
@@ -149,6 +154,7 @@ stages:
     - results/${profile}/tables/spc_figure3.md
     - results/${profile}/tables/spc_figure3.tex
     - results/${profile}/tables/spc_figure3.json
+    - results/${profile}/tables/spc_figure3_search.csv
     - results/${profile}/pages/spc_figure3.json
     - results/${profile}/figures/spc_figure3.png
     - results/${profile}/figures/spc_figure3.svg
@@ -164,6 +170,7 @@ stages:
     - results/${profile}/tables/spc_position.md
     - results/${profile}/tables/spc_position.tex
     - results/${profile}/tables/spc_position.json
+    - results/${profile}/tables/spc_position_search.csv
     - results/${profile}/pages/spc_position.json
 
   # ---- The analogy paper's targets.
@@ -181,6 +188,7 @@ stages:
     - results/${profile}/tables/analogy_models.md
     - results/${profile}/tables/analogy_models.tex
     - results/${profile}/tables/analogy_models.json
+    - results/${profile}/tables/analogy_models_search.csv
     - results/${profile}/pages/analogy_models.json
     metrics:
     - results/${profile}/metrics/analogy_models.json
@@ -214,6 +222,7 @@ stages:
     - results/${profile}/tables/analogy_layers.md
     - results/${profile}/tables/analogy_layers.tex
     - results/${profile}/tables/analogy_layers.json
+    - results/${profile}/tables/analogy_layers_search.csv
     - results/${profile}/pages/analogy_layers.json
 
   analogy_templates:
@@ -231,6 +240,7 @@ stages:
     - results/${profile}/tables/analogy_templates.md
     - results/${profile}/tables/analogy_templates.tex
     - results/${profile}/tables/analogy_templates.json
+    - results/${profile}/tables/analogy_templates_search.csv
     - results/${profile}/pages/analogy_templates.json
 
   analogy_examples:
@@ -320,6 +330,7 @@ stages:
     deps:
     - results/${profile}/plan/train@${key}.json
     - results/${profile}/data/${item.task}
+    - results/${profile}/searches/${item.task}-${item.method}/chosen.json
     outs:
     - results/${profile}/runs/${key}
     - results/${profile}/receipts/${item.task}/train@${key}.json
@@ -333,6 +344,7 @@ stages:
     deps:
     - results/${profile}/plan/train_extra@${key}.json
     - results/${profile}/data/${item.task}
+    - results/${profile}/searches/${item.task}-${item.method}/chosen.json
     outs:
     - results/${profile}/runs/${key}
     - results/${profile}/receipts/${item.task}/train_extra@${key}.json
@@ -357,6 +369,7 @@ stages:
     deps:
     - results/${profile}/plan/train_domain@${key}.json
     - results/${profile}/data/domains/${item.domain}
+    - results/${profile}/searches/${item.domain}-${item.method}/chosen.json
     outs:
     - results/${profile}/runs/${key}
     - results/${profile}/receipts/domains/train_domain@${key}.json
@@ -385,6 +398,7 @@ stages:
     deps:
     - results/${profile}/plan/train_paraphrase@${key}.json
     - results/${profile}/data/${item.task}
+    - results/${profile}/searches/${item.task}-${item.size}-${item.method}/chosen.json
     outs:
     - results/${profile}/runs/${key}
     - results/${profile}/receipts/paraphrase/train_paraphrase@${key}.json
@@ -428,6 +442,7 @@ stages:
     deps:
     - results/${profile}/plan/sweep_length@${key}.json
     - results/${profile}/data/${item.task}
+    - results/${profile}/searches/length-${item.task}/chosen.json
     outs:
     - results/${profile}/sweeps/length-${key}
     - results/${profile}/receipts/length/sweep_length@${key}.json
@@ -440,6 +455,7 @@ stages:
     deps:
     - results/${profile}/plan/sweep_position@${key}.json
     - results/${profile}/data/${item.task}
+    - results/${profile}/searches/position-${item.task}/chosen.json
     outs:
     - results/${profile}/sweeps/position-${key}
     - results/${profile}/receipts/position/sweep_position@${key}.json
@@ -471,7 +487,7 @@ stages:
 
   train_analogy:
     matrix:
-      method:
+      method: &analogy_methods
       - gpt2
       - term_d
       - any_term
@@ -490,9 +506,82 @@ stages:
     deps:
     - results/${profile}/plan/train_analogy@${key}.json
     - results/${profile}/data/analogy
+    - results/${profile}/searches/analogy-${item.method}/chosen.json
     outs:
     - results/${profile}/runs/analogy-${key}
     - results/${profile}/receipts/analogy/${item.method}/train_analogy@${key}.json
+
+  # ---- The papers' searches. Without `search.trials`, they do nothing.
+
+  search:
+    matrix:
+      task: [qrecc, xsum]
+      method: ${methods}
+    cmd: exec python3 -m stages.search results/${profile}/plan/search@${key}.json
+    deps:
+    - results/${profile}/plan/search@${key}.json
+    - results/${profile}/data/${item.task}
+    outs:
+    - results/${profile}/searches/${key}
+    - results/${profile}/receipts/${item.task}/search@${key}.json
+
+  search_domain:
+    matrix:
+      domain: [sport, business, politics, entertainment, technology]
+      method: ${transfer_methods}
+    cmd: exec python3 -m stages.search results/${profile}/plan/search_domain@${key}.json
+    deps:
+    - results/${profile}/plan/search_domain@${key}.json
+    - results/${profile}/data/domains/${item.domain}
+    outs:
+    - results/${profile}/searches/${key}
+    - results/${profile}/receipts/domains/search_domain@${key}.json
+
+  search_paraphrase:
+    matrix:
+      task: [qqp, mrpc]
+      size: [small, large]
+      method: [prompt_vocab, spc_prompt_vocab]
+    cmd: exec python3 -m stages.search results/${profile}/plan/search_paraphrase@${key}.json
+    deps:
+    - results/${profile}/plan/search_paraphrase@${key}.json
+    - results/${profile}/data/${item.task}
+    outs:
+    - results/${profile}/searches/${key}
+    - results/${profile}/receipts/paraphrase/search_paraphrase@${key}.json
+
+  search_length:
+    matrix:
+      task: [qrecc, xsum]
+    cmd: exec python3 -m stages.search results/${profile}/plan/search_length@${key}.json
+    deps:
+    - results/${profile}/plan/search_length@${key}.json
+    - results/${profile}/data/${item.task}
+    outs:
+    - results/${profile}/searches/length-${key}
+    - results/${profile}/receipts/length/search_length@${key}.json
+
+  search_position:
+    matrix:
+      task: [qrecc, mrpc]
+    cmd: exec python3 -m stages.search results/${profile}/plan/search_position@${key}.json
+    deps:
+    - results/${profile}/plan/search_position@${key}.json
+    - results/${profile}/data/${item.task}
+    outs:
+    - results/${profile}/searches/position-${key}
+    - results/${profile}/receipts/position/search_position@${key}.json
+
+  search_analogy:
+    matrix:
+      method: *analogy_methods
+    cmd: exec python3 -m stages.search results/${profile}/plan/search_analogy@${key}.json
+    deps:
+    - results/${profile}/plan/search_analogy@${key}.json
+    - results/${profile}/data/analogy
+    outs:
+    - results/${profile}/searches/analogy-${key}
+    - results/${profile}/receipts/analogy/${item.method}/search_analogy@${key}.json
 
   # ---- Your own tasks.
 
@@ -509,6 +598,7 @@ stages:
     - results/${profile}/tables/${item.task}.md
     - results/${profile}/tables/${item.task}.tex
     - results/${profile}/tables/${item.task}.json
+    - results/${profile}/tables/${item.task}_search.csv
     - results/${profile}/pages/${item.task}.json
     metrics:
     - results/${profile}/metrics/${item.task}.json
@@ -533,6 +623,19 @@ stages:
     - results/${profile}/runs/${item.task}-untuned-0
     - results/${profile}/receipts/own/${item.task}/untuned_own@${key}.json
 
+  # Without `search.trials`, this does nothing.
+  search_own:
+    matrix:
+      task: ${own_tasks}
+      method: ${own_methods}
+    cmd: exec python3 -m stages.search results/${profile}/plan/search_own@${key}.json
+    deps:
+    - results/${profile}/plan/search_own@${key}.json
+    - results/${profile}/data/own/${item.task}
+    outs:
+    - results/${profile}/searches/${key}
+    - results/${profile}/receipts/own/${item.task}/search_own@${key}.json
+
   train_own:
     matrix:
       task: ${own_tasks}
@@ -542,6 +645,7 @@ stages:
     deps:
     - results/${profile}/plan/train_own@${key}.json
     - results/${profile}/data/own/${item.task}
+    - results/${profile}/searches/${item.task}-${item.method}/chosen.json
     outs:
     - results/${profile}/runs/${key}
     - results/${profile}/receipts/own/${item.task}/train_own@${key}.json
@@ -556,6 +660,7 @@ stages:
     deps:
     - results/${profile}/plan/train_own_domains@${key}.json
     - results/${profile}/data/own/${item.task}
+    - results/${profile}/searches/${item.task}-${item.method}/chosen.json
     outs:
     - results/${profile}/runs/${key}-domains
     - results/${profile}/receipts/own/${item.task}/train_own_domains@${key}.json

@@ -9,6 +9,20 @@ data_seed: 0
 # null downloads the data (the demo has its own). A folder is read instead: see docs/data.md.
 data_dir: null
 
+# Trials for each method on validation data. 0 is no search, and null is 5 under paper, else 0.
+search:
+  trials: null
+  # Other settings to search: {prompt_length: [10, 50], warmup: {low: 0, high: 0.2}}
+  space: {}
+  # The same for one task and method: {qrecc: {lora: {learning_rate: {low: 0.0001, high: 0.01}}}}
+  overrides: {}
+  # The share of the data that trials use. null is 0.1 under paper, else all.
+  share: null
+# The claims that this study is about, declared before it runs. null is all.
+claims: null
+# The smallest effect that matters, in points.
+margin: null
+
 # The SPC paper's Table 8. null means the profile's value for each task and method.
 prompt_length: null
 prompt_position: null

@@ -6,11 +6,13 @@ Run it in the checkout: python benchmarks/paper_cost.py
 import shutil
 import tempfile
 from collections import Counter, defaultdict
+from itertools import chain
 from pathlib import Path
 
 from promptrig.config.validate import edit_params
 from promptrig.plan.build import draw_up
-from promptrig.scheduler.dry_run import DOMAIN_ARTICLES, OFFICIAL, training_steps
+from promptrig.scheduler.dry_run import DOMAIN_ARTICLES, OFFICIAL, training_steps, trial_jobs
+from promptrig.schema import SearchArgs
 from promptrig.specs import RunSpec
 
 # A third of an A100's bf16 peak, and the time that launching a step's kernels takes at least.
@@ -29,7 +31,7 @@ WEIGHTS = {
 def step_seconds(spec: RunSpec) -> float:
     """2 FLOP for each weight and token forward, 2 more to pass gradients back, 2 to train it."""
     encoder, decoder, head = WEIGHTS[spec.backbone]
-    _, _, source, target = OFFICIAL[spec.task]
+    _, _, source, target, _ = OFFICIAL[spec.task]
     prompt = (spec.prompt_length or 0) * (spec.family == "prompt")
     steers_encoder = spec.prompt_position in ("encoder", "both")
     passes = 6 if spec.family in ("finetune", "causal") else 4
@@ -46,12 +48,16 @@ def main() -> None:
         params_file = Path(shutil.copy("params.yaml", folder))
         with edit_params(params_file) as params:
             params.update(profile="paper", allow_cpu=True)
-        specs = [job.spec for job in draw_up(params_file).jobs if job.spec.paper != "own"]
+        draft = draw_up(params_file)
+    searches = [s.args.jobs for s in draft.stages.values() if isinstance(s.args, SearchArgs)]
+    trials = [trial for job in chain(draft.jobs, *searches) for trial in trial_jobs(job)]
+    specs = [job.spec for job in (*draft.jobs, *trials) if job.spec.paper != "own"]
     totals: dict[str, Counter[str]] = defaultdict(Counter)
     for spec in (spec for spec in specs if spec.epochs):
         task = "domains" if spec.task in DOMAIN_ARTICLES else spec.task
         count = training_steps(spec, OFFICIAL[spec.task].train_rows)
-        for group in (task if spec.kind == "main" else spec.kind, "total"):
+        kind = spec.kind if spec.trial is None else "trials"
+        for group in (task if kind == "main" else kind, "total"):
             seconds = round(count * step_seconds(spec))
             totals[group].update(runs=1, steps=count, seconds=seconds)
     print("| Runs of | Runs | Steps | GPU hours |\n| --- | ---: | ---: | ---: |")

@@ -11,6 +11,10 @@ class UserError(Exception):
     """A mistake or fault that the user can mend. The message names the cause."""
 
 
+class Diverged(UserError):
+    """A loss that is not finite. It ends a run, and only fails a search's trial."""
+
+
 class DiskFull(UserError, OSError):
     """No room for a file, whichever library was writing it."""
 

@@ -7,9 +7,18 @@ from pydantic import Field
 
 from promptrig.errors import UserError
 from promptrig.files import file_hash, read_json
-from promptrig.specs import AnalogySplitSpec, DataSpec, OwnDataSpec, PhraseSpec, RunSpec, Spec
+from promptrig.specs import (
+    AnalogySplitSpec,
+    DataSpec,
+    OwnDataSpec,
+    PhraseSpec,
+    RunSpec,
+    SearchSpec,
+    Spec,
+)
 
 FORMAT = 2
+CHOSEN, SEARCH_SUFFIX = "chosen.json", ".search.json"
 
 
 class Job(Spec):
@@ -20,10 +29,26 @@ class Job(Spec):
     parent: Path
     init_from: Path | None = None
     keep_weights: bool = False
+    # The file in which a search stage leaves the settings that replace the spec's.
+    chosen: Path | None = None
+    # The search to run on this job: in a search stage or, for a transfer, just before it.
+    search: SearchSpec | None = None
 
     @property
     def out(self) -> Path:
         return self.parent / self.spec.name
+
+    @property
+    def search_file(self) -> Path | None:
+        """The record of the search that chooses this run's settings, if one does."""
+        if not (self.chosen or self.search):
+            return None
+        folder = self.chosen.parent if self.chosen else self.parent
+        return folder / f"{self.spec.search_name}{SEARCH_SUFFIX}"
+
+    def in_domain(self, domain: str, **changes: str) -> "Job":
+        spec = self.spec.model_copy(update={"variant": domain, **changes})
+        return self.model_copy(update={"spec": spec, "data": self.data / "domains" / domain})
 
 
 class PrepareArgs(Spec):
@@ -49,6 +74,16 @@ class SplitArgs(Spec):
     spec: AnalogySplitSpec
     clusters: Path
     out: Path
+
+
+class SearchArgs(Spec):
+    step: Literal["search"] = "search"
+    # Empty without a search: dvc.yaml is static, so the stage exists all the same.
+    jobs: list[Job]
+    # Whether to search on each domain of a user's task too.
+    domains: bool = False
+    out: Path
+    receipt: Path
 
 
 class TrainArgs(Spec):
@@ -94,6 +129,14 @@ class TableArgs(Spec):
     overrides: list[str]
     # For a table that describes runs without reading them.
     specs: list[RunSpec]
+    # The settings that a search replaces in those specs.
+    searched: list[str] = []
+    # The records of the searches behind the runs, and the name of the CSV that lists their trials.
+    searches: list[Path] = []
+    search_table: str | None = None
+    # As declared in params.yaml.
+    claims: list[str] | None = None
+    margin: float | None = None
 
 
 class ReportArgs(Spec):
@@ -104,7 +147,15 @@ class ReportArgs(Spec):
 
 
 StageArgs = (
-    PrepareArgs | ParseArgs | MineArgs | SplitArgs | TrainArgs | DomainArgs | TableArgs | ReportArgs
+    PrepareArgs
+    | ParseArgs
+    | MineArgs
+    | SplitArgs
+    | SearchArgs
+    | TrainArgs
+    | DomainArgs
+    | TableArgs
+    | ReportArgs
 )
 
 

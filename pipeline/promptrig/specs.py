@@ -137,6 +137,8 @@ class TrainingSpec(Spec):
     compile: bool = False
     validations_per_epoch: int = 1
     patience: int | None = None
+    # A search's trial takes this share of the steps, with the learning rate schedule fitted to it.
+    step_share: float | None = None
 
 
 class RunSpec(ModelSpec, TrainingSpec, Decoding):
@@ -164,6 +166,8 @@ class RunSpec(ModelSpec, TrainingSpec, Decoding):
     shots: int | None = None
     template: str | None = None
     masking: str | None = None
+    # The number of a search's trial, which is scored on validation data alone.
+    trial: int | None = None
 
     @property
     def task_type(self) -> str:
@@ -172,8 +176,38 @@ class RunSpec(ModelSpec, TrainingSpec, Decoding):
 
     @property
     def name(self) -> str:
+        if self.trial is not None:
+            return f"{self.search_name}-trial_{self.trial}"
+        length = f"-length_{self.prompt_length}" * (self.kind == "length")
+        return f"{self._stem}{length}-{self.seed}"
+
+    @property
+    def search_name(self) -> str:
+        """Runs of any seed or swept length share a search. Each transfer has its own."""
+        suffix = {"transfer": f"-{self.seed}", "length": "-length"}.get(self.kind, "")
+        return self._stem + suffix
+
+    @property
+    def _stem(self) -> str:
         task = "-".join(filter(None, (self.task, self.variant)))
         if self.kind == "transfer":
             task = f"{self.source_task}-to-{task}-{self.shots}_shot"
-        axis = {"length": f"-length_{self.prompt_length}", "position": f"-{self.prompt_position}"}
-        return f"{task}-{self.method}{axis.get(self.kind, '')}-{self.seed}"
+        return f"{task}-{self.method}" + f"-{self.prompt_position}" * (self.kind == "position")
+
+
+class Range(Spec):
+    """It is searched on a log scale, unless it starts at zero or below."""
+
+    low: int | float
+    high: int | float
+
+
+# The values that a search may give each setting.
+Space = dict[str, Range | list[Any]]
+
+
+class SearchSpec(Spec):
+    trials: int
+    space: Space
+    # Of the training and validation data.
+    share: float = 1.0

@@ -48,7 +48,8 @@ class MainTest:
 
 @dataclass
 class Evaluation:
-    main: MainTest
+    # None for a search's trial, which is not tested.
+    main: MainTest | None
     metrics: dict[str, float] = field(default_factory=dict)
     # By test set. A task's only test set has the name "".
     predictions: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
@@ -72,18 +73,23 @@ class Task(ABC):
     def validation_examples(self, tokenizer: TextTokenizer) -> Examples | None: ...
 
     @abstractmethod
+    def validate(self, tokenizer: TextTokenizer, answer: Answer) -> dict[str, float]:
+        """The scores on validation data. It reads no test data."""
+
+    @abstractmethod
     def evaluate(self, tokenizer: TextTokenizer, answer: Answer) -> Evaluation: ...
 
 
 # Exact match also scores free text. Its targets, unlike labels, seldom occur in training.
 MIN_KNOWN_LABELS = 0.9
+HELD_OUT_SHOTS = 0.25
 
 
 class TextTask(Task):
     def training_examples(self, tokenizer: TextTokenizer) -> TokenizedExamples:
         if self.spec.shots is None:
             return _examples(self._share_of("train", self.spec.train_share), tokenizer, "train")
-        return _examples(self.shots(), tokenizer, "train")
+        return _examples(self.shots()[self._held_out() :], tokenizer, "train")
 
     def validation_examples(self, tokenizer: TextTokenizer) -> TokenizedExamples | None:
         rows = self._validation_rows()
@@ -116,10 +122,13 @@ class TextTask(Task):
             baseline=self._score(rows, [row["baseline"] for row in rows]),
             notes=get_metric(metric).notes(references),
         )
-        if rows := self._validation_rows():
-            outputs = answer([row["source"] for row in rows], "").texts
-            evaluation.validation = self._score(rows, outputs)
+        evaluation.validation = self.validate(tokenizer, answer)
         return evaluation
+
+    def validate(self, tokenizer: TextTokenizer, answer: Answer) -> dict[str, float]:
+        if not (rows := self._validation_rows()):
+            return {}
+        return self._score(rows, answer([row["source"] for row in rows], "").texts)
 
     def _labels(self, references: list[str]) -> set[str] | None:
         if not get_metric(self.spec.metric).labels:
@@ -132,8 +141,12 @@ class TextTask(Task):
 
     def _validation_rows(self) -> list[Row]:
         if self.spec.shots is not None:
-            return []
+            return self.shots()[: self._held_out()]
         return list(self._share_of("validation", self.spec.validation_share))
+
+    def _held_out(self) -> int:
+        """A transfer may see only its shots, so its trials validate on some of them."""
+        return 0 if self.spec.trial is None else math.ceil(HELD_OUT_SHOTS * (self.spec.shots or 0))
 
     def _share_of(self, split: str, share: float) -> Iterable[Row]:
         return read_split(self.folder, split, math.ceil(round(share * self._count(split), 6)))
@@ -178,11 +191,14 @@ def spaced(texts: Iterable[str]) -> list[str]:
 class StreamedExamples:
     """Prompts that are written, masked and tokenised a batch at a time."""
 
-    def __init__(self, analogies: Analogies, spec: RunSpec, tokenizer: TextTokenizer) -> None:
+    def __init__(
+        self, analogies: Analogies, spec: RunSpec, tokenizer: TextTokenizer, share: float = 1.0
+    ) -> None:
         self._analogies, self._spec, self._tokenizer = analogies, spec, tokenizer
+        self._count = math.ceil(round(share * len(analogies), 6))
 
     def __len__(self) -> int:
-        return len(self._analogies)
+        return self._count
 
     def batch(self, indices: Sequence[int], epoch: int) -> Batch:
         pairs = [self.pair(index, self._spec.seed, epoch) for index in indices]
@@ -207,7 +223,8 @@ class StreamedExamples:
 
 class AnalogyTask(Task):
     def training_examples(self, tokenizer: TextTokenizer) -> StreamedExamples:
-        return StreamedExamples(load_set(self.folder, "train"), self.spec, tokenizer)
+        analogies = load_set(self.folder, "train")
+        return StreamedExamples(analogies, self.spec, tokenizer, self.spec.train_share)
 
     def validation_examples(self, tokenizer: TextTokenizer) -> TokenizedExamples:
         examples = StreamedExamples(load_set(self.folder, "validation"), self.spec, tokenizer)
@@ -232,10 +249,12 @@ class AnalogyTask(Task):
             scores |= {metric: scores[f"pa/{metric}"] for metric in ("accuracy", "distance")}
         shown = ("D",) if tokenizer.decoder_only else ("D", "A")
         evaluation.predictions["examples"] = self._ask("examples", shown, tokenizer, answer)[0]
-        answers = _by_position(self._ask("validation", ("D",), tokenizer, answer)[0])
-        scores = score_answers(load_set(self.folder, "validation"), answers)
-        evaluation.validation = {"accuracy": scores["accuracy"]}
+        evaluation.validation = self.validate(tokenizer, answer)
         return evaluation
+
+    def validate(self, tokenizer: TextTokenizer, answer: Answer) -> dict[str, float]:
+        answers = _by_position(self._ask("validation", ("D",), tokenizer, answer)[0])
+        return {"accuracy": score_answers(load_set(self.folder, "validation"), answers)["accuracy"]}
 
     def _main_test(self, rows: list[dict[str, Any]], outputs: Outputs) -> MainTest:
         """Term D of the phrase analogies, which is asked last."""

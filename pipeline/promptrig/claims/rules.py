@@ -14,6 +14,7 @@ from typing import Annotated, ClassVar, Literal, NamedTuple
 from pydantic import Field
 from ruamel.yaml import YAML
 
+from promptrig.methods import method_name, spc_pairs
 from promptrig.specs import Spec
 
 # A table's row and column. In a rule, either may hold {variables}.
@@ -158,15 +159,15 @@ def declared() -> Declared:
     return Declared.model_validate(YAML(typ="safe").load(Path(__file__).with_name("claims.yaml")))
 
 
-def spc_helps(task: str, metric: str, spc_pairs: Sequence[tuple[str, str, str]]) -> list[Claim]:
-    """One claim for each triple of an SPC method, the same without SPC, and the latter's title."""
+def own_claims(task: str, metric: str, methods: Sequence[str]) -> list[Claim]:
+    """That SPC helps, for each of a user's methods that is listed with and without it."""
     return [
         Claim(
             name=f"{task}_{with_spc}_helps",
-            says=f"SPC improves {shown} on {task}.",
+            says=f"SPC improves {method_name(without)} on {task}.",
             where="Your own task",
             table=task,
             rule=Greater(more=(with_spc, metric), less=(without, metric)),
         )
-        for with_spc, without, shown in spc_pairs
+        for with_spc, without in spc_pairs(methods)
     ]

@@ -7,7 +7,16 @@ from typing import Literal, NamedTuple
 
 from promptrig.claims.rules import Alternatives, Claim, Contrast, Key, PaperSetup, declared
 from promptrig.evaluation.health import STILL_IMPROVING, SUMMARIES, summary
-from promptrig.evaluation.intervals import ALPHA, Estimate, interval, shared_seeds, weighted_sum
+from promptrig.evaluation.intervals import (
+    ALPHA,
+    POWER,
+    Estimate,
+    StudySize,
+    interval,
+    shared_seeds,
+    study_size,
+    weighted_sum,
+)
 from promptrig.runs.folder import RunFolder
 
 RUNS_NAMED = 4
@@ -146,6 +155,32 @@ class Verdict:
     basis: Basis = field(default_factory=Basis)
     # Of the runs behind it. A failed run is counted like any other, and never left out.
     warnings: tuple[str, ...] = ()
+    # The smallest effect that matters, if the study declared one.
+    margin: float | None = None
+    # What a new study needs, to detect an effect of the size `detectable`.
+    needed: StudySize | None = None
+    test_examples: int = 0
+
+    @property
+    def excludes_paper(self) -> bool | None:
+        if not (self.scope and self.effect) or self.paper is None:
+            return None
+        return not self.effect.low <= self.paper <= self.effect.high
+
+    @property
+    def within_margin(self) -> bool | None:
+        if not (self.scope and self.effect and self.margin):
+            return None
+        return -self.margin < self.effect.low and self.effect.high < self.margin
+
+    @property
+    def detectable(self) -> tuple[float, str]:
+        """The effect that a new study should be able to detect, and where that comes from."""
+        if self.margin:
+            return self.margin, "the margin"
+        if self.paper:
+            return abs(self.paper), "the size of the paper's"
+        return abs(self.effect.value if self.effect else 0), "the size seen here"
 
     @property
     def scope(self) -> str:
@@ -182,6 +217,7 @@ def decide(
     cells: Mapping[Key, Measured],
     paper: Mapping[Key, float],
     overrides: Sequence[str] = (),
+    margin: float | None = None,
 ) -> Verdict:
     """`claims` counts all that were declared with this one, whether or not they were run."""
     alpha = ALPHA / claims
@@ -193,6 +229,7 @@ def decide(
         claims=claims,
         paper=effect_of(alternatives, paper) if keys and paper.keys() >= set(keys) else None,
         cells=keys,
+        margin=margin,
     )
     if (absent := [row for row, column in keys if (row, column) not in cells]) or not keys:
         return replace(verdict, why_none=_not_run(list(dict.fromkeys(absent))))
@@ -211,9 +248,17 @@ def decide(
         seeds=seeds,
         basis=basis(runs, overrides),
         warnings=tuple(footnotes(runs).values()),
+        says=_with_spc_weight(claim.says, runs),
     )
     if any(run.spec.profile == "demo" and run.spec.paper != "own" for run in runs):
         return replace(verdict, why_none=DEMO)
+    sums = [[_sum(contrast, estimates) for contrast in each] for each in alternatives]
+    closest = max(sums, key=lambda contrasts: min(each.value for each in contrasts))
+    verdict = replace(
+        verdict,
+        needed=_needed(closest, verdict.detectable[0], alpha / len(alternatives)),
+        test_examples=max(sum(size.examples for size in each.sizes.values()) for each in closest),
+    )
     if effect.low > 0:
         return replace(verdict, word="supported")
     return replace(verdict, word="contradicted" if effect.high < 0 else "inconclusive")
@@ -232,13 +277,36 @@ def bounds(
     """
     lows, highs = [], []
     for contrasts in alternatives:
-        sums = [
-            weighted_sum([(w, estimates[key]) for key, w in each.weights.items()], each.constant)
-            for each in contrasts
-        ]
+        sums = [_sum(contrast, estimates) for contrast in contrasts]
         lows.append(min(interval(each, alpha / len(alternatives))[0] for each in sums))
         highs.append(min(interval(each, alpha / len(contrasts))[1] for each in sums))
     return max(lows), max(highs)
+
+
+def _needed(contrasts: Sequence[Estimate], effect: float, alpha: float) -> StudySize | None:
+    """The claim needs all its contrasts, so they share the chance of a miss."""
+    power = 1 - (1 - POWER) / len(contrasts)
+    sizes = list(filter(None, (study_size(each, effect, alpha, power) for each in contrasts)))
+    if len(sizes) < len(contrasts):
+        return None
+    return StudySize(*map(max, zip(*sizes, strict=True)))
+
+
+def _with_spc_weight(says: str, runs: Sequence[RunFolder]) -> str:
+    """On a user's task, a verdict on SPC holds for the weight that was used."""
+    own = [run for run in runs if run.spec.spc and run.spec.paper == "own"]
+    searched = any("spc_weight" in run.record.get("searched", ()) for run in own)
+    weights = _distinct(f"{run.spec.spc_weight:g}" for run in own)
+    if not searched and weights in ([], ["1"]):
+        return says
+    return (
+        f"{says.rstrip('.')}, at {'the searched' if searched else 'an'} SPC weight of {weights[0]}."
+    )
+
+
+def _sum(contrast: Contrast, estimates: Mapping[Key, Estimate]) -> Estimate:
+    terms = [(weight, estimates[key]) for key, weight in contrast.weights.items()]
+    return weighted_sum(terms, contrast.constant)
 
 
 def _value(contrast: Contrast, values: Mapping[Key, float]) -> float:

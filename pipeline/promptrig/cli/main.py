@@ -28,7 +28,15 @@ def build_app() -> typer.Typer:
     app.callback()(_options)
     for command in (init, inspect, train, predict, export):
         app.command()(command)
-    for in_project in (run, clean, project.ui, project.mirror, project.pick):
+    for in_project in (
+        run,
+        project.compare,
+        project.pick,
+        project.ui,
+        project.mirror,
+        clean,
+        project.upgrade,
+    ):
         app.command()(in_project)
     app.command(hidden=True)(project.stage)
     app.add_typer(analogy.app, name="analogy")

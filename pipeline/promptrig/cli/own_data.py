@@ -47,6 +47,12 @@ def init(
         str | None, Option(metavar="NAME", help="A BART or T5: a hub name or a folder.")
     ] = None,
     encoding: Encoding = None,
+    trials: Annotated[
+        int, Option(metavar="N", min=0, max=1000, help="Learning rates to try for each method.")
+    ] = 0,
+    seeds: Annotated[
+        int, Option(metavar="N", min=1, max=1000, help="Train with the seeds 0 to N - 1.")
+    ] = 1,
 ) -> None:
     """Make a workspace in which `dvc repro` compares the methods on your data."""
     from promptrig.workspace.create import create_workspace
@@ -57,7 +63,7 @@ def init(
     if data is not None and not (source and target):
         raise UserError("--data needs --source and --target.")
     settings = columns | {"metric": metric, "backbone": model, "encoding": encoding}
-    task = create_workspace(folder, data, settings)
+    task = create_workspace(folder, data, settings, trials, seeds)
     say(f"Now run `dvc repro` in {folder}. The table will be results/own/tables/{task}.md.")
 
 

@@ -16,7 +16,7 @@ from promptrig.errors import UserError
 def run(
     targets: Annotated[
         list[str] | None,
-        Argument(metavar="[TARGET]...", help="Stages of dvc.yaml, in order. The default is all."),
+        Argument(metavar="[TARGET]...", help="Stages of dvc.yaml, or claims. The default is all."),
     ] = None,
     devices: Annotated[
         str | None, Option(metavar="0,1", help="Train one stage on each of these GPUs.")
@@ -33,17 +33,27 @@ def run(
         bool | None,
         Option(help="First fetch everything and try each kind of run. Long work does by default."),
     ] = None,
+    probe: Annotated[
+        bool, Option(help="With --dry, time a few steps to estimate the hours.")
+    ] = True,
 ) -> None:
-    """Run the stale stages in parallel."""
+    """Run the stale stages in parallel, or only those that a claim rests on."""
+    from promptrig.scheduler import resources, session
+    from promptrig.scheduler.timing import Timer
+
     choices = sum((devices is not None, jobs is not None, slurm))
+    if not (choices or dry) and session.are_claims(targets or []):
+        choices = jobs = 1
     if choices > 1 or not (choices or dry):
         raise UserError("Give one of --devices 0,1, --jobs N, --slurm and --dry.")
     if dry and preflight:
         raise UserError("--dry trains nothing, so it has no preflight.")
-    from promptrig.scheduler import resources, session
-
     if dry:
-        print(session.list_stale(targets or []))
+        at_once = jobs or (len(devices.split(",")) if devices else 1)
+        shared = max(resources.cores() // at_once, 1) if at_once > 1 else None
+        # This machine's speed says nothing of a cluster's.
+        timer = Timer(threads or shared, at_once) if probe and not slurm else None
+        print(session.list_stale(targets or [], timer))
         return
     local = None
     if jobs is not None:
@@ -117,6 +127,29 @@ def pick(
     if write:
         keep_winner(params_file, task, method, candidates[0])
         say(f"The first line's settings are now under overrides.{task}.{method}.")
+
+
+def compare(
+    a: Annotated[str, Argument(metavar="A", help="A run folder, a method or a DVC experiment.")],
+    b: Annotated[str, Argument(metavar="B", help="Another of the same kind.")],
+    task: Annotated[str | None, Option(metavar="NAME", help="Only this task.")] = None,
+    method: Annotated[str | None, Option(metavar="NAME", help="Only this method.")] = None,
+) -> None:
+    """Print the paired difference A - B on test data, with its 95% interval."""
+    from promptrig import compare as paired
+
+    lines = paired.compare(a, b, task, method)
+    print(*paired.Difference._fields, sep="\t")
+    for line in lines:
+        print(*(f"{each:.2f}" if isinstance(each, float) else each for each in line), sep="\t")
+
+
+def upgrade() -> None:
+    """Add this version's stages and keys to a workspace's dvc.yaml and params.yaml."""
+    from promptrig.workspace.upgrade import upgrade_workspace
+
+    added = upgrade_workspace(project_root())
+    say(f"Added {', '.join(added)}." if added else "This workspace is up to date.")
 
 
 def stage(step: str, arguments: Annotated[list[str] | None, Argument()] = None) -> None:

@@ -48,6 +48,7 @@ else:
         _one_of([name for name in DATASETS if name != "domains"]),
     )
     DataName = _one_of([*DATASETS, "analogy"])
+MAX_TRIALS = 1000
 Count = Annotated[int, Field(strict=True, ge=0)]
 Positive = Annotated[int, Field(strict=True, ge=1)]
 Seed = Annotated[int, Field(strict=True, ge=0, lt=2**32)]
@@ -211,10 +212,23 @@ class AnalogySources(Spec):
     sentences_file: str | None = None
 
 
+class SearchSettings(Spec):
+    # None is the profile's number. Without the key there is no search.
+    trials: Annotated[Count, Field(le=MAX_TRIALS)] | None = 0
+    share: Share | None = None
+    # By setting, a list of values or {low, high}. `promptrig.config.search` checks them.
+    space: dict[str, Any] = {}
+    # The same by task and method, as under `overrides`.
+    overrides: dict[str, dict[str, dict[str, Any]]] = {}
+
+
 class Params(TopLevelSettings):
     profile: Literal["demo", "small", "paper", "own"] = "demo"
     seeds: Annotated[list[Seed], Field(min_length=1)] = [0]
     extra_seeds: ExtraSeeds = ExtraSeeds()
+    search: SearchSettings = SearchSettings()
+    claims: list[str] | None = None
+    margin: PositiveNumber | None = None
     data_seed: Seed = 0
     data_dir: str | None = None
     domain_corpus: Literal["xsum", "bbc2004"] = "xsum"

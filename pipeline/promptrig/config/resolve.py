@@ -51,8 +51,16 @@ OF_THE_BACKBONE = {"backbone", "backbone_revision", "precision", "backend"}
 PinRevision = Callable[[str, str | None], str | None]
 
 
+class ProfileSearch(Spec):
+    trials: int = 0
+    share: float = 1.0
+    # For the SPC paper's tasks, in place of a range around each method's default.
+    learning_rates: list[float] = []
+
+
 class Profile(Spec):
     runs: Scoped
+    search: ProfileSearch = ProfileSearch()
     data: dict[DataName, PaperDataSettings] = {}
     # Figure 3's axis.
     prompt_lengths: list[int] = []
@@ -109,14 +117,11 @@ class Resolver:
         """Every value that the run uses, and no other, so that an unused one cannot retrain it."""
         fixed = (catalogue.ANALOGY_METHODS if task == "analogy" else self._methods)[method]
         family = fixed["family"]
-        selectors = ("all", f"any_{family}", method)
+        scopes, selectors = scopes_of(task, variant), selectors_of(method, family)
+        chosen = self.chosen(scopes, selectors)
         if task in PAPER_SCOPES:
-            narrowest = f"{task}_{variant}" if variant else task
-            scopes = (*PAPER_SCOPES[narrowest], narrowest)
-            chosen = self._chosen(scopes, selectors)
             defaults = _merged(self.profile.runs, scopes, selectors)
         else:
-            chosen = self._chosen(("own", task), selectors)
             if own := self.params.own_tasks.get(task):
                 chosen = own.model_dump(include={"metric", "backbone"}, exclude_none=True) | chosen
             defaults = _own_defaults(family, chosen)
@@ -138,12 +143,25 @@ class Resolver:
         pinned = self._pin(backbone, asked) if self._pin else None
         return pinned or asked or known_commit("models", backbone)
 
-    def _chosen(self, scopes: Sequence[str], selectors: Sequence[str]) -> dict[str, Any]:
+    def chosen(self, scopes: Sequence[str], selectors: Sequence[str]) -> dict[str, Any]:
+        """What params.yaml sets."""
         top_level = {} if "analogy" in scopes else given(self.params, TopLevelSettings)
         # Only if it says something, so that 1 and null make the same tables.
         if (self.params.devices_per_run or 1) > 1:
             top_level["devices_per_run"] = self.params.devices_per_run
         return top_level | _merged(self.params.overrides, scopes, selectors)
+
+
+def scopes_of(task: str, variant: str | None) -> tuple[str, ...]:
+    """The keys under `overrides` that reach a task, from the widest to the narrowest."""
+    if task not in PAPER_SCOPES:
+        return "own", task
+    narrowest = f"{task}_{variant}" if variant else task
+    return *PAPER_SCOPES[narrowest], narrowest
+
+
+def selectors_of(method: str, family: str) -> tuple[str, ...]:
+    return "all", f"any_{family}", method
 
 
 def _own_defaults(family: str, chosen: dict[str, Any]) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from promptrig.config.params import (
     PaperDataSettings,
     Params,
     RunSettings,
+    SearchSettings,
     Seed,
     SlurmSettings,
     given,
@@ -36,6 +37,7 @@ SECTIONS: dict[str, type[Spec]] = {
     "extra_seeds": ExtraSeeds,
     "analogy": AnalogySources,
     "slurm": SlurmSettings,
+    "search": SearchSettings,
 }
 TASK_NAME = re.compile(r"[a-z][a-z0-9_]*")
 OF_A_FILE = ("validation_file", "test_file", "domain", "group", "encoding")
@@ -108,17 +110,18 @@ def _unknown_names(params: Params, own_tasks: list[str]) -> Iterator[str]:
     seeds = params.seeds + params.extra_seeds.seeds
     if len(set(seeds)) < len(seeds):
         yield "seeds: a seed stands twice, here or in extra_seeds."
-    for scope, by_method in params.overrides.items():
-        if scope not in (scopes := [*SCOPES, *own_tasks]):
-            yield f"overrides.{scope}: no such task. {suggestion(scope, scopes)}"
-        named = catalogue.ANALOGY_METHODS if scope == "analogy" else methods
-        selectors = {"all", *named, *(f"any_{fixed['family']}" for fixed in named.values())}
-        for selector, settings in by_method.items():
-            key = f"overrides.{scope}.{selector}"
-            if selector not in selectors:
-                yield f"{key}: no such method. {suggestion(selector, selectors)}"
-            elif settings.prompt_position and "prefix" in selector:
-                yield f"{key}.prompt_position: a prefix's position is part of its method's name."
+    for section, scoped in (("", params.overrides), ("search.", params.search.overrides)):
+        for scope, by_method in scoped.items():
+            if scope not in (scopes := [*SCOPES, *own_tasks]):
+                yield f"{section}overrides.{scope}: no such task. {suggestion(scope, scopes)}"
+            named = catalogue.ANALOGY_METHODS if scope == "analogy" else methods
+            selectors = {"all", *named, *(f"any_{fixed['family']}" for fixed in named.values())}
+            for selector, settings in by_method.items():
+                key = f"{section}overrides.{scope}.{selector}"
+                if selector not in selectors:
+                    yield f"{key}: no such method. {suggestion(selector, selectors)}"
+                elif dict(settings).get("prompt_position") and "prefix" in selector:
+                    yield f"{key}.prompt_position: a prefix's position is part of its method's name."
     for name, sizes in params.data_overrides.items():
         for key, owner in (("history_only", "qrecc"), ("sentence_rows", "analogy")):
             if key in given(sizes) and name != owner:
@@ -129,6 +132,8 @@ def _own_task_mistakes(params: Params) -> Iterator[str]:
     for name, task in params.own_tasks.items():
         if problem := task_name_problem(name):
             yield f"own_tasks.{name}: {problem}"
+        if name.removesuffix("_search") in {*params.own_tasks, *SCOPES} - {name}:
+            yield f"own_tasks.{name}: another task's table of trials has this name."
         if sum(each is not None for each in (task.file, task.hub, task.dataset)) != 1:
             yield f"own_tasks.{name}: give either file or hub, or a built-in dataset."
         elif task.dataset and (keys := [key for key in OF_A_FILE if getattr(task, key)]):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
+from scipy.special import chdtri, ndtri, stdtrit
 
 from promptrig.evaluation.metrics import Score
 
@@ -165,3 +165,51 @@ def _unseen_share(draws: float, alpha: float) -> float:
     """How common a kind of example can be and still not turn up: Wilson's bound for none seen."""
     square = float(ndtri(1 - alpha / 2)) ** 2
     return square / (draws + square)
+
+
+class StudySize(NamedTuple):
+    seeds: int
+    test_examples: int
+
+
+POWER = 0.8
+SEED_COUNTS = np.unique(np.geomspace(2, 10_000, 400).round())
+TEST_SET_FACTORS = 2.0 ** np.arange(11)
+# More test data is proposed only where it would save seeds beyond this number.
+AFFORDABLE_SEEDS = 30
+# A few seeds usually understate their variance, so this upper confidence bound stands for it.
+VARIANCE_CONFIDENCE = 0.6
+
+
+def study_size(
+    estimate: Estimate, effect: float, alpha: float, power: float = POWER
+) -> StudySize | None:
+    """What a new study needs for its interval to exclude zero, if the true effect is `effect`.
+
+    None with one seed, which does not show how far seeds differ, and beyond any study's reach.
+    """
+    seeds = len(estimate.by_seed)
+    examples, groups = zip(*estimate.sizes.values(), strict=True)
+    if seeds < 2 or min(groups) < 1 + ROUNDING:
+        return None
+    parts = estimate.influence.values()
+    interaction = sum(each.var(axis=0, ddof=1).sum() for each in parts)
+    shared = max(sum(np.square(each.mean(axis=0)).sum() for each in parts) - interaction / seeds, 0)
+    observed = (seeds - 1) * estimate.by_seed.var(ddof=1) / chdtri(seeds - 1, VARIANCE_CONFIDENCE)
+    # [factors, counts]: the variances of a mean over so many seeds, on so large a test set.
+    factor = TEST_SET_FACTORS[:, None]
+    of_seeds = (max(observed - interaction, 0) + interaction / factor) / SEED_COUNTS
+    of_examples = shared / factor
+    margin = np.sqrt(
+        stdtrit(factor * min(groups) - 1, 1 - alpha / 2) ** 2 * of_examples
+        + stdtrit(SEED_COUNTS - 1, 1 - alpha / 2) ** 2 * of_seeds
+    )
+    if estimate.scale.counted:
+        unseen = [_unseen_share(each * sum(examples), alpha) for each in TEST_SET_FACTORS]
+        margin = np.maximum(margin, estimate.scale.step * np.array(unseen)[:, None])
+    enough = margin + ndtri(power) * np.sqrt(of_seeds + of_examples) < effect
+    if not enough[-1].any():
+        return None
+    needed = np.where(enough.any(axis=1), SEED_COUNTS[enough.argmax(axis=1)], np.inf)
+    first = int(np.argmax(needed <= max(AFFORDABLE_SEEDS, 2 * needed[-1])))
+    return StudySize(int(needed[first]), int(TEST_SET_FACTORS[first]) * sum(examples))

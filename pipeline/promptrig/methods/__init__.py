@@ -9,6 +9,7 @@ source: importing the file would import torch, which takes seconds on every `dvc
 """
 
 import ast
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import import_module
@@ -21,6 +22,7 @@ SPC = "spc_"
 DECLARATIONS = ("SETTINGS", "DEFAULTS", "VARIANTS")
 # Runs and overrides have this name for fine-tuning the analogy paper's GPT-2.
 ALIASES = {"causal": "finetune"}
+TITLES = {"lora": "LoRA", "untuned": "Untuned backbone"}
 
 Settings = dict[str, Any]
 
@@ -96,6 +98,19 @@ def method_settings(method: str) -> Settings:
 
 def without_spc(method: str) -> str:
     return method.removeprefix(SPC)
+
+
+def spc_pairs(methods: Sequence[str]) -> list[tuple[str, str]]:
+    """Each SPC method with the same method without SPC, where both are listed."""
+    pairs = ((each, without_spc(each)) for each in methods if each.startswith(SPC))
+    return [pair for pair in pairs if pair[1] in methods]
+
+
+def method_name(method: str) -> str:
+    """As tables show it."""
+    family, *options = without_spc(method).split("_")
+    name = TITLES.get(family, family.capitalize()) + (f" ({', '.join(options)})" * bool(options))
+    return f"SPC+{name}" if method.startswith(SPC) else name
 
 
 def module_name(family: str) -> str:

@@ -3,15 +3,18 @@
 import os
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
+from promptrig.claims.rules import Claim, declared, own_claims
 from promptrig.config.catalogue import MAX_POSITIONS
-from promptrig.config.params import Params
+from promptrig.config.params import Params, SearchSettings
+from promptrig.config.search import search_mistakes, trial_count
 from promptrig.config.validate import read_params
 from promptrig.console import say
 from promptrig.data.user import check_source
 from promptrig.environment import in_project
-from promptrig.errors import UserError
+from promptrig.errors import UserError, suggestion
 from promptrig.files import staged_folder, write_json
 from promptrig.methods import known_methods
 from promptrig.plan.draft import PARAMS_COPY, Draft, own_data_spec, plan_own
@@ -27,11 +30,19 @@ def draw_up(params_file: Path, papers: bool = True, pin: bool = False) -> Draft:
     """
     params, mistakes = read_params(params_file)
     mistakes += missing_things(params, papers)
+    mistakes += [*search_mistakes(params), *claim_mistakes(params, papers)]
+    search_stages = _has_search_stages(params_file.with_name("dvc.yaml"))
+    if trial_count(params) and not search_stages:
+        mistakes.append(
+            "search.trials: dvc.yaml has no search stages. `promptrig upgrade` adds them."
+        )
+    if any(mistake.startswith("search.") for mistake in mistakes):
+        params = params.model_copy(update={"search": SearchSettings()})
     if papers and params.profile == "own":
         mistakes.append("profile: should be demo, small or paper. Only a workspace uses own.")
     pinner = Pinner(add=pin and not mistakes)
     params = pinner.with_pinned_data(params)
-    draft = Draft(params, partial(pinner.revision, "models"))
+    draft = Draft(params, partial(pinner.revision, "models"), search_stages)
     if can_be_drafted(params, papers):
         if papers:
             plan_spc(draft)
@@ -88,6 +99,27 @@ def missing_things(params: Params, papers: bool) -> Iterator[str]:
             f"profile: paper needs a GPU, and there is none. {cause} Choose small, or set "
             "allow_cpu to true to start all the same."
         )
+
+
+def claim_mistakes(params: Params, papers: bool) -> Iterator[str]:
+    known = [claim.name for claim in all_claims(params, papers)]
+    for name in params.claims or ():
+        if name not in known:
+            advice = suggestion(name, known) if known else "No method stands with and without SPC."
+            yield f"claims: no claim {name}. {advice}"
+    if params.claims and len(set(params.claims)) < len(params.claims):
+        yield "claims: a claim stands twice."
+
+
+def all_claims(params: Params, papers: bool) -> list[Claim]:
+    own = (
+        own_claims(name, task.metric, params.own_methods) for name, task in params.own_tasks.items()
+    )
+    return [*(declared().claims if papers else ()), *chain.from_iterable(own)]
+
+
+def _has_search_stages(dvc_file: Path) -> bool:
+    return not dvc_file.exists() or "search_own:" in dvc_file.read_text(encoding="utf-8")
 
 
 def can_be_drafted(params: Params, papers: bool) -> bool:

@@ -11,10 +11,12 @@ from promptrig.models.architectures import ARCHITECTURES
 from promptrig.models.refs import model_type
 from promptrig.schema import (
     DomainArgs,
+    Job,
     MineArgs,
     ParseArgs,
     PrepareArgs,
     ReportArgs,
+    SearchArgs,
     SplitArgs,
     StageArgs,
     TableArgs,
@@ -34,10 +36,13 @@ def stage_code(args: StageArgs) -> tuple[str, ...]:
             uses = ["stages.data.prepare_own"]
         case ParseArgs() | MineArgs() | SplitArgs():
             uses = [f"stages.data.{args.step}"]
+        case SearchArgs():
+            uses = ["stages.search.search", *_jobs(args.jobs)] if args.jobs else []
         case TrainArgs():
-            uses = ["stages.train.train", *(name for job in args.jobs for name in _run(job.spec))]
+            uses = ["stages.train.train", *_jobs(args.jobs)]
         case DomainArgs():
-            uses = ["stages.train.train_domains", *_run(args.source.spec)] if args.source else []
+            jobs = list(filter(None, (args.source, args.transfer)))
+            uses = ["stages.train.train_domains", *_jobs(jobs)] if jobs else []
         case TableArgs():
             uses = ["stages.report.table", f"stages.report.TABLES[{args.builder}]"]
             families = {"spc_table1": ["untuned"], "spc_table7": COUNTED_FAMILIES}
@@ -50,6 +55,11 @@ def stage_code(args: StageArgs) -> tuple[str, ...]:
 def run_code(spec: RunSpec) -> tuple[str, ...]:
     """For a run outside any stage."""
     return _qualified(["runs.runner.Runner", *_run(spec)])
+
+
+def _jobs(jobs: list[Job]) -> list[str]:
+    searches = ["stages.search.choose" for job in jobs if job.search]
+    return [*searches, *(name for job in jobs for name in _run(job.spec))]
 
 
 def _run(spec: RunSpec) -> list[str]:

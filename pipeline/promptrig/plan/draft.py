@@ -2,20 +2,22 @@
 
 from collections.abc import Sequence
 from functools import cache
-from itertools import product
 from pathlib import Path
 
 from promptrig.config.params import OwnTask, Params
 from promptrig.config.resolve import PinRevision, Resolver
+from promptrig.config.search import SEARCH_SEED, search_for
 from promptrig.data import datasets, user
 from promptrig.evaluation.metrics import get_metric
 from promptrig.fingerprint import PACKAGE, fingerprint
 from promptrig.plan.code import stage_code
 from promptrig.schema import (
+    CHOSEN,
     DomainArgs,
     Job,
     PrepareArgs,
     ReportArgs,
+    SearchArgs,
     Stage,
     StageArgs,
     TableArgs,
@@ -30,8 +32,11 @@ LARGE_FAMILIES = ("finetune", "causal")
 
 
 class Draft:
-    def __init__(self, params: Params, pin: PinRevision | None = None) -> None:
-        self.params = params
+    def __init__(
+        self, params: Params, pin: PinRevision | None = None, search_stages: bool = True
+    ) -> None:
+        """`search_stages` is whether dvc.yaml has them. A workspace of version 0.1.0 has none."""
+        self.params, self._search_stages = params, search_stages
         self.resolver = Resolver(params, pin)
         self.results = Path("results", params.profile)
         self.stages: dict[str, Stage] = {}
@@ -59,6 +64,7 @@ class Draft:
         parent: str = "runs",
         init_from: Job | None = None,
         wanted_later: bool = False,
+        chosen: Path | None = None,
     ) -> Job:
         small = spec.family not in LARGE_FAMILIES and spec.kind == "main"
         job = Job(
@@ -67,9 +73,35 @@ class Draft:
             parent=self.results / parent,
             init_from=init_from.out if init_from else None,
             keep_weights=small or wanted_later or self.params.keep_weights,
+            chosen=chosen,
+            search=search_for(self.resolver, spec) if spec.kind == "transfer" else None,
         )
         self.jobs.append(job)
         return job
+
+    def search(
+        self,
+        name: str,
+        group: str,
+        folder: str,
+        data: str,
+        specs: Sequence[RunSpec],
+        *,
+        fixed: Sequence[str] = (),
+        domains: bool = False,
+    ) -> Path | None:
+        """A stage that searches each of `specs`. Returns the file of its winners, if it has any."""
+        out, jobs = self.results / "searches" / folder, []
+        for spec in specs:
+            if search := search_for(self.resolver, spec, fixed):
+                seeded = spec.model_copy(update={"seed": SEARCH_SEED})
+                jobs.append(
+                    Job(spec=seeded, data=self.results / "data" / data, parent=out, search=search)
+                )
+        if self._search_stages:
+            receipt = self.receipt(name, group)
+            self.add(name, SearchArgs(jobs=jobs, domains=domains, out=out, receipt=receipt))
+        return out / CHOSEN if jobs else None
 
     def train(self, name: str, group: str, jobs: list[Job]) -> list[Job]:
         self.add(name, TrainArgs(jobs=jobs, receipt=self.receipt(name, group)))
@@ -86,8 +118,13 @@ class Draft:
         job_groups: Sequence[Job] = (),
         data: str | None = None,
         specs: Sequence[RunSpec] = (),
+        trials_of: str | None = None,
     ) -> None:
-        """`target` is one of the papers' or a user's task. A job group stands for its folder."""
+        """`target` is one of the papers' or a user's task. A job group stands for its folder.
+
+        The table lists its searches' trials in `<trials_of>_search.csv`.
+        """
+        searches = [search_for(self.resolver, spec) for spec in specs]
         own = self.params.own_tasks.get(target)
         args = TableArgs(
             stage=f"own_table@{target}" if own else target,
@@ -104,6 +141,11 @@ class Draft:
             dataset=own.dataset if own else None,
             overrides=sorted({each for job in (*jobs, *job_groups) for each in self._changes(job)}),
             specs=list(specs),
+            searched=sorted({key for search in searches if search for key in search.space}),
+            searches=list(dict.fromkeys(filter(None, (job.search_file for job in jobs)))),
+            search_table=f"{trials_of}_search" if trials_of and self._search_stages else None,
+            claims=self.params.claims,
+            margin=self.params.margin,
         )
         files = [PACKAGE / "report/published.yaml", PACKAGE / "claims/claims.yaml"]
         self.add(args.stage, args, files)
@@ -146,13 +188,16 @@ def plan_own(draft: Draft, name: str) -> None:
     draft.add(f"prepare_own@{name}", PrepareArgs(spec=data_spec, out=out), files)
     untuned = draft.job(draft.resolver.run(name, "untuned", 0), data)
     jobs, groups = list(draft.train(f"untuned_own@{name}", data, [untuned])), []
-    for method, seed in product(params.own_methods, params.seeds):
-        spec = draft.resolver.run(name, method, seed)
-        # These are the models that `promptrig predict` and `export` are for.
-        job = draft.job(spec, data, wanted_later=True)
-        jobs += draft.train(f"train_own@{spec.name}", data, [job])
-        groups += _domains(draft, spec, data, task.domain is not None)
-    draft.table(name, jobs, job_groups=groups, data=data)
+    for method in params.own_methods:
+        specs = [draft.resolver.run(name, method, seed) for seed in params.seeds]
+        key, has_domains = f"{name}-{method}", task.domain is not None
+        chosen = draft.search(f"search_own@{key}", data, key, data, specs[:1], domains=has_domains)
+        for spec in specs:
+            # These are the models that `promptrig predict` and `export` are for.
+            job = draft.job(spec, data, wanted_later=True, chosen=chosen)
+            jobs += draft.train(f"train_own@{spec.name}", data, [job])
+            groups += _domains(draft, job, data, has_domains)
+    draft.table(name, jobs, job_groups=groups, data=data, trials_of=name)
 
 
 def own_data_spec(task: OwnTask, params: Params) -> OwnDataSpec:
@@ -164,12 +209,13 @@ def own_data_spec(task: OwnTask, params: Params) -> OwnDataSpec:
     )
 
 
-def _domains(draft: Draft, spec: RunSpec, data: str, has_domains: bool) -> list[Job]:
+def _domains(draft: Draft, whole: Job, data: str, has_domains: bool) -> list[Job]:
     """dvc.yaml cannot leave stages out for one task, so without domains these two do nothing."""
+    spec = whole.spec
     parents = {"train": f"runs/{spec.name}-domains", "transfer": f"transfers/{spec.name}"}
     source = transfer = None
     if has_domains:
-        source = draft.job(spec, data, parents["train"], wanted_later=True)
+        source = draft.job(spec, data, parents["train"], wanted_later=True, chosen=whole.chosen)
         moved = draft.resolver.transfer(spec, spec.task, draft.params.shots)
         transfer = draft.job(moved, data, parents["transfer"])
     for kind, parent in parents.items():

@@ -1,6 +1,7 @@
 """The stages of the two papers."""
 
 from itertools import product
+from pathlib import Path
 
 from promptrig.analogy import sources
 from promptrig.config import catalogue
@@ -28,17 +29,17 @@ def plan_spc(draft: Draft) -> None:
     domains, paraphrase = _domains(draft), _paraphrase(draft)
     untuned = draft.resolver.run("qrecc", "untuned", 0)
     draft.table("spc_table1", specs=[untuned])
-    draft.table("spc_table2", qrecc)
-    draft.table("spc_table3", xsum)
-    draft.table("spc_table4", domains)
-    draft.table("spc_table5", paraphrase)
-    draft.table("spc_table6", _across_tasks(draft, qrecc + xsum))
+    draft.table("spc_table2", qrecc, trials_of="qrecc")
+    draft.table("spc_table3", xsum, trials_of="xsum")
+    draft.table("spc_table4", domains, trials_of="domains")
+    draft.table("spc_table5", paraphrase, trials_of="paraphrase")
+    draft.table("spc_table6", _across_tasks(draft, qrecc + xsum), trials_of="spc_table6")
     draft.table("spc_table7")
     trained = [job.spec for job in (*qrecc, *xsum, *domains, *paraphrase) if job.spec.epochs]
     draft.table("spc_table8", specs=trained)
     draft.table("spc_figure2", qrecc)
-    draft.table("spc_figure3", _lengths(draft))
-    draft.table("spc_position", _positions(draft))
+    draft.table("spc_figure3", _lengths(draft), trials_of="spc_figure3")
+    draft.table("spc_position", _positions(draft), trials_of="spc_position")
     draft.table("spc_cost", [job for job in qrecc if job.spec.epochs])
 
 
@@ -59,14 +60,24 @@ def _methods(draft: Draft, task: str) -> list[Job]:
     runs = [("train", *run) for run in product(params.methods, params.seeds)]
     if task in extra.tasks:
         runs += [("train_extra", *run) for run in product(extra.methods, extra.seeds)]
+    chosen = {
+        method: _search(draft, "search", task, task, task, method) for method in params.methods
+    }
     jobs = []
     for stage, method, seed in runs:
         spec = draft.resolver.run(task, method, seed)
         is_source = stage == "train" and method in params.transfer_methods
-        job = draft.job(spec, task, wanted_later=is_source)
+        job = draft.job(spec, task, wanted_later=is_source, chosen=chosen[method])
         jobs += draft.train(f"{stage}@{spec.name}", task, [job])
     untuned = draft.job(draft.resolver.run(task, "untuned", 0), task)
     return jobs + draft.train(f"untuned@{task}", task, [untuned])
+
+
+def _search(
+    draft: Draft, stage: str, group: str, data: str, task: str, method: str, size: str | None = None
+) -> Path | None:
+    spec = draft.resolver.run(task, method, 0, size)
+    return draft.search(f"{stage}@{spec.search_name}", group, spec.search_name, data, [spec])
 
 
 def _transfers(
@@ -85,7 +96,9 @@ def _domains(draft: Draft) -> list[Job]:
     params, jobs = draft.params, []
     for domain, method, seed in product(DOMAINS, params.transfer_methods, params.seeds):
         spec = draft.resolver.run(domain, method, seed)
-        source = draft.job(spec, f"domains/{domain}", wanted_later=True)
+        data = f"domains/{domain}"
+        chosen = _search(draft, "search_domain", "domains", data, domain, method)
+        source = draft.job(spec, data, wanted_later=True, chosen=chosen)
         others = {other: f"domains/{other}" for other in DOMAINS if other != domain}
         jobs += draft.train(f"train_domain@{spec.name}", "domains", [source])
         jobs += _transfers(draft, "transfer_domain", "domains", source, others, [params.shots])
@@ -96,7 +109,8 @@ def _paraphrase(draft: Draft) -> list[Job]:
     params, jobs = draft.params, []
     grid = product(PARAPHRASE_TASKS, catalogue.SIZES, catalogue.PARAPHRASE_METHODS, params.seeds)
     for task, size, method, seed in grid:
-        source = draft.job(draft.resolver.run(task, method, seed, size), task)
+        chosen = _search(draft, "search_paraphrase", "paraphrase", task, task, method, size)
+        source = draft.job(draft.resolver.run(task, method, seed, size), task, chosen=chosen)
         other = {other: other for other in PARAPHRASE_TASKS if other != task}
         jobs += draft.train(f"train_paraphrase@{source.spec.name}", "paraphrase", [source])
         jobs += _transfers(
@@ -125,7 +139,11 @@ def _lengths(draft: Draft) -> list[Job]:
             )
             for n in draft.resolver.profile.prompt_lengths
         ]
-        sweep = [draft.job(spec, task, f"sweeps/length-{task}-{seed}") for spec in specs]
+        # One search, at the task's usual length, serves all lengths.
+        usual = [draft.resolver.run(task, SWEPT_METHOD, 0, None, kind="length", **fixed)]
+        stage, folder = f"search_length@{task}", f"length-{task}"
+        chosen = draft.search(stage, "length", folder, task, usual, fixed=["prompt_length"])
+        sweep = [draft.job(spec, task, f"sweeps/{folder}-{seed}", chosen=chosen) for spec in specs]
         jobs += draft.train(f"sweep_length@{task}-{seed}", "length", sweep)
     return jobs
 
@@ -139,7 +157,9 @@ def _positions(draft: Draft) -> list[Job]:
             )
             for side in catalogue.POSITIONS
         ]
-        sweep = [draft.job(spec, task, f"sweeps/position-{task}-{seed}") for spec in specs]
+        stage, folder = f"search_position@{task}", f"position-{task}"
+        chosen = draft.search(stage, "position", folder, task, specs, fixed=["prompt_position"])
+        sweep = [draft.job(spec, task, f"sweeps/{folder}-{seed}", chosen=chosen) for spec in specs]
         jobs += draft.train(f"sweep_position@{task}-{seed}", "position", sweep)
     return jobs
 
@@ -147,6 +167,8 @@ def _positions(draft: Draft) -> list[Job]:
 MASKINGS = ("term_d", "any_term", "any_span")
 # `promptrig analogy solve --run` is meant for this one.
 KEPT = "any_term"
+# The other tables have no runs of their own.
+LIST_TRIALS = ("models", "layers", "templates")
 ANALOGY_TABLES = {
     "models": ("gpt2", *MASKINGS),
     "positions": MASKINGS,
@@ -167,7 +189,8 @@ def plan_analogy(draft: Draft) -> None:
     jobs = {method: _train_analogy(draft, method) for method in ANALOGY_METHODS}
     for name, methods in ANALOGY_TABLES.items():
         runs = [job for method in methods for job in jobs[method]]
-        draft.table(f"analogy_{name}", runs)
+        target = f"analogy_{name}"
+        draft.table(target, runs, trials_of=target if name in LIST_TRIALS else None)
     for name in ("statistics", "lengths", "overlap"):
         draft.table(f"analogy_{name}", data="analogy")
     draft.table("analogy_clusters", data="clusters")
@@ -192,9 +215,10 @@ def _prepare_analogies(draft: Draft) -> None:
 
 
 def _train_analogy(draft: Draft, method: str) -> list[Job]:
-    jobs = []
-    for seed in draft.params.seeds:
-        spec = draft.resolver.run("analogy", method, seed)
-        job = draft.job(spec, "analogy", wanted_later=method == KEPT)
-        jobs += draft.train(f"train_analogy@{method}-{seed}", f"analogy/{method}", [job])
+    specs = [draft.resolver.run("analogy", method, seed) for seed in draft.params.seeds]
+    stage, folder = f"search_analogy@{method}", f"analogy-{method}"
+    chosen, jobs = draft.search(stage, f"analogy/{method}", folder, "analogy", specs[:1]), []
+    for spec in specs:
+        job = draft.job(spec, "analogy", wanted_later=method == KEPT, chosen=chosen)
+        jobs += draft.train(f"train_analogy@{method}-{spec.seed}", f"analogy/{method}", [job])
     return jobs

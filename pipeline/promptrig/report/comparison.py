@@ -3,14 +3,15 @@
 from collections.abc import Mapping, Sequence
 from itertools import product
 
-from promptrig.claims.rules import Key, spc_helps
+from promptrig.claims.rules import Key, own_claims
 from promptrig.claims.verdicts import Measured
 from promptrig.evaluation.intervals import relative_gain
 from promptrig.evaluation.metrics import get_metric
 from promptrig.files import read_json
-from promptrig.methods import without_spc
+from promptrig.methods import method_name, spc_pairs
 from promptrig.report.inputs import Inputs
-from promptrig.report.table import Cell, Column, Table, baseline_row, method_name, metric_name
+from promptrig.report.recommendation import recommend
+from promptrig.report.table import Cell, Column, Table, baseline_row, metric_name
 from promptrig.runs.folder import RunFolder
 
 GAIN_NOTE = (
@@ -40,15 +41,6 @@ def compare(
     rows = {method: [method_name(method)] for method in methods} | {baseline[0]: [baseline[1]]}
     table.lay_out(["Method"], rows, columns)
     table.notes.append(GAIN_NOTE)
-
-
-def spc_pairs(methods: Sequence[str]) -> list[tuple[str, str]]:
-    """Each SPC method with the same method without SPC, where both are listed."""
-    return [
-        (each, without_spc(each))
-        for each in methods
-        if each != without_spc(each) and without_spc(each) in methods
-    ]
 
 
 def gain(ours: Cell, base: Cell) -> Cell:
@@ -121,9 +113,9 @@ def own_task(inputs: Inputs) -> Table:
         baseline = ("copy_source", "Copy the source")
     compare(table, inputs, metrics, baseline)
     headline(table, task, metric, inputs.distinct("method"))
-    pairs = spc_pairs(inputs.distinct("method"))
-    table.claims = spc_helps(task, metric, [(*pair, method_name(pair[1])) for pair in pairs])
-    if not pairs:
+    recommend(table, inputs, metric, baseline)
+    table.claims = own_claims(task, metric, inputs.distinct("method"))
+    if not table.claims:
         table.notes.append(NO_SPC_PAIR)
     if shots := inputs.distinct("shots", kind="transfer"):
         assert inputs.data is not None

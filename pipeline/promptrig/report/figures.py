@@ -9,14 +9,12 @@ import numpy as np
 
 from promptrig.claims.rules import Key
 from promptrig.evaluation.metrics import ROUGE
-from promptrig.methods import SPC, without_spc
-from promptrig.report.comparison import spc_pairs
+from promptrig.methods import SPC, method_name, spc_pairs, without_spc
 from promptrig.report.inputs import Inputs
 from promptrig.report.table import (
     Cell,
     Column,
     Table,
-    method_name,
     metric_name,
     published,
     task_name,

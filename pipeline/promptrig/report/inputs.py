@@ -16,6 +16,7 @@ from promptrig.evaluation.intervals import COUNTED, DISTANCE, GRADED, Scale, mea
 from promptrig.evaluation.metrics import Score, get_metric, score_examples
 from promptrig.report.table import Cell
 from promptrig.runs.folder import RunFolder
+from promptrig.search import Search
 from promptrig.specs import RunSpec
 
 
@@ -44,7 +45,7 @@ class Scorer:
             [] if seedless else [run.spec.seed for run in runs],
             f"{_tested_on(runs[0])}/{test_set}",
             scored[0].groups,
-            _scale(runs[0], name),
+            scale_of(runs[0], name),
         )
         starts = {run.record["provenance"]["init_from"] for run in runs}
         sources = [source for source in self._sources if source.key in starts]
@@ -54,14 +55,10 @@ class Scorer:
         # All runs on the same data have the same baseline.
         key = (_tested_on(run) if baseline else run.path, test_set)
         if key not in self._scored:
-            rows = run.predictions(test_set)
-            if run.spec.paper == "analogy":
-                self._scored[key] = _analogies(rows, baseline)
+            if run.spec.task_type == "analogy":
+                self._scored[key] = _analogies(run.predictions(test_set), baseline)
             else:
-                outputs = self._trivial(run) if baseline else [row["prediction"] for row in rows]
-                scores = score_examples(run.spec.metric, [r["reference"] for r in rows], outputs)
-                groups = [row.get("group", number) for number, row in enumerate(rows)]
-                self._scored[key] = Scored(scores, groups)
+                self._scored[key] = _texts(run, self._trivial(run) if baseline else None)
         return self._scored[key]
 
     def _trivial(self, run: RunFolder) -> list[str]:
@@ -74,6 +71,20 @@ class Scorer:
         return {data_hash(folder): folder for folder in self._prepared}
 
 
+def score_run(run: RunFolder, test_set: str) -> Scored:
+    """A run's own predictions, scored example by example."""
+    if run.spec.task_type == "analogy":
+        return _analogies(run.predictions(test_set), by_solver=False)
+    return _texts(run)
+
+
+def _texts(run: RunFolder, outputs: list[str] | None = None) -> Scored:
+    rows = run.predictions()
+    outputs = outputs or [row["prediction"] for row in rows]
+    scores = score_examples(run.spec.metric, [row["reference"] for row in rows], outputs)
+    return Scored(scores, [row.get("group", number) for number, row in enumerate(rows)])
+
+
 def _analogies(rows: list[dict[str, Any]], by_solver: bool) -> Scored:
     answers: dict[str, list[str]] = {}
     for row in rows:
@@ -84,7 +95,7 @@ def _analogies(rows: list[dict[str, Any]], by_solver: bool) -> Scored:
     return Scored(score_each_answer(analogies, answers), range(len(analogies)))
 
 
-def _scale(run: RunFolder, score: str) -> Scale:
+def scale_of(run: RunFolder, score: str) -> Scale:
     if run.spec.task_type == "analogy":
         return DISTANCE if score == "distance" else COUNTED
     return COUNTED if get_metric(run.spec.metric).labels else GRADED
@@ -110,6 +121,12 @@ class Inputs:
     prepared: list[Path] = field(default_factory=list)
     # The runs that the transfers started from.
     sources: list[RunFolder] = field(default_factory=list)
+    # The searches that chose the runs' settings, and the settings that they replace in `specs`.
+    searches: list[Search] = field(default_factory=list)
+    searched: list[str] = field(default_factory=list)
+    # As declared in params.yaml.
+    claims: list[str] | None = None
+    margin: float | None = None
 
     def where(self, **settings: Any) -> list[RunFolder]:
         """The runs with these settings: one for each seed, if they name a cell."""

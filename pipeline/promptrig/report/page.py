@@ -178,6 +178,7 @@ class Page:
     runs: list[RunSummary] = field(default_factory=list)
     # As SVG.
     figure: str = ""
+    search_figure: str = ""
     format: int = FORMAT
 
 

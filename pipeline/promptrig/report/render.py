@@ -78,7 +78,43 @@ def verdict_notes(verdicts: Sequence[Verdict]) -> list[str]:
         for each in verdicts
         if each.caveat
     )
-    return list(dict.fromkeys([*warnings, *levels, *bases, *reasons]))
+    known = (
+        f"“{each.says.rstrip('.')}”: {' '.join(statements(each))}"
+        for each in verdicts
+        if each.scope
+    )
+    return list(dict.fromkeys([*known, *warnings, *levels, *bases, *reasons]))
+
+
+def statements(verdict: Verdict) -> list[str]:
+    """What a verdict says besides its word, in sentences."""
+    if not verdict.scope:
+        return []
+    found = []
+    if verdict.excludes_paper is not None:
+        finding = "rules out" if verdict.excludes_paper else "does not rule out"
+        found.append(f"At this scale, the interval {finding} the paper's {signed(verdict.paper)}.")
+    if verdict.within_margin:
+        found.append(
+            f"Any effect is smaller than the margin of {verdict.margin:g}, too small to matter."
+        )
+    elif verdict.margin:
+        found.append(f"The effect may be as large as the margin of {verdict.margin:g}, or larger.")
+    return [*found, _new_study(verdict)]
+
+
+def _new_study(verdict: Verdict) -> str:
+    size, origin = verdict.detectable
+    if len(verdict.seeds) < 2:
+        return "One seed cannot tell how many a new study needs. Three give a first estimate."
+    goal = f"an effect of {size:.2f} points ({origin})"
+    if not (needed := verdict.needed):
+        return f"No study of a practical size would detect {goal}."
+    grows = needed.test_examples > verdict.test_examples
+    data = f"and {needed.test_examples:,} test examples" if grows else "on a test set of this size"
+    return (
+        f"To detect {goal} four times in five, a new study needs about {needed.seeds} seeds {data}."
+    )
 
 
 def shown_effect(verdict: Verdict) -> Text:
@@ -106,6 +142,7 @@ def claims_csv(verdicts: Iterable[Verdict]) -> str:
     header = (
         *("claim", "verdict", "scope", "effect", "low", "high", "confidence", "paper"),
         *("wording", "where", "table", "seeds", "backbone", "size", "data", "unlike_paper", "note"),
+        *("excludes_paper", "within_margin", "seeds_needed", "test_examples_needed"),
     )
     return csv_text(header, _lines(verdicts))
 
@@ -122,6 +159,7 @@ def _lines(verdicts: Iterable[Verdict]) -> Iterator[tuple[Any, ...]]:
                     None, (each.why_none, *map("Warning: {}".format, each.warnings), each.remark)
                 )
             ),
+            *(each.excludes_paper, each.within_margin, *(each.needed or (None, None))),
         )
 
 
@@ -132,6 +170,7 @@ LIST_MARKER = re.compile(r"^(\d*)([-+.)])")
 
 def markdown(sheet: Sheet) -> str:
     parts = [f"## {escape_markdown(sheet.title)}"]
+    parts.append(escape_markdown(sheet.recommendation))
     if sheet.has_figure:
         parts.append(f"![{escape_markdown(sheet.title)}](../figures/{sheet.target}.png)")
     parts += [*map(_titled, sheet.grids), _bullets([*sheet.warnings, *sheet.notes])]

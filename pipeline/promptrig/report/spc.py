@@ -7,6 +7,7 @@ from typing import Any
 
 from promptrig.config.catalogue import DOMAINS, GENERATION_TASKS, PARAPHRASE_TASKS, POSITIONS, SIZES
 from promptrig.evaluation.metrics import ROUGE, get_metric
+from promptrig.methods import method_name
 from promptrig.report.comparison import add_domain_grid, compare, headline
 from promptrig.report.inputs import Inputs
 from promptrig.report.page import machine
@@ -15,7 +16,6 @@ from promptrig.report.table import (
     Column,
     Table,
     baseline_row,
-    method_name,
     metric_name,
     task_name,
 )

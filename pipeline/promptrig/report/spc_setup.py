@@ -4,8 +4,9 @@ from collections import defaultdict
 from typing import Any
 
 from promptrig.config.catalogue import DOMAINS, PARAPHRASE_TASKS
+from promptrig.methods import method_name
 from promptrig.report.inputs import Inputs
-from promptrig.report.table import Cell, Column, Table, method_name, task_name
+from promptrig.report.table import Cell, Column, Table, task_name
 from promptrig.specs import ModelSpec, RunSpec
 
 # From Table 1 of Zhao, Gupta, Chung and Huang: the task, the prompt, its inputs and the output.
@@ -146,6 +147,10 @@ def settings_table(inputs: Inputs) -> Table:
     rows = []
     for key, space in SPACE.items():
         used = {group: _used(specs, key) for group, specs in groups.items()}
+        if key in inputs.searched:
+            used = dict.fromkeys(used, "searched")
+        if key == "epochs" and inputs.searched:
+            used["few_shot"] = "searched"
         if key not in OF_A_TRANSFER:
             used["few_shot"] = ""
         table.cells |= {(key, group): Cell(text) for group, text in used.items()}
@@ -156,6 +161,8 @@ def settings_table(inputs: Inputs) -> Table:
         "Warm-up is a share of the steps. A few-shot epoch is one step on one batch; its other "
         "settings are the source's, with the target's decoding."
     )
+    if inputs.searched:
+        table.notes.append("Each table's `_search.csv` gives the values that its searches chose.")
     return table
 
 

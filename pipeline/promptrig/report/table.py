@@ -14,7 +14,6 @@ from promptrig.claims.verdicts import Measured, Verdict, marks
 from promptrig.data.datasets import DATASETS, get_dataset
 from promptrig.evaluation.intervals import interval
 from promptrig.evaluation.metrics import get_metric
-from promptrig.methods import SPC, without_spc
 from promptrig.runs.folder import RunFolder
 
 
@@ -30,15 +29,6 @@ def published(target: str) -> dict[tuple[str, str], str]:
         for row, values in rows.items()
         for column, value in zip(columns, values.split(), strict=False)
     }
-
-
-FAMILIES = {"lora": "LoRA", "untuned": "Untuned backbone"}
-
-
-def method_name(method: str) -> str:
-    family, *options = without_spc(method).split("_")
-    name = FAMILIES.get(family, family.capitalize()) + (f" ({', '.join(options)})" * bool(options))
-    return f"SPC+{name}" if method.startswith(SPC) else name
 
 
 def task_name(task: str) -> str:
@@ -90,6 +80,8 @@ class Sheet:
     has_figure: bool = False
     # The footnotes to those marks.
     warnings: list[str] = field(default_factory=list)
+    # Which method to ship, for a user's own task.
+    recommendation: str = ""
 
 
 def prose(header: Sequence[str], rows: Sequence[Sequence[str]], title: str = "") -> Grid:
@@ -139,6 +131,7 @@ class Table:
     plot: list[dict[str, Any]] | None = None
     # Those of a user's own task. The papers' are declared in claims.yaml.
     claims: list[Claim] = field(default_factory=list)
+    recommendation: str = ""
 
     def values(self) -> dict[Key, float]:
         pairs = ((key, cell.value) for key, cell in self.cells.items())

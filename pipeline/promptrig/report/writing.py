@@ -1,14 +1,18 @@
 """A table's files: CSV, Markdown and LaTeX, its figure, its page, and what DVC shows of it."""
 
+import io
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from promptrig.claims.rules import declared
 from promptrig.claims.verdicts import Verdict, decide, footnotes, span
 from promptrig.files import read_json, staged, write_json, write_text
+from promptrig.report import trials
 from promptrig.report.inputs import Inputs
 from promptrig.report.page import Page, Provenance, run_summaries, write_page
 from promptrig.report.render import csv_text, latex, markdown
@@ -17,15 +21,19 @@ from promptrig.runs.folder import RunFolder
 from promptrig.tracking.mirror import LISTING_FORMAT
 
 
-def write_table(table: Table, inputs: Inputs, origin: Provenance, results: Path) -> Path:
+def write_table(
+    table: Table, inputs: Inputs, origin: Provenance, results: Path, search_table: str | None = None
+) -> Path:
     """Add the common notes and the verdicts, write the files, and return their listing."""
     name = table.target
     # A Decimal keeps the printed digits, and is not taken for text.
     paper = {key: Decimal(text) for key, text in published(name).items()}
-    notes, verdicts = common_notes(inputs, table) + table.notes, judge(table, inputs.overrides)
+    notes, verdicts = common_notes(inputs, table) + table.notes, judge(table, inputs)
     scored = [run for cell in table.cells.values() for run in cell.runs] or inputs.runs
     warnings = [f"Warning ({mark}): {text}" for mark, text in footnotes(scored).items()]
+    warnings += trials.search_warnings(inputs.searches)
     sheet = Sheet(name, table.title, table.grids, notes, verdicts, bool(table.draw), warnings)
+    sheet.recommendation = table.recommendation
     cells = (
         (*key, cell.value, cell.low, cell.high, paper.get(key)) for key, cell in table.cells.items()
     )
@@ -34,11 +42,21 @@ def write_table(table: Table, inputs: Inputs, origin: Provenance, results: Path)
         f"tables/{name}.md": markdown(sheet),
         f"tables/{name}.tex": latex(sheet),
     }
+    if search_table:
+        texts[f"tables/{search_table}.csv"] = trials.trials_csv(inputs.searches)
     for file, text in texts.items():
         write_text(results / file, text)
-    figures = _write_figures(table.draw, results, name) if table.draw else []
-    svg = (results / figures[-1]).read_text(encoding="utf-8") if figures else ""
-    write_page(results / f"pages/{name}.json", Page(sheet, origin, run_summaries(inputs.runs), svg))
+    page, figures = Page(sheet, origin, run_summaries(inputs.runs)), []
+    if table.draw:
+        for kind, image in (images := _images(table.draw, name, "png", "svg")).items():
+            figures.append(f"figures/{name}.{kind}")
+            with staged(results / figures[-1]) as draft:
+                draft.write_bytes(image)
+        page = replace(page, figure=images["svg"].decode())
+    if trials.panels(inputs.searches):
+        images = _images(partial(trials.draw_searches, inputs.searches), name, "svg")
+        page = replace(page, search_figure=images["svg"].decode())
+    write_page(results / f"pages/{name}.json", page)
     if table.metrics is not None:
         write_json(results / f"metrics/{name}.json", table.metrics)
     if table.plot is not None:
@@ -74,28 +92,31 @@ def write_listing(
     return path
 
 
-def _write_figures(draw: Callable[[Any], None], results: Path, name: str) -> list[str]:
+def _images(draw: Callable[[Any], None], name: str, *kinds: str) -> dict[str, bytes]:
     import matplotlib
     from matplotlib.figure import Figure
 
     # With a fixed salt and no date, the same figure gives the same bytes.
     style = {"svg.hashsalt": name, "axes.spines.top": False, "axes.spines.right": False}
+    images = {kind: io.BytesIO() for kind in kinds}
     with matplotlib.rc_context(style):  # type: ignore[arg-type]
         draw(figure := Figure(figsize=(9, 4), layout="constrained"))
-        for kind, metadata in (("png", {}), ("svg", {"Date": None})):
-            with staged(results / f"figures/{name}.{kind}") as draft:
-                figure.savefig(draft, format=kind, dpi=150, metadata=metadata)
-    return [f"figures/{name}.png", f"figures/{name}.svg"]
+        for kind, image in images.items():
+            metadata = {"Date": None} if kind == "svg" else {}
+            figure.savefig(image, format=kind, dpi=150, metadata=metadata)
+    return {kind: image.getvalue() for kind, image in images.items()}
 
 
-def judge(table: Table, overrides: Sequence[str]) -> list[Verdict]:
+def judge(table: Table, inputs: Inputs) -> list[Verdict]:
+    """The table's claims, corrected for all that the study declares, whichever of them were run."""
     family = table.claims or declared().claims
+    names = [claim.name for claim in family] if inputs.claims is None else inputs.claims
     cells = {key: cell.measured for key, cell in table.cells.items() if cell.measured}
     paper = {key: float(text) for key, text in published(table.target).items()}
     return [
-        decide(claim, len(family), cells, paper, overrides)
+        decide(claim, len(names), cells, paper, inputs.overrides, inputs.margin)
         for claim in family
-        if claim.table == table.target
+        if claim.table == table.target and claim.name in names
     ]
 
 
@@ -127,6 +148,7 @@ def common_notes(inputs: Inputs, table: Table) -> list[str]:
         notes += [note for run in runs for note in run.record["data"]["notes"]]
         notes += _truncation(runs)
         notes += _spc_settings(runs)
+        notes += trials.search_notes(inputs.searches)
     elif inputs.data:
         manifest = read_json(inputs.data / "manifest.json")
         notes += [f"Data: {manifest['description']}.", *manifest["notes"]]

@@ -32,7 +32,7 @@ from promptrig.runs.model import LoadedModel, build_model, build_untuned, load_w
 from promptrig.runs.processes import Send, run_on_devices
 from promptrig.runs.provenance import machine, reset_peak_memory
 from promptrig.runs.resume import DiskCheckpointer
-from promptrig.tasks import Answer, Evaluation, MainTest, Outputs, Task
+from promptrig.tasks import Evaluation, MainTest, Outputs, Task
 from promptrig.training import distributed, stopping
 from promptrig.training.batches import TokenizedExamples, generate
 from promptrig.training.encoder_cache import EncoderCache
@@ -122,7 +122,7 @@ class Runner:
         notes, durable = checkpointer.notes, checkpointer.has_checkpoint
         del checkpointer  # It holds the model, which the next lines may replace.
         with memory_for("generating"):
-            if hardware.bf16 and self.spec.paper == "own":
+            if hardware.bf16 and self.spec.paper == "own" and self.spec.trial is None:
                 # `predict` and `export` work in fp32, and should reproduce these predictions.
                 hardware = Hardware(hardware.device, bf16=False)
                 loaded = _copy_on(hardware, loaded)
@@ -180,7 +180,13 @@ class Runner:
 
     def _test(self, loaded: LoadedModel, cache_folder: Path | None) -> Evaluation:
         tokenizer, record = loaded.tokenizer, self.record
-        evaluation = self._task.evaluate(tokenizer, _answerer(loaded, cache_folder))
+        # A user's table shows the speed of prediction, which another run's cache would flatter.
+        answer = _Answerer(loaded, None if self.spec.paper == "own" else cache_folder)
+        if self.spec.trial is None:
+            evaluation = self._task.evaluate(tokenizer, answer)
+        else:
+            evaluation = Evaluation(None, validation=self._task.validate(tokenizer, answer))
+        record["prediction"] = {"examples": answer.examples, "seconds": answer.seconds}
         record["metrics"] = evaluation.metrics
         record["baseline"] = evaluation.baseline
         record["validation"] = evaluation.validation
@@ -195,13 +201,14 @@ class Runner:
         self, evaluation: Evaluation, hardware: Hardware, cache: Path | None
     ) -> Iterator[str]:
         test, metric = evaluation.main, self.spec.metric
-        if self.spec.family != "untuned":
+        if test and self.spec.family != "untuned":
             yield from self._against_untuned(test, hardware, cache)
             if test.should_beat_baseline:
                 scores = evaluation.metrics[metric], evaluation.baseline[metric]
                 problem = health.NO_BETTER_THAN_BASELINE
                 yield from health.score_warnings(problem, metric, *scores, len(test.sources))
-        yield from health.output_warnings(*test.outputs, test.labels)
+        if test:
+            yield from health.output_warnings(*test.outputs, test.labels)
         yield from health.curve_warnings(self.history)
 
     def _against_untuned(
@@ -209,7 +216,7 @@ class Runner:
     ) -> Iterator[str]:
         untuned = build_untuned(self.spec)
         untuned.model.put_on(hardware)
-        answer, outputs = _answerer(untuned, cache), list[str]()
+        answer, outputs = _Answerer(untuned, cache), list[str]()
         for count in UNTUNED_EXAMPLES:
             outputs += answer(test.sources[len(outputs) : count], "").texts
             ours, theirs = test.score(test.outputs.texts[:count]), test.score(outputs)
@@ -231,17 +238,23 @@ class Runner:
             share_like(draft / folder.RECORD, draft.glob("*.safetensors"))
 
 
-def _answerer(loaded: LoadedModel, cache_folder: Path | None) -> Answer:
-    model, tokenizer = loaded.model, loaded.tokenizer
-    cache = EncoderCache(model, loaded.ref.revision, cache_folder)
+class _Answerer:
+    """A model's outputs for texts. It counts them, and the time that they took."""
 
-    def answer(texts: Sequence[str], label: str) -> Outputs:
+    def __init__(self, loaded: LoadedModel, cache_folder: Path | None) -> None:
+        self._loaded = loaded
+        self._cache = EncoderCache(loaded.model, loaded.ref.revision, cache_folder)
+        self.examples, self.seconds = 0, 0.0
+
+    def __call__(self, texts: Sequence[str], label: str) -> Outputs:
+        tokenizer, started = self._loaded.tokenizer, time.perf_counter()
         sources = distributed.own_share(tokenizer.sources(texts, label))
-        cache.remember(sources)
-        tokens = distributed.joined(generate(model, sources, loaded.spec))
-        return Outputs(tokenizer.decode(tokens), list(map(tokenizer.is_cut_off, tokens)))
-
-    return answer
+        self._cache.remember(sources)
+        tokens = distributed.joined(generate(self._loaded.model, sources, self._loaded.spec))
+        outputs = Outputs(tokenizer.decode(tokens), list(map(tokenizer.is_cut_off, tokens)))
+        self.examples += len(texts)
+        self.seconds += time.perf_counter() - started
+        return outputs
 
 
 def _copy_on(hardware: Hardware, trained: LoadedModel) -> LoadedModel:

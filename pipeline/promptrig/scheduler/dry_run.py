@@ -1,17 +1,22 @@
-"""`promptrig run --dry`: the stale stages, and the steps and disk space that they would take."""
+"""`promptrig run --dry`: the stale stages, and the steps, time and disk space that they need."""
 
 import math
+import tempfile
 from collections.abc import Collection, Sequence
 from itertools import permutations
 from pathlib import Path
 from typing import NamedTuple
 
+from promptrig.analogy.templates import MASKINGS
 from promptrig.config.catalogue import DOMAINS
+from promptrig.data import user
 from promptrig.files import read_json
 from promptrig.scheduler.attempts import earlier_attempts
 from promptrig.scheduler.dvc_adapter import Node
 from promptrig.scheduler.stale import forecast, planned_jobs, planned_stage
-from promptrig.schema import DomainArgs, Job, PrepareArgs, SplitArgs, Stage
+from promptrig.scheduler.timing import STAGE_SECONDS, Timer, Workload
+from promptrig.schema import DomainArgs, Job, PrepareArgs, SearchArgs, SplitArgs, Stage
+from promptrig.search import rounds
 from promptrig.specs import AnalogySplitSpec, DataSpec, OwnDataSpec, RunSpec, Sizes
 
 BYTES_PER_TOKEN, ROW_OVERHEAD_BYTES = 5, 100
@@ -21,6 +26,8 @@ CHECKPOINT_BYTES_PER_WEIGHT = 2 * 4 * BYTES_PER_WEIGHT
 # A run's record and history, or a table's files.
 SMALL_FILES_BYTES = 100_000
 MAX_REASONS = 4
+# A run usually asks the untuned model for this many outputs.
+UNTUNED_EXAMPLES = 24
 
 
 class DatasetStats(NamedTuple):
@@ -31,20 +38,23 @@ class DatasetStats(NamedTuple):
     # Mean lengths, measured on a sample.
     source_tokens: int
     target_tokens: int
+    validation_rows: float
 
 
-XSUM = DatasetStats(204_045, 11_334, 465, 28)
+XSUM = DatasetStats(204_045, 11_334, 465, 28, 11_332)
 # The articles of each domain, in a sample of 356 XSum test articles.
 DOMAIN_ARTICLES = dict(zip(DOMAINS, (100, 12, 7, 7, 6), strict=True))
 OFFICIAL = {
-    "qrecc": DatasetStats(0.9 * 63_501, 16_451, 109, 15),
+    "qrecc": DatasetStats(0.9 * 63_501, 16_451, 109, 15, 6_350),
     "xsum": XSUM,
-    "qqp": DatasetStats(0.9 * 363_846, 40_430, 37, 2),
-    "mrpc": DatasetStats(3_668, 1_725, 65, 2),
-    "analogy": DatasetStats(1_500_000, 3_000, 25, 8),
+    "qqp": DatasetStats(0.9 * 363_846, 40_430, 37, 2, 36_385),
+    "mrpc": DatasetStats(3_668, 1_725, 65, 2, 408),
+    "analogy": DatasetStats(1_500_000, 3_000, 25, 8, 1_000),
     **{
         name: XSUM._replace(
-            train_rows=XSUM.train_rows * count / 356, test_rows=XSUM.test_rows * count / 356
+            train_rows=XSUM.train_rows * count / 356,
+            test_rows=XSUM.test_rows * count / 356,
+            validation_rows=XSUM.validation_rows * count / 356,
         )
         for name, count in DOMAIN_ARTICLES.items()
     },
@@ -55,6 +65,10 @@ class DataSize(NamedTuple):
     train_rows: float
     train_bytes: float
     test_bytes: float
+    validation_rows: float
+    test_rows: float
+    # The prepared data, or else the mean tokens of a source and of a target.
+    data: Path | tuple[int, int]
 
 
 class DiskUsage(NamedTuple):
@@ -63,34 +77,47 @@ class DiskUsage(NamedTuple):
     checkpoints: int = 0
 
 
-def listing(nodes: Sequence[Node]) -> str:
+def listing(nodes: Sequence[Node], timer: Timer | None = None) -> str:
     """A table of the stale stages, with the cost of each and the reason that it is stale."""
     if not (stale := forecast(nodes)):
         return "Every stage is up to date."
-    costs, started = Costs(nodes, [each.node for each in stale]), earlier_attempts()
-    to_run = [each.node for each in stale if not each.cached]
-    steps = {node: costs.steps(node) for node in to_run}
-    disks = {node: costs.disk(node) for node in to_run}
-    rows = [("Stage", "Steps", "Disk", "Why")]
+    to_run, started = [each.node for each in stale if not each.cached], earlier_attempts()
+    with tempfile.TemporaryDirectory(prefix="promptrig-") as scratch:
+        costs = Costs(nodes, [each.node for each in stale], Path(scratch))
+        steps = {node: costs.steps(node) for node in to_run}
+        disks = {node: costs.disk(node) for node in to_run}
+        times = {node: costs.seconds(node, timer) for node in to_run} if timer else {}
+    rows = [("Stage", "Steps", "Disk", "Time" * bool(timer), "Why")]
     for each in stale:
         node, more = each.node, len(each.reasons) - MAX_REASONS
         why = "; ".join(each.reasons[:MAX_REASONS]) + (f"; and {more} more" if more > 0 else "")
         if each.cached:
             action = "the cache restores it" if node.commands() else "it is recorded as it is"
-            rows.append((node.name, "", "", f"{why}; {action}"))
+            rows.append((node.name, "", "", "", f"{why}; {action}"))
             continue
         count, disk = steps[node], disks[node]
         why += "; an earlier `promptrig run` has started it" if node.name in started else ""
         counted = "?" if count is None else f"{count:,}" if count else ""
-        rows.append((node.name, counted, size_text(disk.kept) if disk else "?", why))
+        taken = _duration(times[node]) if timer else ""
+        rows.append((node.name, counted, size_text(disk.kept) if disk else "?", taken, why))
     known = [disk for disk in disks.values() if disk]
     total = f"{len(to_run)} to run, {len(stale) - len(to_run)} from the cache"
     kept = size_text(sum(disk.kept for disk in known))
-    rows.append(("Total", f"{sum(filter(None, steps.values())):,}", kept, total))
+    seconds = sum(filter(None, times.values()))
+    taken = _duration(seconds) if timer else ""
+    rows.append(("Total", f"{sum(filter(None, steps.values())):,}", kept, taken, total))
     notes = []
+    if timer and None not in times.values():
+        # However many run at once, the longest stage is a floor.
+        hours = max(seconds / timer.at_once, *filter(None, times.values()), 0) / 3600
+        pace = f"{timer.at_once} stages at once" if timer.at_once > 1 else "one stage at a time"
+        notes.append(
+            f"This takes about {hours:,.{2 if hours < 10 else 0}f} hours on this machine, with {pace}."
+        )
+    notes += sorted(timer.problems) if timer else []
     if largest := max((disk.checkpoints for disk in known), default=0):
         notes.append(f"Checkpoints take up to {size_text(largest)} for each running stage.")
-    if None in steps.values() or None in disks.values():
+    if None in (*steps.values(), *disks.values(), *times.values()):
         notes.append("The totals leave out each ?, which needs prepared data or a model's size.")
     return "\n".join([*_aligned(rows), *notes])
 
@@ -98,8 +125,17 @@ def listing(nodes: Sequence[Node]) -> str:
 class Costs:
     """Estimates for each stage, or None where they need data or a model that is missing."""
 
-    def __init__(self, nodes: Sequence[Node], stale: Collection[Node]) -> None:
-        self._data_sizes = _DataSizes(nodes, stale)
+    def __init__(
+        self, nodes: Sequence[Node], stale: Collection[Node], scratch: Path | None = None
+    ) -> None:
+        """With a `scratch` folder, a user's files are prepared there if need be, to count them."""
+        self._data_sizes = _DataSizes(nodes, stale, scratch)
+
+    def seconds(self, node: Node, timer: Timer) -> float | None:
+        if (runs := self._runs(planned_stage(node))) is None:
+            return None
+        times = [timer.seconds(job.spec, _workload(job.spec, size)) for job, size in runs]
+        return None if None in times else STAGE_SECONDS + sum(filter(None, times))
 
     def steps(self, node: Node) -> int | None:
         if (runs := self._runs(planned_stage(node))) is None:
@@ -128,19 +164,64 @@ class Costs:
 
     def _runs(self, stage: Stage | None) -> list[tuple[Job, DataSize]] | None:
         """The stage's runs, each with the size of its data."""
-        jobs = planned_jobs(stage)
-        if stage and isinstance(stage.args, DomainArgs) and jobs:
-            if not self._data_sizes.is_prepared(jobs[0].data):
+        jobs, args = planned_jobs(stage), stage and stage.args
+        if jobs and (
+            isinstance(args, DomainArgs) or (isinstance(args, SearchArgs) and args.domains)
+        ):
+            if not (folder := self._data_sizes.prepared(jobs[0].data)):
                 return None
-            jobs = _in_each_domain(jobs[0], transfers=bool(stage.args.transfer))
+            domains = list(read_json(folder / "domains.json"))
+            if isinstance(args, DomainArgs) and args.transfer:
+                domains = [end for _, end in permutations(domains, 2)]
+            whole = jobs * isinstance(args, SearchArgs)
+            jobs = [*whole, *(jobs[0].in_domain(domain) for domain in domains)]
+        trials = [trial for job in jobs for trial in trial_jobs(job)]
+        jobs = trials if isinstance(args, SearchArgs) else [*jobs, *trials]
         runs = [(job, size) for job in jobs if (size := self._data_sizes.of(job))]
         return runs if len(runs) == len(jobs) else None
 
 
+def trial_jobs(job: Job) -> list[Job]:
+    """One for each trial in each round of the job's search, at the job's own settings."""
+    return [
+        job.model_copy(
+            update={
+                "spec": job.spec.model_copy(update=changes | {"trial": 0}),
+                "keep_weights": False,
+            }
+        )
+        for count, changes in (rounds(job.spec, job.search) if job.search else ())
+        for _ in range(count)
+    ]
+
+
 def training_steps(spec: RunSpec, train_rows: float) -> int:
     """The number of optimiser steps, without early stopping."""
-    rows = math.ceil(round(train_rows * spec.train_share, 6)) if spec.shots is None else spec.shots
-    return spec.epochs * math.ceil(rows / spec.batch_size)
+    steps = spec.epochs * math.ceil(_rows(spec, train_rows) / spec.batch_size)
+    return math.ceil(steps * (spec.step_share or 1))
+
+
+def _rows(spec: RunSpec, train_rows: float) -> int:
+    return math.ceil(round(train_rows * spec.train_share, 6)) if spec.shots is None else spec.shots
+
+
+def _workload(spec: RunSpec, size: DataSize) -> Workload:
+    rows, epochs = _rows(spec, size.train_rows), spec.epochs * (spec.step_share or 1)
+    validation = size.validation_rows * spec.validation_share * (spec.shots is None)
+    checks = 1 + math.ceil(epochs * spec.validations_per_epoch) if epochs else 0
+    # The masking schemes are asked for each of an analogy's four terms.
+    tested = size.test_rows * (4 if spec.task_type == "analogy" and spec.method in MASKINGS else 1)
+    tested += min(UNTUNED_EXAMPLES, size.test_rows) * bool(epochs)
+    generated = validation + tested * (spec.trial is None)
+    return Workload(rows * epochs, rows * bool(epochs), checks * validation, generated, size.data)
+
+
+def _duration(seconds: float | None) -> str:
+    return (
+        "?"
+        if seconds is None
+        else f"{int(seconds // 3600)}:{seconds % 3600 // 60:02.0f}:{seconds % 60 // 1:02.0f}"
+    )
 
 
 def size_text(size: float) -> str:
@@ -150,10 +231,12 @@ def size_text(size: float) -> str:
 class _DataSizes:
     """The size of each run's data: measured if it is prepared, and otherwise estimated."""
 
-    def __init__(self, nodes: Sequence[Node], stale: Collection[Node]) -> None:
-        self._stale_folders = [out for node in stale for out in node.outs]
+    def __init__(
+        self, nodes: Sequence[Node], stale: Collection[Node], scratch: Path | None
+    ) -> None:
+        self._stale_folders, self._scratch = [out for node in stale for out in node.outs], scratch
         stages = filter(None, map(planned_stage, nodes))
-        self._sizes: dict[Path, Sizes] = {
+        self._specs: dict[Path, Sizes] = {
             stage.args.out: stage.args.spec
             for stage in stages
             if isinstance(stage.args, PrepareArgs | SplitArgs)
@@ -161,35 +244,42 @@ class _DataSizes:
 
     def of(self, job: Job) -> DataSize | None:
         """None for a user's own data that has not been prepared yet."""
-        manifest = job.data / "manifest.json"
-        if manifest.exists() and self.is_prepared(job.data):
-            files = {path.stem: path.stat().st_size for path in job.data.glob("*.*")}
+        if (folder := self.prepared(job.data)) and (manifest := folder / "manifest.json").exists():
+            files = {path.stem: path.stat().st_size for path in folder.glob("*.*")}
             train_bytes = files.pop("train", 0) + files.pop("validation", 0)
-            rows = read_json(manifest)["splits"]["train"]["rows"]
-            return DataSize(rows, train_bytes, sum(files.values()))
-        if job.spec.task not in OFFICIAL:
-            return None
-        sizes = self._sizes.get(job.data) or self._sizes.get(job.data.parent, Sizes())
-        return _official_size(job.spec.task, sizes)
+            rows = {name: each["rows"] for name, each in read_json(manifest)["splits"].items()}
+            train, validation = rows.pop("train"), rows.pop("validation", 0)
+            test_bytes, test_rows = sum(files.values()), sum(rows.values())
+            return DataSize(train, train_bytes, test_bytes, validation, test_rows, folder)
+        sizes = self._specs.get(job.data) or self._specs.get(job.data.parent, Sizes())
+        is_own = job.spec.paper == "own"
+        task = sizes.name if is_own and isinstance(sizes, DataSpec) else job.spec.task
+        return _official_size(task, sizes) if task in OFFICIAL else None
 
-    def is_prepared(self, folder: Path) -> bool:
+    def prepared(self, folder: Path) -> Path | None:
+        """The folder itself if it is up to date, or else a copy from a user's files."""
         stale = any(folder.absolute().is_relative_to(out) for out in self._stale_folders)
-        return folder.exists() and not stale
+        if folder.exists() and not stale:
+            return folder
+        for out, spec in self._specs.items():
+            is_source = folder.is_relative_to(out)
+            if self._scratch and is_source and isinstance(spec, OwnDataSpec) and spec.file:
+                if not (self._scratch / out).exists():
+                    user.prepare(spec, self._scratch / out)
+                return self._scratch / folder
+        return None
 
 
 def _official_size(task: str, sizes: Sizes) -> DataSize:
     """The size of a published data set, within the plan's row limits in `sizes`."""
     known = OFFICIAL[task]
     train = min(known.train_rows, sizes.train_rows or math.inf)
-    test = min(known.test_rows, sizes.test_rows or math.inf)
-    row = BYTES_PER_TOKEN * (known.source_tokens + known.target_tokens) + ROW_OVERHEAD_BYTES
-    return DataSize(train, train * row, test * row)
-
-
-def _in_each_domain(job: Job, transfers: bool) -> list[Job]:
-    domains = list(read_json(job.data / "domains.json"))
-    ends = [end for _, end in permutations(domains, 2)] if transfers else domains
-    return [job.model_copy(update={"data": job.data / "domains" / end}) for end in ends]
+    validation = min(known.validation_rows, sizes.validation_rows or math.inf)
+    # Analogies have three test sets of the given size.
+    test = min(known.test_rows, (3 if task == "analogy" else 1) * (sizes.test_rows or math.inf))
+    tokens = known.source_tokens, known.target_tokens
+    row = BYTES_PER_TOKEN * sum(tokens) + ROW_OVERHEAD_BYTES
+    return DataSize(train, train * row, test * row, validation, test, tokens)
 
 
 def _data_disk(spec: DataSpec | OwnDataSpec | AnalogySplitSpec) -> DiskUsage | None:
@@ -203,6 +293,16 @@ def _data_disk(spec: DataSpec | OwnDataSpec | AnalogySplitSpec) -> DiskUsage | N
     return DiskUsage(round(sum(each.train_bytes + 2 * each.test_bytes for each in found)))
 
 
-def _aligned(rows: Sequence[tuple[str, str, str, str]]) -> list[str]:
-    first, second, third = (max(len(row[column]) for row in rows) for column in range(3))
-    return [f"{a:<{first}}  {b:>{second}}  {c:>{third}}  {why}" for a, b, c, why in rows]
+def _aligned(rows: Sequence[tuple[str, ...]]) -> list[str]:
+    """The name is on the left, the numbers on the right, and an empty column is left out."""
+    first, *widths, _ = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return [
+        "  ".join(
+            [
+                name.ljust(first),
+                *(n.rjust(w) for n, w in zip(numbers, widths, strict=True) if w),
+                why,
+            ]
+        )
+        for name, *numbers, why in rows
+    ]

@@ -9,7 +9,7 @@ import os
 import shutil
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from copy import copy
 from functools import partial
@@ -29,7 +29,9 @@ from dvc.stage.serialize import to_single_stage_lockfile
 from promptrig.errors import UserError, suggestion
 from promptrig.files import staged, value_hash
 from promptrig.runs.folder import RECORD, RunFolder
-from promptrig.tracking.mirror import mirror_runs
+from promptrig.schema import SEARCH_SUFFIX
+from promptrig.search import Search
+from promptrig.tracking.mirror import mirror_runs, mirror_searches
 
 BUSY_MESSAGE = (
     "Another `promptrig run` or `dvc` command is running in this project. Wait for it to end."
@@ -159,9 +161,12 @@ class Project:
             for stage in repo.index.stages
         }
 
-    def select(self, targets: Sequence[str]) -> list[Node]:
-        """The targets in order, each after its dependencies. No target means every stage."""
-        stages = [stage for target in targets or self.nodes for stage in self._named(target)]
+    def select(self, targets: Sequence[str], claims: Collection[str] = ()) -> list[Node]:
+        """The targets in order, each after its dependencies. No target means every stage.
+
+        A misspelt target may have meant one of `claims`.
+        """
+        stages = [stage for name in targets or self.nodes for stage in self._named(name, claims)]
         order: dict[str, None] = {}
         for stage in stages:
             if stage.addressing not in order:
@@ -169,14 +174,16 @@ class Project:
                 order |= dict.fromkeys(each.addressing for each in needed)
         return [self.nodes[name] for name in order]
 
-    def _named(self, target: str) -> list[Any]:
+    def _named(self, target: str, claims: Collection[str]) -> list[Any]:
         groups = defaultdict(list)
         for name, node in self.nodes.items():
             for alias in {name, name.partition("@")[0]}:
                 groups[alias].append(node.stage)
         if target not in groups:
             known = [alias for alias in groups if ("@" in alias) <= ("@" in target)]
-            raise UserError(f"dvc.yaml has no stage {target}. {suggestion(target, known)}")
+            raise UserError(
+                f"dvc.yaml has no stage {target}. {suggestion(target, [*known, *claims])}"
+            )
         return groups[target]
 
     @_dvc_errors()
@@ -232,6 +239,8 @@ class Recorder:
         if mirror:
             records = [record for out in node.outs for record in sorted(out.rglob(RECORD))]
             mirror_runs([RunFolder.open(record.parent) for record in records])
+            searches = [path for out in node.outs for path in out.glob(f"*{SEARCH_SUFFIX}")]
+            mirror_searches(list(map(Search.open, sorted(searches))))
 
     def write_if_due(self) -> None:
         if time.monotonic() - self._written >= SECONDS_BETWEEN_WRITES:

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import chdir, contextmanager
+from itertools import chain
 from typing import NoReturn
 
 from promptrig.config.params import Params
@@ -12,7 +13,9 @@ from promptrig.config.validate import read_params
 from promptrig.console import say
 from promptrig.environment import project_root
 from promptrig.plan.build import TRAINS_ELSEWHERE
+from promptrig.report.render import verdicts_markdown
 from promptrig.scheduler import dry_run, resources
+from promptrig.scheduler.claim_targets import ClaimTarget, claim_target, known_claims
 from promptrig.scheduler.coordinator import AttemptPool, Coordinator, exit_on_signals
 from promptrig.scheduler.dvc_adapter import Node, Project, Recorder, open_project
 from promptrig.scheduler.local import environment, shell_status
@@ -20,16 +23,22 @@ from promptrig.scheduler.preflight import Preflight
 from promptrig.scheduler.progress import ProgressView
 from promptrig.scheduler.slurm import SlurmExecutor, check_slurm
 from promptrig.scheduler.stale import PLAN
+from promptrig.scheduler.timing import Timer
 
 STAGE_FAILED = 1
 # The Slurm settings that decide which machine a job gets.
 SLURM_HARDWARE = {"partition", "use_gpus", "gpu_type", "memory_gb", "setup", "options"}
 
 
-def list_stale(targets: Sequence[str]) -> str:
-    """The text that `promptrig run --dry` prints."""
+def list_stale(targets: Sequence[str], timer: Timer | None = None) -> str:
+    """The text that `promptrig run --dry` prints. With a `timer`, it includes the hours."""
     with _locked_project() as (project, recorder):
-        return dry_run.listing(_run_plan(project, recorder, targets, trains_elsewhere=True))
+        nodes, _ = _run_plan(project, recorder, targets, trains_elsewhere=True)
+        return dry_run.listing(nodes, timer)
+
+
+def are_claims(targets: Sequence[str]) -> bool:
+    return bool(targets) and known_claims(_read_params()).keys() >= set(targets)
 
 
 def build(
@@ -51,7 +60,8 @@ def build(
         else:
             check_slurm(slurm)
             given_gpus = slurm.use_gpus
-        nodes = _run_plan(project, recorder, targets, trains_elsewhere=not local and slurm.use_gpus)
+        elsewhere = not local and slurm.use_gpus
+        nodes, claims = _run_plan(project, recorder, targets, elsewhere)
         available = local or resources.on_slurm(slurm.max_jobs, threads)
         if given_gpus:
             available = resources.expecting_gpus(available, params.allow_cpu)
@@ -73,6 +83,8 @@ def build(
             say("The preflight could not prepare the data, and nothing was trained.")
             _exit_unfinished(progress, STAGE_FAILED)
         build_with_dependencies(nodes)
+        if claims and progress.all_succeeded:
+            print(verdicts_markdown([claim.verdict() for claim in claims]))
     if not progress.all_succeeded:
         _exit_unfinished(progress, STAGE_FAILED)
     if nodes:
@@ -97,12 +109,13 @@ def _read_params() -> Params:
 
 def _run_plan(
     project: Project, recorder: Recorder, targets: Sequence[str], trains_elsewhere: bool
-) -> list[Node]:
-    """Run the plan stage, and return the other stages that `targets` need.
+) -> tuple[list[Node], list[ClaimTarget]]:
+    """Run the plan stage. Return the other stages that `targets` need, and the claims among them.
 
     The old plan is not deleted first, since a queued job may still need it.
     """
-    nodes = project.select(targets)
+    known = known_claims(params := _read_params())
+    nodes = project.select([PLAN if name in known else name for name in targets], known)
     for plan in (node for node in nodes if node.name == PLAN):
         variables = plan.variables() | ({TRAINS_ELSEWHERE: "1"} if trains_elsewhere else {})
         for command in plan.commands():
@@ -110,9 +123,13 @@ def _run_plan(
             if code := subprocess.call(command, cwd=plan.folder, env=env, stdout=sys.stderr):
                 sys.exit(shell_status(code))
         recorder.record(plan)
+    claims = {name: claim_target(name, params) for name in targets if name in known}
+    if claims:
+        stages = (claims[name].stages if name in claims else [name] for name in targets)
+        nodes = project.select(list(chain.from_iterable(stages)))
     for node in nodes:
         node.needs = [name for name in node.needs if name != PLAN]
-    return _without_plan(nodes)
+    return _without_plan(nodes), list(claims.values())
 
 
 def _without_plan(nodes: Sequence[Node]) -> list[Node]:

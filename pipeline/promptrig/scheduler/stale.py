@@ -7,7 +7,7 @@ from typing import Any
 
 from promptrig.files import read_json
 from promptrig.scheduler.dvc_adapter import Hashes, Node
-from promptrig.schema import DomainArgs, Job, Stage, TrainArgs, read_stage
+from promptrig.schema import DomainArgs, Job, SearchArgs, Stage, TrainArgs, read_stage
 
 PLAN = "plan"
 LIST_CHANGES = {
@@ -16,6 +16,8 @@ LIST_CHANGES = {
     "run_groups": "the list of runs changed",
     "specs": "the list of runs changed",
     "overrides": "the overrides changed",
+    "search": "the search changed",
+    "searches": "the search changed",
 }
 
 
@@ -56,7 +58,7 @@ def planned_stage(node: Node) -> Stage | None:
 def planned_jobs(stage: Stage | None) -> list[Job]:
     """The stage's runs. One job stands for all domains, since only the data names them."""
     match stage and stage.args:
-        case TrainArgs(jobs=jobs):
+        case TrainArgs(jobs=jobs) | SearchArgs(jobs=jobs):
             return jobs
         case DomainArgs(source=Job() as source, transfer=transfer):
             return [transfer or source]

@@ -1,11 +1,12 @@
 """How every stage starts. This imports little, since a warm process may take the work over."""
 
+import json
 import os
 import signal
 import sys
 import threading
 import time
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from promptrig.console import say
@@ -15,7 +16,7 @@ from promptrig.stages import warm_client
 from promptrig.training import stopping
 
 # These import torch or MLflow, and so gain from a warm process.
-HEAVY_STEPS = ("train", "train_domains", "table", "report")
+HEAVY_STEPS = ("search", "train", "train_domains", "table", "report")
 SECONDS_BETWEEN_LOOKS = 0.5
 
 
@@ -24,8 +25,15 @@ def launch(step: str, arguments: list[str]) -> None:
     turn_telemetry_off()
     if "DVC_STAGE" in os.environ:
         threading.Thread(target=_stop_without, args=[os.getppid()], daemon=True).start()
-    status = warm_client.delegate(__name__, [step, *arguments]) if step in HEAVY_STEPS else None
+    is_heavy = step in HEAVY_STEPS and not _is_idle_search(step, arguments)
+    status = warm_client.delegate(__name__, [step, *arguments]) if is_heavy else None
     sys.exit(run([step, *arguments]) if status is None else status)
+
+
+def _is_idle_search(step: str, arguments: list[str]) -> bool:
+    with suppress(OSError, LookupError, ValueError):  # `run` reports a bad file.
+        return step == "search" and not json.loads(Path(arguments[0]).read_bytes())["args"]["jobs"]
+    return False
 
 
 def _stop_without(parent: int) -> None:
@@ -71,7 +79,9 @@ def _run_planned(step: str, arguments: list[str]) -> None:
         raise UserError("The code changed after the plan was made. Run the command again.")
     # Each kind of stage imports only its own libraries.
     if isinstance(args, schema.TrainArgs | schema.DomainArgs):
-        from promptrig.stages import train
+        from promptrig.stages import search, train
+    elif isinstance(args, schema.SearchArgs):
+        from promptrig.stages import search
     elif isinstance(args, schema.TableArgs | schema.ReportArgs):
         from promptrig.stages import report
     else:
@@ -87,10 +97,12 @@ def _run_planned(step: str, arguments: list[str]) -> None:
             data.mine(args)
         case schema.SplitArgs():
             data.split(stage, args)
+        case schema.SearchArgs():
+            search.search(stage, args)
         case schema.TrainArgs():
-            train.train(stage, args)
+            train.train(stage, args, search.choose)
         case schema.DomainArgs():
-            train.train_domains(stage, args)
+            train.train_domains(stage, args, search.choose)
         case schema.TableArgs():
             report.table(stage, args)
         case schema.ReportArgs():

@@ -12,8 +12,9 @@ from promptrig.report.render import claims_csv, verdicts_markdown
 from promptrig.report.table import Table
 from promptrig.report.writing import write_listing, write_table
 from promptrig.runs.folder import RunFolder
-from promptrig.schema import ReportArgs, Stage, TableArgs
-from promptrig.tracking.mirror import mirror_table
+from promptrig.schema import SEARCH_SUFFIX, ReportArgs, Stage, TableArgs
+from promptrig.search import Search
+from promptrig.tracking.mirror import mirror_searches, mirror_table
 
 TABLES: dict[str, Callable[[Inputs], Table]] = {
     "spc_table1": spc_setup.prompts_table,
@@ -47,6 +48,11 @@ def table(stage: Stage, args: TableArgs) -> None:
         folders += [group / name for name in read_json(group / "runs.json")]
     if args.run_groups and args.data:
         prepared += [args.data / "domains" / name for name in read_json(args.data / "domains.json")]
+    searches = list(args.searches)
+    if args.run_groups:
+        # Only the data names a task's domains, and so the searches on them.
+        places = [*(path.parent for path in searches), *args.run_groups]
+        searches = [path for place in places for path in sorted(place.glob(f"*{SEARCH_SUFFIX}"))]
     inputs = Inputs(
         target=args.target,
         profile=args.profile,
@@ -57,11 +63,18 @@ def table(stage: Stage, args: TableArgs) -> None:
         specs=args.specs,
         prepared=prepared,
         sources=[RunFolder.open(folder) for folder in args.sources],
+        searches=list(map(Search.open, searches)),
+        searched=args.searched,
+        claims=args.claims,
+        margin=args.margin,
     )
     origin = provenance(inputs, args.stage, stage.code, read_json(args.params))
-    listing = write_table(TABLES[args.builder](inputs), inputs, origin, args.results)
+    listing = write_table(
+        TABLES[args.builder](inputs), inputs, origin, args.results, args.search_table
+    )
     print(listing.with_suffix(".md").read_text(encoding="utf-8"), flush=True)
     mirror_table(listing, inputs.runs)
+    mirror_searches(inputs.searches)
 
 
 def report(args: ReportArgs) -> None:

@@ -11,8 +11,10 @@ from promptrig.files import check_format, file_hash, read_json, value_hash
 from promptrig.methods import without_spc
 from promptrig.runs import folder
 from promptrig.runs.folder import RunFolder
+from promptrig.search import Search, Trial
 from promptrig.specs import RunSpec
 from promptrig.tracking.store import (
+    ERROR_TAG,
     KEY_TAG,
     Experiment,
     MetricPoint,
@@ -25,6 +27,7 @@ from promptrig.tracking.store import (
 CONFIG_TAGS = ("paper", "profile", "kind", "task", "variant", "source_task", "method", "seed")
 PROVENANCE_TAGS = ("model_revision", "data_hash", "code_hash", "init_from", "device", "precision")
 ARTIFACT_PATTERNS = (folder.RECORD, folder.HISTORY, "predictions*.jsonl")
+PARENT_TAG = "mlflow.parentRunId"
 DESCRIPTION_TAG = "mlflow.note.content"
 # Some servers refuse longer tags.
 MAX_TAG_LENGTH = 5000
@@ -77,6 +80,51 @@ def mirror_table(listing: Path, runs: Sequence[RunFolder]) -> None:
     with warn_on_failure(), open_store() as store:
         add_runs(store.runs(), runs)
         add_tables(store.tables(), [table])
+
+
+def mirror_searches(searches: Sequence[Search]) -> None:
+    if searches:
+        with warn_on_failure(), open_store() as store:
+            add_searches(store.runs(), searches)
+
+
+def add_searches(experiment: Experiment, searches: Sequence[Search]) -> int:
+    """Write a run for each search that MLflow lacks, with its trials as child runs."""
+    written = 0
+    for search in searches:
+        parent = experiment.entries(search.key)[search.key]
+        if any(entry.complete for entry in parent):
+            continue
+        experiment.delete(parent)
+        config, winner = search.spec.model_dump(mode="json") | search.chosen, search.winner
+        tags = _as_strings(config, CONFIG_TAGS) | {KEY_TAG: search.key, "kind": "search"}
+        if warnings := " ".join(search.warnings()):
+            tags |= {"warnings": warnings, DESCRIPTION_TAG: warnings}
+        started = min(trial.record["provenance"]["started"] for trial in search.trials)
+        name = f"{search.spec.search_name}-search"
+        run_id = experiment.begin(name, started, tags, _as_strings(config, config))
+        ends = [_add_trial(experiment, run_id, search, trial) for trial in search.trials]
+        if winner.score is not None:
+            point = MetricPoint(f"validation_{search.spec.metric}", winner.score)
+            experiment.log(run_id, [point], max(ends))
+        experiment.end(run_id, "FINISHED", max(ends))
+        written += 1
+    return written
+
+
+def _add_trial(experiment: Experiment, parent: str, search: Search, trial: Trial) -> float:
+    """Returns the time at which it ended."""
+    record, origin = trial.record, trial.record["provenance"]
+    key, finished = f"{search.key}-{trial.number}", origin.get("finished", origin["started"])
+    experiment.delete(experiment.entries(key)[key])
+    tags = run_tags(record) | {KEY_TAG: key, PARENT_TAG: parent, "kind": "trial"}
+    tags |= {"trial_status": trial.status, "chosen": str(trial is search.winner)}
+    tags |= {ERROR_TAG: trial.error} if trial.error else {}
+    run_id = experiment.begin(run_name(record), origin["started"], tags, run_params(record))
+    scores = [] if trial.error else run_scores(record)
+    experiment.log(run_id, run_curves(trial.history) + scores, finished)
+    experiment.end(run_id, "FAILED" if trial.error else "FINISHED", finished)
+    return float(finished)
 
 
 def add_runs(experiment: Experiment, runs: Sequence[RunFolder]) -> int:

@@ -14,15 +14,17 @@ from promptrig.environment import project_root, turn_telemetry_off
 from promptrig.errors import UserError
 from promptrig.files import read_json
 from promptrig.runs.folder import RECORD, RunFolder
+from promptrig.schema import SEARCH_SUFFIX
+from promptrig.search import Search
 from promptrig.tracking import mirror
-from promptrig.tracking.mirror import TableListing, add_runs, add_tables, latest
+from promptrig.tracking.mirror import TableListing, add_runs, add_searches, add_tables, latest
 from promptrig.tracking.store import Experiment, open_store, store_location
 
-Result = TypeVar("Result", RunFolder, TableListing)
+Result = TypeVar("Result", RunFolder, TableListing, Search)
 # The other references under refs/exps are DVC's queue and its work in progress.
 EXPERIMENT_REF = re.compile(r"refs/exps/([0-9a-f]{2})/([0-9a-f]{38,})/[^/]+")
 RUN_FOLDERS = ("runs", "transfers", "sweeps")
-RESULT_PATH = re.compile(rf"results/[^/]+/({'|'.join(RUN_FOLDERS)}|tables)(/|$)")
+RESULT_PATH = re.compile(rf"results/[^/]+/({'|'.join(RUN_FOLDERS)}|searches|tables)(/|$)")
 # A stage's outputs: each one's path in the project, and its hash.
 Outputs = tuple[tuple[str, str], ...]
 
@@ -37,6 +39,10 @@ def mirror_everything() -> None:
         with open_store() as store:
             experiment = store.runs()
             new_runs = add_runs(experiment, runs + _not_deleted(experiment, saved_runs))
+            searches, saved_searches = _searches([root]), _searches(saved)
+            new_runs += add_searches(
+                experiment, searches + _not_deleted(experiment, saved_searches)
+            )
             experiment = store.tables()
             new_tables = add_tables(experiment, tables + _not_deleted(experiment, saved_tables))
     say(f"Added {new_runs} runs and {new_tables} tables to MLflow at {store_location()}.")
@@ -52,7 +58,8 @@ def every_run() -> list[RunFolder]:
 
 def _runs(roots: Iterable[Path]) -> list[RunFolder]:
     patterns = [f"results/*/{name}/**/{RECORD}" for name in RUN_FOLDERS]
-    return list(_readable(roots, patterns, _open_run))
+    # An interrupted search leaves its trials' folders behind.
+    return [run for run in _readable(roots, patterns, _open_run) if run.spec.trial is None]
 
 
 def _open_run(record: Path) -> RunFolder:
@@ -61,6 +68,11 @@ def _open_run(record: Path) -> RunFolder:
     mirror.run_name(run.record)
     run.history()
     return run
+
+
+def _searches(roots: Iterable[Path]) -> list[Search]:
+    patterns = [f"results/*/{name}/*/*{SEARCH_SUFFIX}" for name in ("searches", "transfers")]
+    return list(_readable(roots, patterns, Search.open))
 
 
 def _tables(roots: Iterable[Path]) -> list[TableListing]:

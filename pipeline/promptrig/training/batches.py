@@ -70,7 +70,7 @@ class BatchSchedule:
     def __init__(self, examples: int, spec: TrainingSpec) -> None:
         self._examples, self._spec = examples, spec
         self.steps_per_epoch = math.ceil(examples / spec.batch_size)
-        self.total = self.steps_per_epoch * spec.epochs
+        self.total = math.ceil(self.steps_per_epoch * spec.epochs * (spec.step_share or 1))
         count = spec.validations_per_epoch
         self._validations = {
             math.ceil(self.steps_per_epoch * (i + 1) / count) for i in range(count)
@@ -86,8 +86,11 @@ class BatchSchedule:
             order = np.random.default_rng([self._spec.seed, epoch]).permutation(self._examples)
             before = epoch * self.steps_per_epoch
             for index in range(max(done - before, 0), self.steps_per_epoch):
+                if (number := before + index + 1) > self.total:
+                    return
                 indices = order[index * size : (index + 1) * size].tolist()
-                yield Step(before + index + 1, epoch, indices, index + 1 in self._validations)
+                validates = index + 1 in self._validations or number == self.total
+                yield Step(number, epoch, indices, validates)
 
     def dropout_seed(self, step: Step, rank: int) -> int:
         """Each step has its own, so a checkpoint needs no generator's state."""

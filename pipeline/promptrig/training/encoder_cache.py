@@ -66,7 +66,7 @@ class EncoderCache:
     def prepare_training(self, sources: Sequence[Tokens], spec: TrainingSpec) -> None:
         if not spec.backbone_dropout:
             self.remember(sources)
-            if spec.epochs > 1:
+            if spec.epochs * (spec.step_share or 1) > 1:
                 self._remember_projections(sources)
 
     @torch.no_grad()

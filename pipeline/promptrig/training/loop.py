@@ -10,7 +10,7 @@ from torch import Tensor
 from torch._functorch import config as functorch_config
 
 from promptrig.console import progress
-from promptrig.errors import UserError
+from promptrig.errors import Diverged
 from promptrig.models.base import TunedModel
 from promptrig.specs import TrainingSpec
 from promptrig.training import distributed
@@ -170,7 +170,7 @@ class _Training:
     def _record(self, **values: float) -> None:
         steps = self._result.steps
         if not all(map(math.isfinite, values.values())):
-            raise UserError(
+            raise Diverged(
                 f"The loss is not finite at step {steps}. "
                 f"Try a learning_rate below {self._spec.learning_rate:g}."
             )

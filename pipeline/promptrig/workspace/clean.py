@@ -98,7 +98,9 @@ class Scanner:
         with suppress(OSError):
             if data_hash(project_root() / job.data) != about["data_hash"]:
                 return "data"
-        return "settings" if self._planned.get(job.out, job.spec) != job.spec else None
+        # A search replaces some of the planned settings, so those of a searched run may differ.
+        planned = job.spec if job.chosen or job.search else self._planned.get(job.out, job.spec)
+        return "settings" if planned != job.spec else None
 
     @cached_property
     def _planned(self) -> dict[Path, RunSpec]:

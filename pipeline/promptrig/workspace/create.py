@@ -33,7 +33,9 @@ DVC_IGNORED = ("/.promptrig", "/mlartifacts", ".*.partial")
 SAMPLE_COLUMNS = {"source": ["question", "history"], "target": "rewrite", "group": "conversation"}
 
 
-def create_workspace(folder: Path, data: Path | None, settings: dict[str, Any]) -> str:
+def create_workspace(
+    folder: Path, data: Path | None, settings: dict[str, Any], trials: int = 0, seeds: int = 1
+) -> str:
     """`settings` are the task's keys in params.yaml. Returns the task's name."""
     folder = folder.expanduser().resolve()
     if folder.is_file():
@@ -54,6 +56,8 @@ def create_workspace(folder: Path, data: Path | None, settings: dict[str, Any]) 
         shutil.copyfile(TEMPLATES / template, folder / template)
     with edit_params(folder / "params.yaml") as params:
         params["own_tasks"] = {name: task}
+        params["search"]["trials"] = trials
+        params["seeds"].extend(range(1, seeds))
     _start_version_control(folder)
     return name
 

@@ -24,6 +24,7 @@ stages:
     - results/${profile}/tables/${item.task}.md
     - results/${profile}/tables/${item.task}.tex
     - results/${profile}/tables/${item.task}.json
+    - results/${profile}/tables/${item.task}_search.csv
     - results/${profile}/pages/${item.task}.json
     metrics:
     - results/${profile}/metrics/${item.task}.json
@@ -48,6 +49,19 @@ stages:
     - results/${profile}/runs/${item.task}-untuned-0
     - results/${profile}/receipts/own/${item.task}/untuned_own@${key}.json
 
+  # Without `search.trials`, this does nothing.
+  search_own:
+    matrix:
+      task: ${own_tasks}
+      method: ${own_methods}
+    cmd: exec promptrig stage search results/${profile}/plan/search_own@${key}.json
+    deps:
+    - results/${profile}/plan/search_own@${key}.json
+    - results/${profile}/data/own/${item.task}
+    outs:
+    - results/${profile}/searches/${key}
+    - results/${profile}/receipts/own/${item.task}/search_own@${key}.json
+
   train_own:
     matrix:
       task: ${own_tasks}
@@ -57,6 +71,7 @@ stages:
     deps:
     - results/${profile}/plan/train_own@${key}.json
     - results/${profile}/data/own/${item.task}
+    - results/${profile}/searches/${item.task}-${item.method}/chosen.json
     outs:
     - results/${profile}/runs/${key}
     - results/${profile}/receipts/own/${item.task}/train_own@${key}.json
@@ -71,6 +86,7 @@ stages:
     deps:
     - results/${profile}/plan/train_own_domains@${key}.json
     - results/${profile}/data/own/${item.task}
+    - results/${profile}/searches/${item.task}-${item.method}/chosen.json
     outs:
     - results/${profile}/runs/${key}-domains
     - results/${profile}/receipts/own/${item.task}/train_own_domains@${key}.json

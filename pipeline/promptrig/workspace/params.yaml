@@ -7,6 +7,20 @@ seeds: [0]
 # Fixes the splits, so that all seeds share one test set.
 data_seed: 0
 
+# Trials for each method on validation data. 0 is no search.
+search:
+  trials: 0
+  # Other settings to search: {prompt_length: [10, 50], warmup: {low: 0, high: 0.2}}
+  space: {}
+  # The same for one task and method: {my_task: {lora: {learning_rate: {low: 0.0001, high: 0.01}}}}
+  overrides: {}
+  # The share of the data that trials use. null is all.
+  share: null
+# The claims that this study is about, declared before it runs. null is all.
+claims: null
+# The smallest effect that matters, in points.
+margin: null
+
 own_tasks: {}
 
 # Also prefix_dec_vocab, spc_prefix_dec_vocab, spc_finetune and more.

@@ -1,0 +1,130 @@
+"""What a table shows of the searches behind its runs: every trial, a plot, and notes."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from promptrig.methods import without_spc
+from promptrig.report.figures import BLUE, GREY, ORANGE
+from promptrig.report.render import csv_text
+from promptrig.report.table import metric_name
+from promptrig.search import Search, rounds
+
+PANELS_IN_A_ROW, PANEL_HEIGHT = 3, 2.6
+MAX_TRANSFER_WARNINGS = 2
+
+
+def trials_csv(searches: Sequence[Search]) -> str:
+    keys = sorted({key for each in searches for key in each.search.space} - {"learning_rate"})
+    header = ("method", "trial", "learning_rate", *keys, "search", "status")
+    lines = (
+        (
+            *(each.spec.method, trial.number, repr(trial.settings["learning_rate"])),
+            *(_exact(trial.settings.get(key)) for key in keys),
+            *(each.spec.search_name, trial.status, trial.cross_entropy),
+            *(trial.steps, trial.score, trial is each.winner),
+        )
+        for each in searches
+        for trial in each.trials
+    )
+    return csv_text(
+        (*header, "validation_cross_entropy", "steps", "validation_score", "chosen"), lines
+    )
+
+
+def _exact(value: Any) -> Any:
+    """As text, since a CSV's numbers are rounded to six places."""
+    return repr(value) if isinstance(value, float) and value > 0 else value
+
+
+def search_notes(searches: Sequence[Search]) -> Iterator[str]:
+    runs, transfers = _by_kind(searches)
+    if runs:
+        first = runs[0]
+        budget = ", and the best ".join(
+            f"{count} for {changes['step_share']:.0%} of a run's steps"
+            for count, changes in rounds(first.spec, first.search)
+        )
+        share = f" They use {first.search.share:.0%} of the data." * (first.search.share < 1)
+        yield (
+            f"Each method's settings were searched on validation data with the same budget, and a "
+            f"seed of their own. The trials: {budget}.{share}"
+        )
+        chosen = (
+            f"{each.spec.search_name} {', '.join(f'{k} {v}' for k, v in each.chosen.items())}"
+            for each in runs
+        )
+        yield f"Chosen: {'; '.join(chosen)}."
+    if transfers:
+        yield (
+            f"Each transfer's learning rate and steps were chosen in {transfers[0].search.trials} "
+            "trials that validate on a quarter of its shots, and on no other data of its target."
+        )
+
+
+def search_warnings(searches: Sequence[Search]) -> list[str]:
+    runs, transfers = (
+        [w for each in group for w in each.warnings()] for group in _by_kind(searches)
+    )
+    if (more := len(transfers) - MAX_TRANSFER_WARNINGS) > 0:
+        transfers[MAX_TRANSFER_WARNINGS:] = [f"{more} more transfers failed or chose at an edge."]
+    return [f"Warning: {warning}" for warning in (*runs, *transfers)]
+
+
+def panels(searches: Sequence[Search]) -> dict[str, list[Search]]:
+    """A method shares its panel with its SPC version. Transfers are too many to plot."""
+    found: dict[str, list[Search]] = {}
+    for each in _by_kind(searches)[0]:
+        plain = each.spec.model_copy(update={"method": without_spc(each.spec.method)})
+        found.setdefault(plain.search_name, []).append(each)
+    return found
+
+
+def draw_searches(searches: Sequence[Search], figure: Any) -> None:
+    groups = panels(searches)
+    columns = min(len(groups), PANELS_IN_A_ROW)
+    rows = math.ceil(len(groups) / columns)
+    figure.set_size_inches(max(3 * columns, 6), PANEL_HEIGHT * rows + 0.8)
+    for number, (title, group) in enumerate(groups.items(), 1):
+        axes = figure.add_subplot(rows, columns, number)
+        for each in group:
+            _draw(axes, each, ORANGE if each.spec.spc else BLUE)
+        axes.set_title(title, fontsize="medium")
+        axes.set(xscale="log", xlabel="Learning rate")
+        axes.set_ylabel(f"Validation {metric_name(group[0].spec.metric)}")
+        axes.grid(color=GREY, alpha=0.2)
+    keys = {
+        "without SPC": {"marker": "s", "color": BLUE},
+        "with SPC": {"marker": "s", "color": ORANGE},
+        **{label: style | {"color": GREY} for label, style in MARKERS.items()},
+    }
+    handles = [axes.plot([], [], ls="", label=label, **style)[0] for label, style in keys.items()]
+    figure.legend(
+        handles=handles,
+        loc="outside lower center",
+        ncols=2 * columns + 1,
+        frameon=False,
+        fontsize="small",
+    )
+
+
+MARKERS: dict[str, dict[str, Any]] = {
+    "stopped early": {"marker": "o", "markerfacecolor": "none"},
+    "finished": {"marker": "o"},
+    "chosen": {"marker": "*", "markersize": 13},
+    "failed": {"marker": "x"},
+}
+
+
+def _draw(axes: Any, search: Search, colour: str) -> None:
+    for trial in search.trials:
+        style = MARKERS["chosen" if trial is search.winner and not trial.failed else trial.status]
+        # A diverged trial has no score, and is shown at zero.
+        axes.plot(
+            trial.settings["learning_rate"], trial.score or 0, color=colour, alpha=0.8, **style
+        )
+
+
+def _by_kind(searches: Sequence[Search]) -> tuple[list[Search], list[Search]]:
+    transfers = [each for each in searches if each.spec.kind == "transfer"]
+    return [each for each in searches if each.spec.kind != "transfer"], transfers
