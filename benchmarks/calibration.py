@@ -8,12 +8,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from promptrig.claims.rules import declared
+from promptrig.claims.rules import Claim, Greater, declared
+from promptrig.claims.verdicts import Measured, Verdict, decide
 from promptrig.evaluation.intervals import (
     ALPHA,
     COUNTED,
     GRADED,
     Estimate,
+    StudySize,
     interval,
     measure,
     relative_gain,
@@ -43,9 +45,11 @@ NOISES = {
 Study = tuple[list[Estimate], list[float]]
 
 
-def graded(rng: np.random.Generator, noise: Noise, seeds: int, lead: float) -> Study:
-    groups, estimates = rng.integers(GROUPS, size=EXAMPLES), []
-    difficulty = rng.normal(0, 10, EXAMPLES)
+def graded(
+    rng: np.random.Generator, noise: Noise, seeds: int, lead: float, examples: int = EXAMPLES
+) -> Study:
+    groups, estimates = rng.integers(GROUPS * examples // EXAMPLES, size=examples), []
+    difficulty = rng.normal(0, 10, examples)
     for truth in (50 + lead, 50):
         values = truth + difficulty + _draw(rng, noise, seeds, groups)
         scores = [Score(row.mean(), row) for row in values]
@@ -95,6 +99,29 @@ def rates(
     return {key: 100 * sum(each[key] for each in outcomes) / studies for key in outcomes[0]}
 
 
+def statement_rates(noise: Noise, seeds: int, effect: float, studies: int) -> dict[str, float]:
+    """In percent of studies, when the true effect is exactly the paper's, and the margin too.
+
+    Ruling out the paper's effect is then an error, and so is lying within the margin. Each study
+    is followed by a new one of the size that its verdict asks for.
+    """
+    rng, outcomes = np.random.default_rng(0), []
+    for _ in range(studies):
+        first = _verdict(rng, noise, StudySize(seeds, EXAMPLES), effect)
+        outcome = {"excludes paper": first.excludes_paper, "within margin": first.within_margin}
+        second = first.needed and _verdict(rng, noise, first.needed, effect)
+        outcomes.append(outcome | {"new study decides": second and second.word == "supported"})
+    return {key: 100 * sum(bool(each[key]) for each in outcomes) / studies for key in outcomes[0]}
+
+
+def _verdict(rng: np.random.Generator, noise: Noise, size: StudySize, effect: float) -> Verdict:
+    estimates, _ = graded(rng, noise, size.seeds, effect, size.test_examples)
+    keys = ("ours", "score"), ("base", "score")
+    claim = Claim(name="", says="", where="", table="", rule=Greater(more=keys[0], less=keys[1]))
+    cells = dict(zip(keys, map(Measured, estimates), strict=True))
+    return decide(claim, 1, cells, {keys[0]: effect, keys[1]: 0}, margin=effect)
+
+
 def _within_reach(noise: Noise, seeds: int) -> Noise:
     """One seed makes no statement about other seeds, so it is tried without their noise."""
     return noise if seeds > 1 else noise._replace(seed=0)
@@ -103,10 +130,10 @@ def _within_reach(noise: Noise, seeds: int) -> Noise:
 def _draw(rng: np.random.Generator, noise: Noise, seeds: int, groups: np.ndarray) -> np.ndarray:
     noise = _within_reach(noise, seeds)
     return (
-        rng.normal(0, noise.group, GROUPS)[groups]
-        + rng.normal(0, noise.example, EXAMPLES)
+        rng.normal(0, noise.group, GROUPS * len(groups) // EXAMPLES)[groups]
+        + rng.normal(0, noise.example, len(groups))
         + rng.normal(0, noise.seed, (seeds, 1))
-        + rng.normal(0, noise.interaction, (seeds, EXAMPLES))
+        + rng.normal(0, noise.interaction, (seeds, len(groups)))
     )
 
 
@@ -130,6 +157,10 @@ def _lines(studies: int) -> Iterator[list[str]]:
         covered, gain, corrected = found.values()
         shown = (f"{rate:.1f}" for rate in (covered, gain, different, corrected))
         yield [simulate.__name__, str(seeds), name, *shown]
+    yield ["effect", "seeds", "noise", "excludes paper", "within margin", "new study decides"]
+    for effect, seeds, name in product((3, 6), (3, 10), NOISES):
+        found = statement_rates(NOISES[name], seeds, effect, studies // 2)
+        yield [str(effect), str(seeds), name, *(f"{rate:.1f}" for rate in found.values())]
 
 
 if __name__ == "__main__":

@@ -110,8 +110,8 @@ def _checked_out(revision: str, folder: Path) -> Path:
             files.get_file(name, str(path))
     except (DvcException, FileNotFoundError) as error:
         raise UserError(
-            f"{revision} is no run folder, and no experiment or commit with results here ({error}). "
-            "Give two run folders, two methods or two experiments. `dvc exp list` names the last."
+            f"{revision} is no run folder, and no experiment or commit with results here: "
+            f"{error}. Give two run folders, two methods, or two experiments of `dvc exp list`."
         ) from None
     return folder
 

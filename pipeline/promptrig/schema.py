@@ -130,9 +130,9 @@ class TableArgs(Spec):
     # For a table that describes runs without reading them.
     specs: list[RunSpec]
     # The settings that a search replaces in those specs.
-    searched: list[str] = []
+    searched: list[str]
     # The records of the searches behind the runs, and the name of the CSV that lists their trials.
-    searches: list[Path] = []
+    searches: list[Path]
     search_table: str | None = None
     # As declared in params.yaml.
     claims: list[str] | None = None

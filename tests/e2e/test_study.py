@@ -13,8 +13,10 @@ from rouge_score.rouge_scorer import RougeScorer
 
 from promptrig.claims.rules import declared
 from promptrig.plan.build import draw_up
+from promptrig.report.page import read_page
 from promptrig.report.table import published
 from promptrig.runs.folder import RunFolder
+from promptrig.scheduler.claim_targets import claim_target
 from promptrig.stages.launch import run
 from support.checkout import ROOT, read_cells, set_params, shell
 from support.requirements import require_programs
@@ -170,3 +172,16 @@ def test_the_tables_compile(study):
     (folder / "all.tex").write_text(rf"{preamble}\begin{{document}}{body}\end{{document}}")
     log = shell(folder, "pdflatex -halt-on-error all.tex </dev/null")
     assert "Overfull \\hbox" not in log and "Float too large" not in log
+
+
+def test_a_claim_alone_has_the_verdict_of_its_table(study, monkeypatch):
+    root, draft = study
+    monkeypatch.chdir(root)
+    for claim in declared().claims:
+        verdicts = read_page(root / f"results/demo/pages/{claim.table}.json").sheet.verdicts
+        (expected,) = (verdict for verdict in verdicts if verdict.claim == claim.name)
+        assert claim_target(claim.name, draft.params).verdict() == expected
+    assert claim_target("spc_helps_prefix_xsum", draft.params).stages == [
+        "train@xsum-prefix_dec_vocab-0",
+        "train@xsum-spc_prefix_dec_vocab-0",
+    ]

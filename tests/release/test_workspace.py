@@ -4,8 +4,12 @@ import csv
 import shutil
 
 import pytest
+import yaml
 
 from release import usage
+from support.checkout import ROOT, shell
+
+TEMPLATE = ROOT / "pipeline/promptrig/workspace/dvc.yaml"
 
 
 @pytest.fixture
@@ -57,3 +61,32 @@ def test_dvc_repro_works_with_its_old_dvc_yaml(files, expected, workspace):
     again = usage.shell(workspace, "dvc repro").splitlines()
     assert [line for line in again if line.startswith("Running")] == ["Running stage 'plan':"]
     assert_mlflow_is_whole(files, workspace)
+
+
+def test_one_command_brings_it_up_to_a_search_and_keeps_a_user_s_edits(workspace):
+    pipeline = workspace / "dvc.yaml"
+    pipeline.write_text(pipeline.read_text() + "\n  # Ours.\n  mine:\n    cmd: echo done\n")
+    usage.edit_params(workspace, search={"trials": 2})
+    assert "`promptrig upgrade` adds them" in shell(workspace, "promptrig stage plan_own", 2)
+    assert "the stage search_own" in shell(workspace, "promptrig upgrade")
+    stages, current = (yaml.safe_load(each.read_text())["stages"] for each in (pipeline, TEMPLATE))
+    assert stages.pop("mine") == {"cmd": "echo done"} and "# Ours." in pipeline.read_text()
+    assert unordered(stages) == unordered(current)
+    assert "up to date" in shell(workspace, "promptrig upgrade && promptrig stage plan_own")
+
+
+def unordered(stages):
+    return {
+        name: {
+            key: sorted(map(str, value)) if key in ("deps", "outs") else value
+            for key, value in stage.items()
+        }
+        for name, stage in stages.items()
+    }
+
+
+@pytest.mark.slow
+def test_an_upgraded_workspace_searches(workspace):
+    shell(workspace, "promptrig upgrade")
+    shell(workspace, "dvc exp run -S search.trials=2 -S 'own_methods=[lora]'")
+    assert len((workspace / "results/own/tables/data_search.csv").read_text().splitlines()) > 2

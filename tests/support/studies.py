@@ -49,7 +49,8 @@ class Study:
         rows = {"train": 1600, "test": len(self.rows)}
         data = {"description": "Made up", "notes": [], "rows": rows, "truncated": {}}
         record = {"format": 1, "key": spec.name, "config": spec.model_dump(), "metrics": {}}
-        record |= {"provenance": origin, "data": data, "training": {"steps": 2}}
+        record |= {"provenance": origin, "data": data, "training": {"steps": 2, "seconds": 60}}
+        record |= {"parameters": {"trainable": 1000}}
         write_json(path / "run.json", record)
         self.runs.append(RunFolder.open(path))
         return self

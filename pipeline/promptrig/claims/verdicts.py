@@ -60,6 +60,8 @@ class Basis:
 
 
 def basis(runs: Sequence[RunFolder], overrides: Sequence[str]) -> Basis:
+    if not runs:
+        return Basis()
     differences = _differences(runs, overrides)
     return Basis(
         backbone=", ".join(_distinct(run.spec.backbone for run in runs)),

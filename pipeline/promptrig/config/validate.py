@@ -121,7 +121,7 @@ def _unknown_names(params: Params, own_tasks: list[str]) -> Iterator[str]:
                 if selector not in selectors:
                     yield f"{key}: no such method. {suggestion(selector, selectors)}"
                 elif dict(settings).get("prompt_position") and "prefix" in selector:
-                    yield f"{key}.prompt_position: a prefix's position is part of its method's name."
+                    yield f"{key}.prompt_position: a prefix's position is part of its name."
     for name, sizes in params.data_overrides.items():
         for key, owner in (("history_only", "qrecc"), ("sentence_rows", "analogy")):
             if key in given(sizes) and name != owner:

@@ -96,9 +96,13 @@ def _advice(runs: Sequence[RunFolder], metric: str, leads: dict[str, Cell], triv
     sentences = [f"{opening} the best {metric_name(metric)} on validation data."]
     if failures:
         sentences.append(f"But its runs have warnings: {'; '.join(sorted(failures)).lower()}.")
-    for verb, rows in (("beats", beats), ("cannot be told apart from", ties), ("loses to", loses)):
-        if rows:
-            sentences.append(f"On test data it {verb}: {'; '.join(rows)}.")
+    outcomes = {"beats": beats, "cannot be told apart from": ties, "loses to": loses}
+    clauses = [f"it {verb} {_listed(rows)}" for verb, rows in outcomes.items() if rows]
+    sentences.append(f"On test data {', and '.join(clauses)}.")
     if len(runs) == 1 and runs[0].spec.epochs:
         sentences.append("This rests on one seed, and another may change it.")
     return " ".join([*sentences, f"Its best run on validation data is {best_run.spec.name}."])
+
+
+def _listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))

@@ -64,7 +64,7 @@ def claim_target(name: str, params: Params) -> ClaimTarget:
     tables = (
         {claim.table} if is_own else {each.table for each in claims.values()} - {*params.own_tasks}
     )
-    family = params.claims or [each for each in claims.values() if each.table in tables]
+    family = params.claims or [each.name for each in claims.values() if each.table in tables]
     plan = sorted(Path("results", params.profile, "plan").glob("*.json"))
     stages = {path.stem: read_stage(path).args for path in plan}
     table = stages[f"own_table@{claim.table}" if is_own else claim.table]

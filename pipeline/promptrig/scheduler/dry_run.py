@@ -111,9 +111,7 @@ def listing(nodes: Sequence[Node], timer: Timer | None = None) -> str:
         # However many run at once, the longest stage is a floor.
         hours = max(seconds / timer.at_once, *filter(None, times.values()), 0) / 3600
         pace = f"{timer.at_once} stages at once" if timer.at_once > 1 else "one stage at a time"
-        notes.append(
-            f"This takes about {hours:,.{2 if hours < 10 else 0}f} hours on this machine, with {pace}."
-        )
+        notes.append(f"This takes about {hours:,.2f} hours on this machine, with {pace}.")
     notes += sorted(timer.problems) if timer else []
     if largest := max((disk.checkpoints for disk in known), default=0):
         notes.append(f"Checkpoints take up to {size_text(largest)} for each running stage.")
