@@ -95,8 +95,10 @@ def test_the_recipe_keeps_results_after_a_harmless_change(built, capfd):
     assert stages_run(shell(built, "dvc repro spc_table2")) == {"plan"}
 
 
-def test_dry_counts_the_paper_profile_without_a_gpu(built, capfd):
-    set_params(built, profile="paper", data_dir=None)
+def test_dry_counts_the_paper_profile_without_a_gpu(built, bart, capfd):
+    # Without the usual max_new_tokens, which is below this profile's min_new_tokens.
+    overrides = {"spc": {"all": {"backbone": bart}}}
+    set_params(built, profile="paper", data_dir=None, overrides=overrides)
     row = dry(capfd, FINETUNE)[FINETUNE].split()
     # 50 epochs over nine tenths of QReCC's 63,501 turns, 16 at a time.
     assert row[1] == f"{50 * 3572:,}"
