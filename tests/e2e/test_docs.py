@@ -54,7 +54,7 @@ def test_from_a_csv_to_a_table_with_the_wheel(installed, questions, tiny_bart, t
     assert rows == methods | {"untuned", "copy_source"}
     assert "SPC improves LoRA on questions." in (study / "results/own/report.html").read_text()
     assert (study / "adapter/adapter_model.safetensors").exists()
-    assert RunFolder.open(study / "my-run").spec.spc
+    assert RunFolder.open(study / "my-prompt").spec.spc
     assert shell(study, "git ls-files data") == ""
 
     (lora,) = installed.parent.glob("lib/*/site-packages/promptrig/methods/lora.py")

@@ -73,11 +73,26 @@ def test_two_jobs_give_the_table_and_the_weights_of_dvc_repro(by_dvc, bart, proj
     assert foretold["Total"].split()[1] == str(sum(each["training"]["steps"] for each in records))
 
 
+def test_a_claim_trains_only_its_own_runs_with_their_searches(bart, project, capfd):
+    checkout(project, bart)
+    claim, methods = "spc_helps_prompt_qrecc", ["finetune", "prompt_vocab", "spc_prompt_vocab"]
+    set_params(project, methods=methods, search={"trials": 3})
+    foretold = dry(capfd, claim)
+    # Three trials of 1 step, and two of 3.
+    assert foretold["search@qrecc-prompt_vocab"].split()[1] == "9" and "hours" in foretold["This"]
+    assert run(claim) == 0
+    assert "SPC improves prompt tuning on QReCC." in capfd.readouterr().out
+    assert {path.name for path in (project / RUNS).iterdir()} == {
+        f"qrecc-{m}-0" for m in methods[1:]
+    }
+    assert run("spc_helps_prefix_qrecc") == 2 and "needs spc_prefix_dec" in capfd.readouterr().err
+
+
 def test_dry_names_the_setting_and_the_file_and_removes_nothing(built, bart, capfd):
     before = contents(built)
     set_params(built, overrides=tiny(bart, prompt_length=7), slurm={"partition": "other"})
     stale = dry(capfd, "spc_table2")
-    assert stale.keys() == {"Stage", PROMPT, "spc_table2", "Total", "Checkpoints"}
+    assert stale.keys() == {"Stage", PROMPT, "spc_table2", "Total", "Checkpoints", "This"}
     assert "prompt_length" in stale[PROMPT] and stale[PROMPT].endswith("-> 7")
     with (built / "data/qrecc/qrecc_test.json").open("a") as data:
         data.write("\n")
