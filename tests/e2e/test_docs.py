@@ -43,6 +43,8 @@ def installed(tmp_path):
 def test_from_a_csv_to_a_table_with_the_wheel(installed, questions, tiny_bart, tmp_path):
     commands = blocks("own-data.md", "sh", "Compare the methods", "Use a model")
     script = "\n".join(commands).replace("facebook/bart-base", str(tiny_bart))
+    assert "--trials 4 --seeds 2" in script
+    script = script.replace("--trials 4 --seeds 2", "--trials 2 --seeds 1")
     # DVC's own script is in our environment, behind the wheel's.
     path = f"{installed}:{sys.prefix}/bin"
     where = shell(tmp_path, "python -c 'import promptrig; print(promptrig)'", bin_folder=path)
@@ -53,6 +55,8 @@ def test_from_a_csv_to_a_table_with_the_wheel(installed, questions, tiny_bart, t
     methods = {"finetune", "lora", "spc_lora", "prompt_vocab", "spc_prompt_vocab"}
     assert rows == methods | {"untuned", "copy_source"}
     assert "SPC improves LoRA on questions." in (study / "results/own/report.html").read_text()
+    assert "<h2>Which method to ship" in (study / "results/own/report.html").read_text()
+    assert len((study / "results/own/tables/questions_search.csv").read_text().splitlines()) == 11
     assert (study / "adapter/adapter_model.safetensors").exists()
     assert RunFolder.open(study / "my-prompt").spec.spc
     assert shell(study, "git ls-files data") == ""

@@ -145,6 +145,10 @@ class Costs:
         if stage is None or (runs := self._runs(stage)) is None:
             return None
         if isinstance(stage.args, PrepareArgs | SplitArgs):
+            if isinstance(stage.args.spec, OwnDataSpec):
+                if not (folder := self._data_sizes.prepared(stage.args.out)):
+                    return None
+                return DiskUsage(sum(each.stat().st_size for each in folder.rglob("*")))
             return _data_disk(stage.args.spec)
         if not runs:
             return DiskUsage(SMALL_FILES_BYTES)
@@ -280,9 +284,7 @@ def _official_size(task: str, sizes: Sizes) -> DataSize:
     return DataSize(train, train * row, test * row, validation, test, tokens)
 
 
-def _data_disk(spec: DataSpec | OwnDataSpec | AnalogySplitSpec) -> DiskUsage | None:
-    if isinstance(spec, OwnDataSpec):
-        return None
+def _data_disk(spec: DataSpec | AnalogySplitSpec) -> DiskUsage | None:
     name = spec.name if isinstance(spec, DataSpec) else "analogy"
     tasks = DOMAINS if name == "domains" else [name]
     if not OFFICIAL.keys() >= set(tasks):
