@@ -30,6 +30,10 @@ def plain_cross_entropy(logits: Any, bias: Any, labels: Any) -> Any:
     return functional.cross_entropy(whole, labels, reduction="sum")
 
 
+def plain_rms_norm(hidden: Any, weight: Any, epsilon: float) -> Any:
+    return functional.rms_norm(hidden, weight.shape, weight.to(hidden.dtype), epsilon)
+
+
 def plain_dropout(values: Any, rate: float, training: bool) -> Any:
     return functional.dropout(values, rate, training)
 
@@ -38,6 +42,7 @@ def plain_dropout(values: Any, rate: float, training: bool) -> Any:
 PLAIN: dict[str, dict[str, Callable[..., Any]]] = {
     "oneDNN linear layers": {"kernels.CpuLinear.forward": nn.Linear.forward},
     "Dropout": {f"packed.{name}.dropout": plain_dropout for name in ("layers", "bart", "t5")},
+    "RMS norm": {"packed.t5.rms_norm": plain_rms_norm},
     "Cross-entropy": {"packed.model.summed_cross_entropy": plain_cross_entropy},
 }
 

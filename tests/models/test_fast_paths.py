@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from promptrig.models import kernels
 from promptrig.models.hardware import Hardware
-from promptrig.models.kernels import dropout
+from promptrig.models.kernels import dropout, rms_norm
 from promptrig.models.packed import forward, layers, model
 from promptrig.models.packed.search import top
 from promptrig.specs import Decoding
@@ -169,6 +169,15 @@ def test_cross_entropy_in_place(dtype, tolerance, biased, monkeypatch):
     plain = functional.cross_entropy(logits.float() + bias, labels, reduction="sum")
     assert_close(ours, plain)
     assert_close(*(torch.autograd.grad(0.3 * loss, logits) for loss in (ours, plain)), tolerance)
+
+
+def test_rms_norm_is_torchs():
+    torch.manual_seed(0)
+    inputs = [torch.randn(shape, requires_grad=True) for shape in ((5, 16), (16,))]
+    outputs = rms_norm(*inputs, 0.1), functional.rms_norm(inputs[0], (16,), inputs[1], 0.1)
+    assert_close(*outputs)
+    direction = torch.randn(5, 16)
+    assert_close(*(torch.autograd.grad(each, inputs, direction) for each in outputs))
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.5])

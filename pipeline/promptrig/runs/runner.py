@@ -193,7 +193,8 @@ class Runner:
         record["data"]["rows"] |= evaluation.sizes
         record["data"]["truncated"] = dict(tokenizer.truncated)
         record["notes"] = [*loaded.notes(), *evaluation.notes]
-        for note in record["notes"]:
+        # A search's trials would all repeat the same.
+        for note in record["notes"] if self.spec.trial is None else ():
             say(note)
         return evaluation
 

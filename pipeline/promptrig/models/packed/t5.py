@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 from torch.nn import functional
 
-from promptrig.models.kernels import dropout
+from promptrig.models.kernels import dropout, rms_norm
 from promptrig.models.packed.layers import (
     Attention,
     PackedLayer,
@@ -66,8 +66,7 @@ def _attention(module: Any, norm: Any) -> Attention:
 
 
 def _norm(norm: Any, hidden: Tensor) -> Tensor:
-    weight = norm.weight.to(hidden.dtype)
-    return functional.rms_norm(hidden, weight.shape, weight, norm.variance_epsilon)
+    return rms_norm(hidden, norm.weight, norm.variance_epsilon)
 
 
 class PackedT5(PackedModel):
