@@ -22,8 +22,8 @@ from promptrig.stages import launch
 
 TRIALS, GRID_SEED, FRESH_SEEDS = 8, 100, (0, 1, 2)
 TASK = {"dataset": "qrecc", "backbone": "google/flan-t5-small"}
-ROWS = {"train_rows": 320, "validation_rows": 64, "test_rows": 96}
-LENGTHS = {"max_source_length": 64, "max_target_length": 32}
+ROWS = {"train_rows": 200, "validation_rows": 48, "test_rows": 48}
+SETTINGS = {"max_source_length": 48, "max_target_length": 32, "batch_size": 4}
 
 
 class Workspace:
@@ -34,7 +34,7 @@ class Workspace:
             "data_dir": str(data_dir),
             "own_tasks": {"turns": TASK | ROWS},
             "own_methods": [method],
-            "overrides": {"turns": {"all": LENGTHS}},
+            "overrides": {"turns": {"all": SETTINGS}},
         }
 
     def stage(self, step: str, name: str, **params: Any) -> float:
@@ -57,7 +57,7 @@ class Workspace:
         return seconds, RunFolder.open(Path("results/own/runs", name)).record
 
 
-def main(data_dir: str, method: str = "prompt_vocab") -> None:
+def main(data_dir: str, method: str = "lora") -> None:
     turn_telemetry_off()
     # Before any clock starts, so that neither side pays for the imports.
     import promptrig.stages.train  # noqa: F401
