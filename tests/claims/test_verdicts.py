@@ -56,7 +56,8 @@ def test_a_claim_that_fails_on_the_paper_s_own_numbers_says_so():
 
 
 def verdicts(study, target="spc_table2", builder=spc.methods_table):
-    return {each.claim: each for each in judge(builder(study.inputs(target)), [])}
+    inputs = study.inputs(target)
+    return {each.claim: each for each in judge(builder(inputs), inputs)}
 
 
 def twins(folder, lead, seeds, **settings):

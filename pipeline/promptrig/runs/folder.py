@@ -8,7 +8,7 @@ from typing import Any, Self
 from pydantic import ValidationError
 
 from promptrig.errors import UserError
-from promptrig.files import check_format, read_json, read_jsonl
+from promptrig.files import check_format, read_json, read_jsonl, write_json
 from promptrig.specs import RunSpec
 
 FORMAT = 1
@@ -20,6 +20,11 @@ PARTS = ("config", "metrics", "provenance")
 
 def predictions_name(test_set: str) -> str:
     return f"predictions.{test_set}.jsonl" if test_set else "predictions.jsonl"
+
+
+def write_record(path: Path, record: dict[str, Any]) -> None:
+    """The last file of a run folder."""
+    write_json(path / RECORD, record)
 
 
 def holds_only_a_run(path: Path) -> bool:

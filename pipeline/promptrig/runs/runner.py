@@ -15,14 +15,7 @@ from promptrig.console import say
 from promptrig.data.prepared import data_hash
 from promptrig.errors import UserError
 from promptrig.evaluation import health
-from promptrig.files import (
-    read_json,
-    share_like,
-    staged_folder,
-    value_hash,
-    write_json,
-    write_jsonl,
-)
+from promptrig.files import read_json, share_like, staged_folder, value_hash, write_jsonl
 from promptrig.models.architectures import get_architecture
 from promptrig.models.hardware import Hardware, choose_hardware, memory_for, tune_process
 from promptrig.models.refs import find_model
@@ -235,7 +228,7 @@ class Runner:
             for name, predictions in evaluation.predictions.items():
                 write_jsonl(draft / folder.predictions_name(name), predictions)
             write_jsonl(draft / folder.HISTORY, self.history)
-            write_json(draft / folder.RECORD, self.record)
+            folder.write_record(draft, self.record)
             share_like(draft / folder.RECORD, draft.glob("*.safetensors"))
 
 
