@@ -86,9 +86,8 @@ def main(data_dir: str, method: str = "lora") -> None:
                 flush=True,
             )
         run = fmean(seconds)
-        print(
-            f"The search took {search_seconds:.0f} s, {search_seconds / run:.2f} runs of {run:.0f} s."
-        )
+        runs = search_seconds / run
+        print(f"The search took {search_seconds:.0f} s, {runs:.2f} runs of {run:.0f} s.")
         choices = {
             "search": search.chosen["learning_rate"],
             "grid": max(scores, key=scores.__getitem__),

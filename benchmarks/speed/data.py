@@ -64,7 +64,7 @@ def random_pool(case: Case) -> Pairs:
 
 def real_pool(case: Case, data_dir: str | None, scratch: Path) -> Pairs:
     """Through the pipeline's own readers, which a bare GPU node may be unable to import."""
-    from promptrig.models.loading import load_tokenizer
+    from promptrig.models.loading import load_config, load_tokenizer
     from promptrig.models.refs import find_model
     from promptrig.models.tokenizer import TextTokenizer
     from promptrig.tasks import AnalogyTask, TextTask
@@ -73,10 +73,7 @@ def real_pool(case: Case, data_dir: str | None, scratch: Path) -> Pairs:
     if not folder.exists():
         _prepare(spec.task, data_dir, _pool_size(case), folder)
     checkpoint = find_model(spec.backbone, spec.backbone_revision)
-    lengths = (spec.max_source_length, spec.max_target_length)
-    tokenizer = TextTokenizer(
-        load_tokenizer(checkpoint), checkpoint.architecture, *lengths, bool(spec.masking)
-    )
+    tokenizer = TextTokenizer(load_tokenizer(checkpoint), load_config(checkpoint), spec)
     examples = (AnalogyTask if spec.masking else TextTask)(folder, spec).training_examples(
         tokenizer
     )

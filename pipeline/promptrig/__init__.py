@@ -14,7 +14,7 @@ if TYPE_CHECKING:
         mine_analogies,
     )
     from promptrig.errors import UserError
-    from promptrig.export import export_run
+    from promptrig.export.folder import export_run
     from promptrig.models.spc import SPCLoss
 
 __version__ = "0.2.0"
@@ -39,7 +39,7 @@ _HOMES = {
     "UserError": "errors:UserError",
     "add_prefix": "api:add_prefix",
     "add_prompt": "api:add_prompt",
-    "export_run": "export:export_run",
+    "export_run": "export.folder:export_run",
     "load_run": "api:load_run",
     "mine_analogies": "api:mine_analogies",
     "solve_analogy": "analogy.solver:solve",

@@ -1,10 +1,10 @@
 """The Python API, which the package's root exports. docs/api.md describes it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,28 +17,20 @@ from promptrig.analogy.definition import Analogy
 from promptrig.analogy.text import normalise
 from promptrig.config.validate import checked
 from promptrig.console import say
+from promptrig.data.template import Input
 from promptrig.errors import UserError
 from promptrig.models.architectures import get_architecture
 from promptrig.models.base import Tokens
 from promptrig.models.hardware import Hardware, choose_hardware
-from promptrig.models.packed.model import PackedModel
+from promptrig.models.spc import SPCInputs
 from promptrig.runs.folder import RunFolder
-from promptrig.runs.model import attach_method, load_trained
+from promptrig.runs.model import attach_method, input_columns, is_too_large_for_fp32, load_trained
 from promptrig.specs import Decoding, Initialisation, ModelSpec, Position, RunSpec
+from promptrig.tasks import Output, texts_of
 
 IGNORED_LABEL = -100
 # Shorter than any model's limit: each batch is checked as it comes.
 ANY_LENGTH = 1
-
-
-class SPCInputs(NamedTuple):
-    """The arguments of `SPCLoss`. Any prompt's positions come first."""
-
-    encoder_embeddings: Tensor
-    decoder_embeddings: Tensor
-    decoder_output: Tensor
-    source_mask: Tensor
-    target_mask: Tensor
 
 
 @dataclass(frozen=True)
@@ -51,11 +43,11 @@ class SteeredOutput:
 
 
 class SteeredModel(nn.Module):
-    """A frozen BART or T5, and `method`, the module that holds all that is trained."""
+    """A frozen model, and `method`, the module that holds all that is trained."""
 
     def __init__(self, model: Any, spec: ModelSpec) -> None:
         super().__init__()
-        self.engine = cast(PackedModel, attach_method(model, spec)).train(model.training)
+        self.engine = attach_method(model, spec).train(model.training)
         self.training = model.training
 
     @property
@@ -65,23 +57,20 @@ class SteeredModel(nn.Module):
     def forward(
         self, input_ids: Tensor, attention_mask: Tensor | None = None, *, labels: Tensor
     ) -> SteeredOutput:
-        """Takes a batch as transformers does: labels are padded with -100."""
-        labelled = labels != IGNORED_LABEL
+        """Takes a batch as transformers does: labels are padded with -100.
+
+        A decoder-only model's labels repeat its `input_ids`, with -100 before the answer too.
+        """
+        labelled, real = labels != IGNORED_LABEL, self._real(input_ids, attention_mask)
+        if not self.engine.network.encoder:
+            labelled, real = _answer_and_source(labelled, real)
         targets = _rows(labels, labelled, "labels")
-        self.engine.check_target_fits(max(map(len, targets)))
+        sources = self._sources(input_ids, real, max(map(len, targets)))
         with self._autocast():
-            logits, source, target = self.engine.teacher_force(
-                self._sources(input_ids, attention_mask), targets
-            )
-        spc_inputs = SPCInputs(
-            source.packing.pad(source.embedded).float(),
-            target.packing.pad(target.embedded).float(),
-            target.packing.pad(target.hidden).float(),
-            source.packing.real,
-            target.packing.real,
-        )
-        loss = functional.cross_entropy(logits, labels[labelled].to(logits.device))
-        return SteeredOutput(loss, logits, spc_inputs)
+            logits, states = self.engine.teacher_force(sources, targets, states=True)
+        assert states is not None
+        loss = functional.cross_entropy(logits.float(), labels[labelled].to(logits.device))
+        return SteeredOutput(loss, logits, states)
 
     def generate(
         self,
@@ -91,24 +80,40 @@ class SteeredModel(nn.Module):
         num_beams: int = 1,
         max_new_tokens: int = 64,
     ) -> Tensor:
-        """Tokens as transformers gives them, start tokens first and padded. Dropout is off."""
+        """Tokens as transformers gives them: padded, after the start tokens or the input.
+
+        Dropout is off.
+        """
         decoding = Decoding(**checked({"num_beams": num_beams, "max_new_tokens": max_new_tokens}))
-        sources, engine = self._sources(input_ids, attention_mask), self.engine
+        real, engine = self._real(input_ids, attention_mask), self.engine
+        sources = self._sources(input_ids, real, max_new_tokens)
         try:
             with self._autocast():
                 found = engine.eval().search(sources, decoding)
         finally:
             engine.train(self.training)
-        rows = [torch.tensor([*engine.network.start_tokens, *tokens]) for tokens in found]
-        padding = engine.backbone.config.pad_token_id
-        return pad_sequence(rows, batch_first=True, padding_value=padding).to(input_ids.device)
+        rows = [torch.tensor([*engine.start_tokens, *tokens]) for tokens in found]
+        padding = engine.end_tokens[0] if self._padding is None else self._padding
+        tokens = pad_sequence(rows, batch_first=True, padding_value=padding).to(input_ids.device)
+        return tokens if engine.network.encoder else torch.cat([input_ids, tokens], 1)
 
-    def _sources(self, input_ids: Tensor, attention_mask: Tensor | None) -> list[Tokens]:
-        if attention_mask is None:
-            attention_mask = input_ids != self.engine.backbone.config.pad_token_id
-        sources = _rows(input_ids, attention_mask.bool(), "input_ids")
+    @property
+    def _padding(self) -> int | None:
+        return getattr(self.engine.backbone.config, "pad_token_id", None)
+
+    def _real(self, input_ids: Tensor, attention_mask: Tensor | None) -> Tensor:
+        if attention_mask is not None:
+            return attention_mask.bool()
+        # A decoder-only model's padding token is often its end token too.
+        if self._padding is None or not self.engine.network.encoder:
+            return torch.ones_like(input_ids, dtype=torch.bool)
+        return input_ids != self._padding
+
+    def _sources(self, input_ids: Tensor, real: Tensor, target_length: int) -> list[Tokens]:
+        self.engine.check_target_fits(target_length)
+        sources = _rows(input_ids, real, "input_ids")
         longest = max(map(len, sources))
-        if (fitting := self.engine.fit_source(longest)) < longest:
+        if (fitting := self.engine.fit_source(longest, target_length)) < longest:
             raise UserError(
                 f"input_ids has {longest} tokens, and the model has room for {fitting}. "
                 "Truncate them in the tokenizer."
@@ -121,10 +126,22 @@ class SteeredModel(nn.Module):
         return torch.autocast(kind, torch.bfloat16, held_in_bf16 or torch.is_autocast_enabled(kind))
 
 
+def _answer_and_source(labelled: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
+    """The masks of the two parts of a decoder-only model's rows."""
+    if labelled.shape != real.shape:
+        raise UserError("A decoder-only model's labels must have the shape of its input_ids.")
+    # Nothing predicts a row's first token.
+    answer = labelled & real & (real.cumsum(1) > 1)
+    source = real & (answer.cumsum(1) == 0)
+    if (real & ~source & ~answer).any():
+        raise UserError("Each row's labels must run from the answer's start to the row's end.")
+    return answer, source
+
+
 def add_prompt(
     model: Any, length: int = 20, position: Position | None = None, start: Initialisation = "vocab"
 ) -> SteeredModel:
-    """Freeze `model` and add trainable vectors: by default to BART's decoder or T5's encoder."""
+    """Freeze `model` and add trainable vectors: by default to its input, or BART's decoder's."""
     return _steer(model, "prompt", length, position, start)
 
 
@@ -138,16 +155,16 @@ def add_prefix(
 def _steer(
     model: Any, family: str, length: int, position: Position | None, start: Initialisation
 ) -> SteeredModel:
-    architecture = get_architecture(model.config.model_type, decoder_only=False)
-    if not architecture.packed_backend:
-        raise UserError(f"This is a {model.config.model_type} model. This needs bart or t5.")
-    if not hasattr(model, "lm_head") or not model.config.is_encoder_decoder:
-        raise UserError(f"A {type(model).__name__} cannot be tuned. Use AutoModelForSeq2SeqLM.")
+    architecture = get_architecture(model.config.model_type)
+    if not model.can_generate() or model.config.is_encoder_decoder == architecture.decoder_only:
+        loader = "AutoModelForCausalLM" if architecture.decoder_only else "AutoModelForSeq2SeqLM"
+        raise UserError(f"A {type(model).__name__} cannot be tuned. Use {loader}.")
     if model.dtype == torch.float16:
         raise UserError("The model is in fp16, where T5 overflows. Load it in float32 or bfloat16.")
     position = position or architecture.prompt_position
     values = checked({"prompt_length": length, "prompt_position": position, "prompt_start": start})
-    return SteeredModel(model, ModelSpec(family=family, max_target_length=ANY_LENGTH, **values))
+    values |= dict.fromkeys(("max_source_length", "max_target_length"), ANY_LENGTH)
+    return SteeredModel(model, ModelSpec(family=family, **values))
 
 
 def _rows(tokens: Tensor, kept: Tensor, name: str) -> list[Tokens]:
@@ -164,27 +181,48 @@ class TrainedRun:
         self.warnings: list[str] = run.warnings
         self.record: dict[str, Any] = run.record
         self._loaded = load_trained(run)
+        self._inputs = input_columns(run)
+        # The columns that it was trained on.
+        self.columns: tuple[str, ...] = self._inputs.columns
         # In bf16, a text's output would depend on the other texts in its batch.
-        self._loaded.model.put_on(Hardware(device, bf16=False))
+        self._loaded.model.put_on(Hardware(device, bf16=is_too_large_for_fp32(run)))
 
     def generate(
         self,
-        texts: Sequence[str],
+        texts: Sequence[str | Mapping[str, str]],
         *,
         num_beams: int | None = None,
         max_new_tokens: int | None = None,
     ) -> list[str]:
-        """One output for each text, with the run's decoding settings but for those given."""
-        if isinstance(texts, str):
+        """One output for each text or row, with the run's decoding settings but for those given."""
+        return texts_of(self.predict(texts, num_beams=num_beams, max_new_tokens=max_new_tokens))
+
+    def predict(
+        self,
+        texts: Sequence[str | Mapping[str, str]],
+        *,
+        num_beams: int | None = None,
+        max_new_tokens: int | None = None,
+    ) -> list[Output]:
+        """As `generate`, with each label's probability where the run scores labels."""
+        if isinstance(texts, str | Mapping):
             raise UserError("generate takes a list of texts. Put a single text in a list.")
         changes = checked({"num_beams": num_beams, "max_new_tokens": max_new_tokens})
         tokenizer = self._loaded.tokenizer
         tokenizer.truncated.clear()
         tokenizer.unreadable.clear()
-        outputs = self._loaded.generate(list(texts), self.spec.model_copy(update=changes), "given")
+        sources = tokenizer.sources(list(map(self._input, texts)), "given")
+        outputs = self._loaded.answer(sources, self.spec.model_copy(update=changes))
         if tokenizer.truncated or tokenizer.unreadable:
             say("\n".join(self._loaded.notes()))
         return outputs
+
+    def _input(self, given: str | Mapping[str, str]) -> Input:
+        if isinstance(given, str):
+            return self._inputs.of_line(given)
+        if missing := [column for column in self.columns if column not in given]:
+            raise UserError(f"A row lacks `{missing[0]}`. The run reads {', '.join(self.columns)}.")
+        return self._inputs.of_row(given)
 
 
 def load_run(path: str | PathLike[str], device: str | torch.device | None = None) -> TrainedRun:

@@ -56,6 +56,8 @@ class OwnSource(Spec):
 class OwnDataSpec(OwnSource, Sizes):
     # It decides the trivial baseline: the most common training target, or a copy of the source.
     labels: bool = False
+    # What a template names. With it, each row also keeps those fields apart.
+    template_fields: tuple[str, ...] | None = None
     # A domain with fewer training rows is left out; few-shot transfer needs its shots.
     domain_train_rows: int = 1
 
@@ -76,7 +78,7 @@ class AnalogySplitSpec(Sizes):
 
 
 Position = Literal["encoder", "decoder", "both"]
-Initialisation = Literal["rand", "vocab"]
+Initialisation = Literal["rand", "vocab", "text"]
 Layers = Literal["none", "all", "bottom_two", "top_two"]
 Scheduler = Literal["none", "linear"]
 Precision = Literal["auto", "fp32", "tf32", "bf16"]
@@ -99,6 +101,8 @@ class ModelSpec(Spec):
     # None tunes the whole backbone, with its embeddings and output head.
     tuned_layers: tuple[Layers, Layers] | None = None
     lora_rank: int | None = None
+    # What the `text` initialisation reads. None is the template's own words.
+    initial_text: str | None = None
     max_source_length: int = 512
     max_target_length: int = 64
 
@@ -163,8 +167,14 @@ class RunSpec(ModelSpec, TrainingSpec, Decoding):
     validation_share: float = 1.0
     # A transfer starts from a run on `source_task` and sees `shots` examples of `task`.
     source_task: str | None = None
+    # The method `few_shot` has that many in its context instead.
     shots: int | None = None
+    # An analogy's by its name. Any other task's is a text with columns in braces.
     template: str | None = None
+    # False leaves out the model's own chat template.
+    chat_template: bool | None = None
+    # Whether the answer is the likeliest of the training labels.
+    score_labels: bool | None = None
     masking: str | None = None
     # The number of a search's trial, which is scored on validation data alone.
     trial: int | None = None
@@ -173,6 +183,10 @@ class RunSpec(ModelSpec, TrainingSpec, Decoding):
     def task_type(self) -> str:
         """A key of `promptrig.tasks.TASKS`."""
         return "analogy" if self.paper == "analogy" else "text"
+
+    @property
+    def in_context(self) -> bool:
+        return self.family == "few_shot"
 
     @property
     def name(self) -> str:

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -14,30 +14,47 @@ from promptrig.analogy.solver import solve_position
 from promptrig.analogy.store import Analogies, load_set
 from promptrig.analogy.templates import MASKINGS, answered, draw_mask, mask_term, question
 from promptrig.data.prepared import Row, read_manifest, read_split
+from promptrig.data.template import Input
 from promptrig.errors import UserError
 from promptrig.evaluation.analogy import score_answers, score_each_answer
 from promptrig.evaluation.metrics import Score, get_metric, score, score_examples
+from promptrig.models.formatting import Example
 from promptrig.models.tokenizer import TextTokenizer
 from promptrig.specs import RunSpec
 from promptrig.training.batches import Batch, Examples, TokenizedExamples
 
 
-class Outputs(NamedTuple):
-    texts: list[str]
-    # Whether each reached max_new_tokens before its end token.
-    cut_off: list[bool]
+class Output(NamedTuple):
+    text: str
+    # Whether it reached max_new_tokens before its end token.
+    cut_off: bool = False
+    # Of each label, where the answer is the likeliest.
+    probabilities: dict[str, float] | None = None
 
 
-# Sources, and the name of their set, to outputs.
-Answer = Callable[[Sequence[str], str], Outputs]
+class Context(NamedTuple):
+    """What a model needs of the training data in order to answer. Its run remembers it."""
+
+    # They stand before every input.
+    examples: Sequence[Example] = ()
+    # The answers to choose from. Without any, the model writes freely.
+    labels: Sequence[str] = ()
+
+
+# Inputs, and the name of their set, to outputs.
+Answer = Callable[[Sequence[Input], str], list[Output]]
+
+
+def texts_of(outputs: Iterable[Output]) -> list[str]:
+    return [output.text for output in outputs]
 
 
 @dataclass(frozen=True)
 class MainTest:
     """The test set behind a run's main score, on which the run is checked for failed training."""
 
-    sources: Sequence[str]
-    outputs: Outputs
+    sources: Sequence[Input]
+    outputs: list[Output]
     # The main score of outputs for the first so many sources.
     score: Callable[[Sequence[str]], Score]
     # The answers that a classification task allows.
@@ -66,6 +83,9 @@ class Task(ABC):
     def __init__(self, folder: Path, spec: RunSpec) -> None:
         self.folder, self.spec = folder, spec
 
+    def context(self) -> Context:
+        return Context()
+
     @abstractmethod
     def training_examples(self, tokenizer: TextTokenizer) -> Examples: ...
 
@@ -83,9 +103,21 @@ class Task(ABC):
 # Exact match also scores free text. Its targets, unlike labels, seldom occur in training.
 MIN_KNOWN_LABELS = 0.9
 HELD_OUT_SHOTS = 0.25
+# Each label costs a pass of the decoder for each input.
+MAX_LABELS = 1000
 
 
 class TextTask(Task):
+    def context(self) -> Context:
+        shots = self.shots() if self.spec.in_context else []
+        labels = sorted(self._training_labels()) if self.spec.score_labels else []
+        if len(labels) > MAX_LABELS:
+            raise UserError(
+                f"score_labels takes up to {MAX_LABELS:,} labels, and the training data has "
+                f"{len(labels):,} different targets."
+            )
+        return Context([(input_of(row), row["target"]) for row in shots], labels)
+
     def training_examples(self, tokenizer: TextTokenizer) -> TokenizedExamples:
         if self.spec.shots is None:
             return _examples(self._share_of("train", self.spec.train_share), tokenizer, "train")
@@ -96,7 +128,7 @@ class TextTask(Task):
         return _examples(rows, tokenizer, "validation") if rows else None
 
     def shots(self) -> list[Row]:
-        """A transfer's examples. They depend on the data and the seed, and never on the method."""
+        """They depend on the data and the seed, and never on the method."""
         wanted, available = self.spec.shots or 0, self._count("train")
         if wanted > available:
             raise UserError(f"shots is {wanted}, and {self.spec.task} has {available} to train on.")
@@ -106,19 +138,19 @@ class TextTask(Task):
     def evaluate(self, tokenizer: TextTokenizer, answer: Answer) -> Evaluation:
         rows = list(read_split(self.folder, "test"))
         metric = self.spec.metric
-        sources, references = ([row[key] for row in rows] for key in ("source", "target"))
+        sources, references = list(map(input_of, rows)), [row["target"] for row in rows]
         main = MainTest(
             sources,
             answer(sources, "test"),
             lambda texts: score_examples(metric, references[: len(texts)], texts)[metric],
             self._labels(references),
         )
-        outputs = main.outputs.texts
+        outputs = texts_of(main.outputs)
         evaluation = Evaluation(
             main,
             metrics=self._score(rows, outputs),
             sizes={"test": len(rows)},
-            predictions={"": [_prediction(*pair) for pair in zip(rows, outputs, strict=True)]},
+            predictions={"": [_prediction(*pair) for pair in zip(rows, main.outputs, strict=True)]},
             baseline=self._score(rows, [row["baseline"] for row in rows]),
             notes=get_metric(metric).notes(references),
         )
@@ -128,19 +160,22 @@ class TextTask(Task):
     def validate(self, tokenizer: TextTokenizer, answer: Answer) -> dict[str, float]:
         if not (rows := self._validation_rows()):
             return {}
-        return self._score(rows, answer([row["source"] for row in rows], "").texts)
+        return self._score(rows, texts_of(answer(list(map(input_of, rows)), "")))
 
     def _labels(self, references: list[str]) -> set[str] | None:
         if not get_metric(self.spec.metric).labels:
             return None
-        known = {row["target"].strip() for row in read_split(self.folder, "train")}
+        known = self._training_labels()
         tested = [reference.strip() for reference in references]
         if sum(label in known for label in tested) < MIN_KNOWN_LABELS * len(tested):
             return None
         return known.union(tested)
 
+    def _training_labels(self) -> set[str]:
+        return {row["target"].strip() for row in read_split(self.folder, "train")}
+
     def _validation_rows(self) -> list[Row]:
-        if self.spec.shots is not None:
+        if self.spec.shots is not None and not self.spec.in_context:
             return self.shots()[: self._held_out()]
         return list(self._share_of("validation", self.spec.validation_share))
 
@@ -158,14 +193,18 @@ class TextTask(Task):
         return score(self.spec.metric, [row["target"] for row in rows], outputs)
 
 
+def input_of(row: Row) -> Input:
+    return cast(Input, row.get("fields") or row["source"])
+
+
 def _examples(rows: Iterable[Row], tokenizer: TextTokenizer, label: str) -> TokenizedExamples:
-    return TokenizedExamples(((row["source"], row["target"]) for row in rows), tokenizer, label)
+    return TokenizedExamples(((input_of(row), row["target"]) for row in rows), tokenizer, label)
 
 
-def _prediction(row: Row, output: str) -> Row:
-    group = {"group": row["group"]} if "group" in row else {}
-    texts = {"source": row["source"], "reference": row["target"], "prediction": output}
-    return {"id": row["id"], **texts, **group}
+def _prediction(row: Row, output: Output) -> Row:
+    texts = {"source": row["source"], "reference": row["target"], "prediction": output.text}
+    optional = {"group": row.get("group"), "probabilities": output.probabilities}
+    return {"id": row["id"], **texts} | {key: value for key, value in optional.items() if value}
 
 
 TEST_SETS = ("pa", "unseen", "sa")
@@ -256,20 +295,20 @@ class AnalogyTask(Task):
         answers = _by_position(self._ask("validation", ("D",), tokenizer, answer)[0])
         return {"accuracy": score_answers(load_set(self.folder, "validation"), answers)["accuracy"]}
 
-    def _main_test(self, rows: list[dict[str, Any]], outputs: Outputs) -> MainTest:
+    def _main_test(self, rows: list[dict[str, Any]], outputs: list[Output]) -> MainTest:
         """Term D of the phrase analogies, which is asked last."""
         analogies = list(load_set(self.folder, "pa"))
         last = slice(-len(analogies), None)
         return MainTest(
             spaced(row["source"] for row in rows[last]),
-            Outputs(outputs.texts[last], outputs.cut_off[last]),
+            outputs[last],
             lambda texts: score_each_answer(analogies[: len(texts)], {"D": texts})["accuracy"],
             should_beat_baseline=False,
         )
 
     def _ask(
         self, name: str, positions: Sequence[str], tokenizer: TextTokenizer, answer: Answer
-    ) -> tuple[list[dict[str, Any]], Outputs]:
+    ) -> tuple[list[dict[str, Any]], list[Output]]:
         analogies: list[Analogy] = list(load_set(self.folder, name))
         rows: list[dict[str, Any]] = [
             {
@@ -285,7 +324,7 @@ class AnalogyTask(Task):
         ]
         label = "" if name == "validation" else name
         outputs = answer(spaced(row["source"] for row in rows), label)
-        for row, text in zip(rows, outputs.texts, strict=True):
+        for row, text in zip(rows, texts_of(outputs), strict=True):
             row["prediction"] = text
         return rows, outputs
 

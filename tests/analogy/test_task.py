@@ -3,6 +3,7 @@ import shutil
 import numpy as np
 import pytest
 from scipy import stats
+from transformers import AutoConfig
 from typer.testing import CliRunner
 
 from promptrig.analogy.definition import Analogy
@@ -11,11 +12,10 @@ from promptrig.cli.analogy import app
 from promptrig.config.catalogue import ANALOGY_METHODS
 from promptrig.errors import UserError
 from promptrig.evaluation.analogy import score_answers
-from promptrig.models.architectures import ARCHITECTURES
 from promptrig.models.tokenizer import TextTokenizer
 from promptrig.runs.runner import Runner
 from promptrig.specs import RunSpec
-from promptrig.tasks import AnalogyTask, Outputs
+from promptrig.tasks import AnalogyTask, Output
 from support.engine import backbone
 from support.tiny import tiny_tokenizer
 
@@ -40,14 +40,13 @@ def spec_of(method, **settings):
 
 
 def answering(known):
-    return lambda texts, _: Outputs([known.get(text, "") for text in texts], [False] * len(texts))
+    return lambda texts, _: [Output(known.get(text, "")) for text in texts]
 
 
 def tokenizer_of(method, longest=250):
     kind = "gpt2" if "gpt2" in method else "bart"
-    return TextTokenizer(
-        tiny_tokenizer(kind), ARCHITECTURES[kind], longest, longest, masks=kind == "bart"
-    )
+    spec = spec_of(method, max_source_length=longest, max_target_length=longest)
+    return TextTokenizer(tiny_tokenizer(kind), AutoConfig.for_model(kind), spec)
 
 
 def texts(examples, epoch=0, indices=None):

@@ -123,8 +123,3 @@ def test_a_run_trained_on_a_gpu_gives_the_same_text_on_a_cpu(kind, method, data,
     assert done.record["provenance"]["device"] == torch.cuda.get_device_name()
     outputs = load_run(done.path, "cpu").generate(SOURCES)
     assert [row["prediction"] for row in done.predictions()] == outputs
-
-
-def test_a_text_task_refuses_a_decoder_only_model(tmp_path):
-    with pytest.raises(UserError, match="is a gpt2 model"):
-        run(spec_of("gpt2", "finetune"), tmp_path / "data", tmp_path / "run")

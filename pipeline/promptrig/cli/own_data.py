@@ -15,7 +15,20 @@ TableFile = Annotated[
     Argument(metavar="FILE", help="CSV, TSV, JSON, JSON Lines, Parquet or xlsx, gzipped or not."),
 ]
 Source = Annotated[
-    list[str], Option(metavar="COL", help="The input column. Repeat it to join several.")
+    list[str] | None, Option(metavar="COL", help="The input column. Repeat it to join several.")
+]
+TemplateText = Annotated[
+    str | None,
+    Option(metavar="TEXT", help="The input, with columns in braces: 'Rewrite: {question}'."),
+]
+ScoreLabels = Annotated[
+    bool, Option("--score-labels", help="Answer with the likeliest of the training labels.")
+]
+Model = Annotated[
+    str | None, Option(metavar="NAME", help="A language model: a hub name or a folder.")
+]
+Metric = Annotated[
+    str | None, Option(metavar="NAME", help="rouge2, rougeL, bleu, chrf, accuracy or f1.")
 ]
 Target = Annotated[str, Option(metavar="COL", help="The output column.")]
 Encoding = Annotated[
@@ -30,9 +43,8 @@ def init(
     data: Annotated[
         Path | None, Option(metavar="FILE", help="Your examples. Default: a small sample.")
     ] = None,
-    source: Annotated[
-        list[str] | None, Option(metavar="COL", help="The input column. It may repeat.")
-    ] = None,
+    source: Source = None,
+    template: TemplateText = None,
     target: Annotated[str | None, Option(metavar="COL", help="The output column.")] = None,
     domain: Annotated[
         str | None, Option(metavar="COL", help="Adds few-shot transfer between its values.")
@@ -40,12 +52,9 @@ def init(
     group: Annotated[
         str | None, Option(metavar="COL", help="Keep each of its values in one split.")
     ] = None,
-    metric: Annotated[
-        str, Option(metavar="NAME", help="rouge2, rougeL, accuracy or f1.")
-    ] = "rouge2",
-    model: Annotated[
-        str | None, Option(metavar="NAME", help="A BART or T5: a hub name or a folder.")
-    ] = None,
+    metric: Metric = None,
+    score_labels: ScoreLabels = False,
+    model: Model = None,
     encoding: Encoding = None,
     trials: Annotated[
         int, Option(metavar="N", min=0, max=1000, help="Learning rates to try for each method.")
@@ -55,14 +64,27 @@ def init(
     ] = 1,
 ) -> None:
     """Make a workspace in which `dvc repro` compares the methods on your data."""
+    from promptrig.cli.checks import proposed_for_labels, task_of
+    from promptrig.cli.standalone import model_location
+    from promptrig.models.refs import find_model
     from promptrig.workspace.create import create_workspace
 
     columns = {"source": source or None, "target": target, "domain": domain, "group": group}
     if data is None and any(columns.values()):
         raise UserError("Columns need a file. Give --data too.")
-    if data is not None and not (source and target):
-        raise UserError("--data needs --source and --target.")
-    settings = columns | {"metric": metric, "backbone": model, "encoding": encoding}
+    if data is not None and not ((source or template) and target):
+        raise UserError("--data needs --source and --target. A --template may replace --source.")
+    settings: dict[str, Any] = columns | {
+        "template": template,
+        "metric": metric or ("accuracy" if score_labels else "rouge2"),
+        "score_labels": score_labels or None,
+        "backbone": model,
+        "encoding": encoding,
+    }
+    if data is not None:
+        settings |= proposed_for_labels(task_of(data, **settings), metric)
+    if model is not None:
+        find_model(model_location(model))
     task = create_workspace(folder, data, settings, trials, seeds)
     say(f"Now run `dvc repro` in {folder}. The table will be results/own/tables/{task}.md.")
 
@@ -71,11 +93,26 @@ def init(
 LINE_BREAKS = {ord(character): json.dumps(character)[1:-1] for character in "\x85\u2028\u2029"}
 
 
-def inspect(file: TableFile, source: Source, target: Target, encoding: Encoding = None) -> None:
-    """Print each row's source and target as read, in JSON Lines."""
-    from promptrig.data.user import read_pairs
+def inspect(
+    file: TableFile,
+    target: Target,
+    source: Source = None,
+    template: TemplateText = None,
+    model: Annotated[
+        str | None, Option(metavar="NAME", help="Add its chat template and special tokens.")
+    ] = None,
+    max_source_length: Annotated[int | None, Option(metavar="N", help="With --model.")] = None,
+    encoding: Encoding = None,
+) -> None:
+    """Print each row's source and target as the model will see them, in JSON Lines."""
+    from promptrig.cli.checks import as_the_model_sees, task_of
+    from promptrig.cli.standalone import model_location
+    from promptrig.config.validate import checked
 
-    for pair in read_pairs(file.expanduser(), source, target, encoding):
+    backbone = None if model is None else model_location(model)
+    keys = {"source": source, "template": template, "target": target, "encoding": encoding}
+    settings = checked({"max_source_length": max_source_length}, flags=True)
+    for pair in as_the_model_sees(task_of(file, backbone=backbone, **keys), **settings):
         print(json.dumps(pair, ensure_ascii=False).translate(LINE_BREAKS))
 
 
@@ -85,15 +122,20 @@ def _option(metavar: str | None, text: str) -> Any:
 
 def train(
     file: TableFile,
-    source: Source,
     target: Target,
     method: Annotated[str, _option("NAME", "Such as spc_prompt_vocab, lora or finetune.")],
     out: Annotated[Path, _option("RUN", "The run's folder: new, empty, or an earlier run.")],
-    model: Annotated[str | None, _option("NAME", "A BART or T5: a hub name or a folder.")] = None,
+    source: Source = None,
+    template: TemplateText = None,
+    model: Model = None,
     test: Annotated[Path | None, _option("FILE", "Default: a tenth of FILE.")] = None,
     validation: Annotated[Path | None, _option("FILE", "Default: a tenth of FILE.")] = None,
     group: Annotated[str | None, _option("COL", "Keep each of its values in one split.")] = None,
-    metric: Annotated[str | None, _option("NAME", "rouge2, rougeL, accuracy or f1.")] = None,
+    metric: Metric = None,
+    score_labels: ScoreLabels = False,
+    shots: Annotated[int | None, Option(metavar="N", min=1, help="few_shot's examples.")] = None,
+    initial_text: Annotated[str | None, _option("TEXT", "Where a _text method starts.")] = None,
+    chat_template: Annotated[bool | None, _option(None, "The model's own, if it has one.")] = None,
     init_from: Annotated[Path | None, _option("RUN", "Start from this run's weights.")] = None,
     epochs: Annotated[int | None, _option("N", "Passes over the training rows.")] = None,
     batch_size: Annotated[int | None, _option("N", "Examples in a step.")] = None,
@@ -114,12 +156,14 @@ def train(
     encoding: Encoding = None,
 ) -> None:
     """Train one method on your file, and print its test scores. Run it again to resume."""
-    from promptrig.cli.standalone import Files, train_on_files
+    from promptrig.cli.checks import task_of
+    from promptrig.cli.standalone import train_on_files
     from promptrig.config.validate import checked
     from promptrig.training.stopping import on_signals
 
     flags = {
-        "metric": metric,
+        "initial_text": initial_text,
+        "chat_template": chat_template,
         "epochs": epochs,
         "batch_size": batch_size,
         "micro_batch_size": micro_batch_size,
@@ -137,10 +181,22 @@ def train(
         "backbone_dropout": backbone_dropout,
         "gradient_checkpointing": gradient_checkpointing,
     }
-    files = Files(file, validation, test, tuple(source), target, group, encoding)
+    splits = {"validation_file": validation, "test_file": test}
+    task = task_of(
+        file,
+        source=source,
+        template=template,
+        target=target,
+        group=group,
+        metric=metric,
+        score_labels=score_labels,
+        encoding=encoding,
+        **{key: str(path.expanduser().absolute()) for key, path in splits.items() if path},
+    )
     try:
         with on_signals():
-            run = train_on_files(files, method, model, checked(flags, flags=True), init_from, out)
+            settings = checked(flags, flags=True) | ({} if shots is None else {"shots": shots})
+            run = train_on_files(task, method, model, settings, init_from, out)
     except Stopped as stop:
         say(str(stop))
         raise Exit(stop.status) from None
@@ -181,7 +237,8 @@ def predict(
     trained = load_run(run)
     for first in range(0, len(lines), LINES_AT_ONCE):
         chunk = lines[first : first + LINES_AT_ONCE]
-        outputs = iter(trained.generate(list(filter(str.strip, chunk)), num_beams=num_beams))
+        texts = [line for line in chunk if line.strip()]
+        outputs = iter(trained.generate(texts, num_beams=num_beams))
         for line in chunk:
             print(" ".join(next(outputs).splitlines()) if line.strip() else "")
         sys.stdout.flush()
@@ -196,7 +253,7 @@ def export(
     # A wrong folder is reported before torch is imported.
     RunFolder.open(run.expanduser())
 
-    from promptrig.export import export_run
+    from promptrig.export.folder import export_run
 
     export_run(run, folder)
     say(f"Exported. {folder / 'README.md'} shows how to load it.")

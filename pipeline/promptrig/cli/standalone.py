@@ -1,53 +1,29 @@
 """The work of `promptrig train`: one run from a user's files, outside any pipeline."""
 
 import tempfile
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from promptrig.config.params import Params, RunSettings
+from promptrig.config.params import OwnTask, Params, RunSettings
 from promptrig.config.resolve import Resolver
 from promptrig.config.validate import flag
 from promptrig.console import say
 from promptrig.data.user import prepare
 from promptrig.environment import project_root
 from promptrig.errors import UserError
-from promptrig.evaluation.metrics import get_metric
 from promptrig.fingerprint import fingerprint
 from promptrig.methods import method_settings, own_settings
 from promptrig.plan.code import run_code
+from promptrig.plan.draft import own_data_spec
 from promptrig.runs.folder import RunFolder, holds_only_a_run
 from promptrig.runs.workdir import destination, workdir
-from promptrig.specs import OwnDataSpec, RunSpec
+from promptrig.specs import RunSpec
 
 TASK = "own_data"
 
 
-@dataclass(frozen=True)
-class Files:
-    train: Path
-    validation: Path | None
-    test: Path | None
-    source: tuple[str, ...]
-    target: str
-    group: str | None
-    encoding: str | None = None
-
-    def spec(self, labels: bool) -> OwnDataSpec:
-        return OwnDataSpec(
-            file=_absolute(self.train),
-            validation_file=_absolute(self.validation) if self.validation else None,
-            test_file=_absolute(self.test) if self.test else None,
-            source=self.source,
-            target=self.target,
-            group=self.group,
-            encoding=self.encoding,
-            labels=labels,
-        )
-
-
 def train_on_files(
-    files: Files,
+    task: OwnTask,
     method: str,
     model: str | None,
     settings: dict[str, Any],
@@ -55,13 +31,13 @@ def train_on_files(
     out: Path,
 ) -> RunFolder:
     start = RunFolder.open(init_from.expanduser()) if init_from else None
-    spec = resolve(method, model, settings, start)
+    spec = resolve(task, method, model, settings, start)
     folder = destination(out, holds_only_a_run)
     if start and start.path.resolve() == folder:
         raise UserError(f"{out} is the run that this one starts from. Name a new folder.")
     with tempfile.TemporaryDirectory(prefix="promptrig-") as scratch:
         data = Path(scratch) / "data"
-        prepare(files.spec(labels=get_metric(spec.metric).labels), data)
+        prepare(own_data_spec(task, Params()), data)
         with workdir(folder) as place:
             # Only now, so that a mistake in the flags or the data is reported at once.
             from promptrig.runs.runner import Runner
@@ -76,13 +52,13 @@ def train_on_files(
 
 
 def resolve(
-    method: str, model: str | None, settings: dict[str, Any], start: RunFolder | None
+    task: OwnTask, method: str, model: str | None, settings: dict[str, Any], start: RunFolder | None
 ) -> RunSpec:
     """The defaults of users' own tasks, then the shape of the run to start from, then the flags."""
     family = method_settings(method)["family"]
-    values = {key: value for key, value in settings.items() if key != "seed"}
+    values = {key: value for key, value in settings.items() if key not in ("seed", "shots")}
     if model is not None:
-        values["backbone"] = _model_location(model)
+        values["backbone"] = model_location(model)
     if start:
         if start.spec.family != family:
             raise UserError(f"{start.path} is a {start.spec.method} run, no start for {method}.")
@@ -93,14 +69,19 @@ def resolve(
         values = (
             start.spec.model_dump(include=set(own_settings(family)), exclude_none=True) | values
         )
-    params = Params(profile="own", overrides={TASK: {"all": RunSettings(**values)}})
+    params = Params(
+        profile="own",
+        own_tasks={TASK: task},
+        overrides={TASK: {"all": RunSettings(**values)}},
+        shots=settings.get("shots", Params().shots),
+    )
     spec = Resolver(params).run(TASK, method, settings["seed"])
     if unused := [flag(key) for key, value in settings.items() if getattr(spec, key) != value]:
         say(f"{method} does not use {' or '.join(unused)}.")
     return spec
 
 
-def _model_location(name: str) -> str:
+def model_location(name: str) -> str:
     """A hub name as it is. A folder starts at the working directory, not at the project's root."""
     path = Path(name).expanduser()
     if not name.strip():
@@ -108,7 +89,3 @@ def _model_location(name: str) -> str:
     if name.startswith((".", "~")) or path.exists() or (project_root() / path).exists():
         return str(path.resolve())
     return name
-
-
-def _absolute(path: Path) -> str:
-    return str(path.expanduser().absolute())

@@ -1,7 +1,8 @@
 """The schema of params.yaml and of the profiles. In both, None means that a key is not set."""
 
 from collections.abc import Collection
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -13,6 +14,8 @@ from pydantic import (
 )
 
 from promptrig.data.datasets import DATASETS
+from promptrig.data.template import SOURCE, Template
+from promptrig.errors import UserError
 from promptrig.evaluation.metrics import METRICS
 from promptrig.methods import all_own_settings
 from promptrig.specs import Backend, OwnSource, Position, Precision, Scheduler, Spec
@@ -100,6 +103,8 @@ class SharedSettings(TopLevelSettings):
     train_share: Share | None = None
     validation_share: Share | None = None
     lora_rank: Positive | None = None
+    initial_text: str | None = None
+    chat_template: Switch | None = None
     transfer_steps: Positive | None = None
     transfer_learning_rate: PositiveNumber | None = None
 
@@ -186,19 +191,47 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+def _template(text: str) -> str:
+    try:
+        Template(text)
+    except UserError as error:
+        raise ValueError(str(error).rstrip(".")) from None
+    return text
+
+
 class OwnTask(OwnSource, DataSettings):
     source: Annotated[tuple[str, ...], BeforeValidator(_listed), Field(min_length=1)]
     metric: MetricName = "rouge2"
     backbone: str | None = None
     # A built-in data set, in place of a file and its columns.
     dataset: DatasetName | None = None
+    template: Annotated[str, AfterValidator(_template)] | None = None
+    score_labels: Switch | None = None
 
     @model_validator(mode="before")
     @classmethod
-    def _columns_of_a_dataset(cls, values: Any) -> Any:
-        if isinstance(values, dict) and values.get("dataset"):
-            return {"source": "source", "target": "target"} | values
-        return values
+    def _implied_keys(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        implied: dict[str, Any] = {"metric": "accuracy"} if values.get("score_labels") else {}
+        if values.get("dataset"):
+            implied |= {"source": SOURCE, "target": "target"}
+        elif isinstance(template := values.get("template"), str):
+            implied["source"] = SOURCE
+            # A faulty template is reported as such, and not as a missing source too.
+            with suppress(UserError):
+                implied["source"] = Template(template).names
+        return implied | values
+
+    @model_validator(mode="after")
+    def _template_fits_the_dataset(self) -> Self:
+        if self.dataset and self.template_fields not in (None, (SOURCE,)):
+            raise ValueError("Input should name only {source} in a built-in dataset's template")
+        return self
+
+    @property
+    def template_fields(self) -> tuple[str, ...] | None:
+        return Template(self.template).names if self.template else None
 
 
 class ExtraSeeds(Spec):

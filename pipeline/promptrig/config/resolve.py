@@ -43,8 +43,11 @@ PAPER_SCOPES: dict[str, tuple[str, ...]] = {
 }
 SPC_DEFAULTS = {"spc_learning_rate": None, "spc_weight": 1.0, "joint_clipping": False}
 # What a run that trains nothing reads, and what a transfer takes from its target task.
-OF_THE_TASK = {"metric", "max_source_length", "max_target_length", *Decoding.model_fields}
-OF_THE_BACKBONE = {"backbone", "backbone_revision", "precision", "backend"}
+OF_THE_TASK = {
+    *("metric", "max_source_length", "max_target_length", *Decoding.model_fields),
+    *("template", "score_labels"),
+}
+OF_THE_BACKBONE = {"backbone", "backbone_revision", "precision", "backend", "chat_template"}
 
 
 # From a backbone and the revision that the user asked for, if any, to the commit to use.
@@ -123,16 +126,19 @@ class Resolver:
             defaults = _merged(self.profile.runs, scopes, selectors)
         else:
             if own := self.params.own_tasks.get(task):
-                chosen = own.model_dump(include={"metric", "backbone"}, exclude_none=True) | chosen
+                keys = {"metric", "backbone", "template", "score_labels"}
+                chosen = own.model_dump(include=keys, exclude_none=True) | chosen
             defaults = _own_defaults(family, chosen)
         used = methods.own_settings(family) | (SPC_DEFAULTS if fixed.get("spc") else {})
         values: dict[str, Any] = used | defaults | chosen
         values.setdefault("max_new_tokens", values["max_target_length"])
         values["backbone_revision"] = self._revision(values["backbone"], chosen)
-        if family == "untuned":
+        if family in methods.UNTRAINED:
             values = {key: values[key] for key in values.keys() & (OF_THE_TASK | OF_THE_BACKBONE)}
-            return values | {"epochs": 0} | fixed
+            shots = {"shots": self.params.shots} if family == "few_shot" else {}
+            return values | {"epochs": 0} | shots | fixed
         unused = (methods.all_own_settings() | SPC_DEFAULTS).keys() - used.keys()
+        unused |= set() if fixed.get("prompt_start") == "text" else {"initial_text"}
         return {key: value for key, value in values.items() if key not in unused} | fixed
 
     def _revision(self, backbone: str, chosen: dict[str, Any]) -> str | None:
@@ -169,9 +175,10 @@ def _own_defaults(family: str, chosen: dict[str, Any]) -> dict[str, Any]:
     general = given(load_profile("own").runs["own"]["all"])
     backbone = chosen.get("backbone", general["backbone"])
     kind = model_type(backbone, chosen.get("backbone_revision"))
-    architecture = get_architecture(kind, backbone, decoder_only=False)
+    architecture = get_architecture(kind, backbone)
     declared = methods.get_family(family).defaults
-    of_the_method = declared.get("all", {}) | declared.get(kind, {})
+    keys = filter(None, ("all", architecture.defaults, kind))
+    of_the_method = {k: v for key in keys for k, v in declared.get(key, {}).items()}
     return general | {"prompt_position": architecture.prompt_position} | of_the_method
 
 

@@ -1,7 +1,8 @@
 """The prepared format: a JSON Lines file for each split, and a manifest that accounts for them.
 
-A row has `id`, `source`, `target` and `baseline` (the trivial answer), and `group` where rows
-belong together. Training rows are shuffled by the data seed, so any prefix is a random sample.
+A row has `id`, `source`, `target` and `baseline` (the trivial answer), `group` where rows
+belong together, and `fields` where a template is filled with them. Training rows are shuffled by
+the data seed, so any prefix is a random sample.
 """
 
 from collections import Counter
@@ -38,6 +39,8 @@ class ReadLog:
     # Counts of rows, by the reason that they were dropped.
     dropped: Counter[str] = field(default_factory=Counter)
     notes: list[str] = field(default_factory=list)
+    # The columns of a user's file that were read, by their role.
+    columns: dict[str, Any] | None = None
 
 
 def write_sampled(
@@ -52,6 +55,7 @@ def write_sampled(
         dropped={**log.dropped, "not sampled": not_sampled},
         inputs=log.inputs,
         notes=log.notes,
+        columns=log.columns,
     )
 
 
@@ -64,6 +68,7 @@ def write_prepared(
     dropped: Mapping[str, int],
     inputs: Mapping[str, str],
     notes: Sequence[str] = (),
+    columns: Mapping[str, Any] | None = None,
 ) -> None:
     """Write the splits. Each of the `read` rows is in one of them, or counted in `dropped`.
 
@@ -87,6 +92,7 @@ def write_prepared(
         "read": read,
         "dropped": {reason: count for reason, count in sorted(dropped.items()) if count},
         "splits": written,
+        **({"columns": columns} if columns else {}),
     }
     write_json(folder / "manifest.json", manifest)
 

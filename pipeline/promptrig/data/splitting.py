@@ -45,6 +45,8 @@ class UserExample:
     first_column: str
     group: str
     domain: str
+    # What a template is filled with, if the task has one.
+    fields: Mapping[str, str] | None = None
 
 
 UserSplits = dict[str, list[UserExample]]

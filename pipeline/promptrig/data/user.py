@@ -23,13 +23,13 @@ from promptrig.data.splitting import (
     usable_domains,
 )
 from promptrig.data.tables import Fields, fold_name, positions
+from promptrig.data.template import InputColumns
 from promptrig.data.text import check_encoding
 from promptrig.environment import in_project
 from promptrig.errors import UserError, suggestion
 from promptrig.files import file_hash, staged_folder, write_json
 from promptrig.specs import OwnDataSpec
 
-SEPARATOR = " | "
 EMPTY = "empty source or target"
 HUB_SPLIT_NAMES = {
     "train": ("train",),
@@ -44,6 +44,7 @@ def prepare(spec: OwnDataSpec, out: Path) -> None:
     """Write the task's splits to `out`, and each domain's to `out/domains/<slug>`."""
     check_source(spec)
     log = ReadLog(_description(spec))
+    log.columns = spec.model_dump(mode="json", include={"source", "template_fields", "target"})
     given, names = _read_examples(spec, log)
     check_domain_count(given, spec, log)
     splits = complete_splits(given, names, spec, log)
@@ -70,16 +71,21 @@ def prepare(spec: OwnDataSpec, out: Path) -> None:
 
 
 def read_pairs(
-    path: Path, source: Sequence[str], target: str, encoding: str | None = None
-) -> Iterator[dict[str, str]]:
+    path: Path,
+    source: Sequence[str],
+    target: str,
+    encoding: str | None = None,
+    template_fields: tuple[str, ...] | None = None,
+) -> Iterator[dict[str, Any]]:
     """Each row's `source` and `target` as training reads them. Errors come before any row."""
-    rows = read_columns(path, [*source, target], encoding)
-    pairs = [texts for row in rows if (texts := _pair(row, source, target))]
-    if not pairs:
+    inputs = InputColumns(tuple(source), template_fields)
+    rows = read_columns(path, [*inputs.columns, target], encoding)
+    kept = [row for row in rows if _pair(row, inputs, target)]
+    if not kept:
         raise _no_pairs_error(str(path), len(rows))
-    if empty := len(rows) - len(pairs):
+    if empty := len(rows) - len(kept):
         say(f"{path}: left out {rows_text(empty)} with an {EMPTY}.")
-    return ({"source": source_text, "target": target_text} for source_text, target_text in pairs)
+    return ({"source": inputs.of_row(row), "target": row[target]} for row in kept)
 
 
 # Files
@@ -120,7 +126,8 @@ def _suggest_file(path: Path) -> str:
 
 def _read_examples(spec: OwnDataSpec, log: ReadLog) -> tuple[UserSplits, dict[str, str]]:
     """The examples of each split that the user gave, and the name of its file or hub split."""
-    named = (*spec.source, spec.target, spec.domain, spec.group)
+    inputs = InputColumns(spec.source, spec.template_fields)
+    named = (*inputs.columns, spec.target, spec.domain, spec.group)
     columns = [column for column in named if column is not None]
     tables = {} if spec.hub is None else _read_hub(spec, columns, log)
     names = {split: f"{log.description} {split}" for split in tables} | given_files(spec)
@@ -131,7 +138,7 @@ def _read_examples(spec: OwnDataSpec, log: ReadLog) -> tuple[UserSplits, dict[st
     copies: Counter[str] = Counter()
     splits: UserSplits = {}
     for split, rows in tables.items():
-        examples = [example for row in rows if (example := _example(row, spec, copies))]
+        examples = [example for row in rows if (example := _example(row, inputs, spec, copies))]
         log.read += len(rows)
         log.dropped[EMPTY] += len(rows) - len(examples)
         if examples:
@@ -190,27 +197,24 @@ def _hub_rows(dataset: Any, columns: Sequence[str], name: str) -> list[Fields]:
     return rows
 
 
-def _example(row: Fields, spec: OwnDataSpec, copies: Counter[str]) -> UserExample | None:
-    if not (texts := _pair(row, spec.source, spec.target)):
+def _example(
+    row: Fields, inputs: InputColumns, spec: OwnDataSpec, copies: Counter[str]
+) -> UserExample | None:
+    if not (texts := _pair(row, inputs, spec.target)):
         return None
     group, domain = ("" if c is None else comparable(row[c]) for c in (spec.group, spec.domain))
     name = hashlib.sha256(json.dumps([*texts, group, domain]).encode()).hexdigest()[:12]
     copies[name] += 1
     if copies[name] > 1:
         name += f"-{copies[name]}"
-    return UserExample(name, *texts, row[spec.source[0]], group, domain)
+    fields = None if isinstance(given := inputs.of_row(row), str) else given
+    return UserExample(name, *texts, row[spec.source[0]], group, domain, fields)
 
 
-def _pair(row: Fields, source: Sequence[str], target: str) -> tuple[str, str] | None:
+def _pair(row: Fields, inputs: InputColumns, target: str) -> tuple[str, str] | None:
     """The row's source and target, unless one of them is empty."""
-    text = join_source([row[column] for column in source])
+    text = inputs.joined(row)
     return (text, row[target]) if text and row[target].strip() else None
-
-
-def join_source(texts: Sequence[str]) -> str:
-    """The source columns joined in order, without the empty ones at the end."""
-    last = max((at for at, text in enumerate(texts) if text.strip()), default=-1)
-    return SEPARATOR.join(texts[: last + 1])
 
 
 def _no_pairs_error(name: str, rows: int) -> UserError:
@@ -247,4 +251,5 @@ def _most_common_label(examples: list[UserExample]) -> str:
 def _row(example: UserExample, label: str | None) -> Row:
     baseline = example.first_column if label is None else label
     row = {"id": example.id, "source": example.source, "target": example.target}
-    return row | {"baseline": baseline} | ({"group": example.group} if example.group else {})
+    optional = {"group": example.group, "fields": example.fields}
+    return row | {"baseline": baseline} | {key: value for key, value in optional.items() if value}

@@ -4,7 +4,7 @@ A method's file may also declare these. They must be literals, since the plan re
 source: importing the file would import torch, which takes seconds on every `dvc repro`.
 
     SETTINGS  The settings that only some methods use, and that this one does, with their defaults.
-    DEFAULTS  Its other defaults on a user's own task, for "all" architectures or for one by name.
+    DEFAULTS  Its other defaults on a user's own task: for "all", "decoder_only" or a `model_type`.
     VARIANTS  Its names, each with the settings that the name fixes. The default is the file's name.
 """
 
@@ -22,7 +22,8 @@ SPC = "spc_"
 DECLARATIONS = ("SETTINGS", "DEFAULTS", "VARIANTS")
 # Runs and overrides have this name for fine-tuning the analogy paper's GPT-2.
 ALIASES = {"causal": "finetune"}
-TITLES = {"lora": "LoRA", "untuned": "Untuned backbone"}
+UNTRAINED = ("untuned", "few_shot")
+TITLES = {"lora": "LoRA", "untuned": "Untuned backbone", "few_shot": "Few-shot"}
 
 Settings = dict[str, Any]
 
@@ -86,7 +87,8 @@ def known_methods() -> dict[str, Settings]:
         for family, declared in families().items()
         for name, fixed in (declared.variants or {family: {}}).items()
     }
-    return plain | {SPC + name: plain[name] | {"spc": True} for name in plain if name != "untuned"}
+    trained = [name for name in plain if name not in UNTRAINED]
+    return plain | {SPC + name: plain[name] | {"spc": True} for name in trained}
 
 
 def method_settings(method: str) -> Settings:
@@ -108,7 +110,7 @@ def spc_pairs(methods: Sequence[str]) -> list[tuple[str, str]]:
 
 def method_name(method: str) -> str:
     """As tables show it."""
-    family, *options = without_spc(method).split("_")
+    family, *options = [method] if method in TITLES else without_spc(method).split("_")
     name = TITLES.get(family, family.capitalize()) + (f" ({', '.join(options)})" * bool(options))
     return f"SPC+{name}" if method.startswith(SPC) else name
 

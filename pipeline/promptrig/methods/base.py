@@ -28,12 +28,18 @@ def chosen_stacks(network: Network, spec: ModelSpec) -> dict[str, Stack]:
 
 @torch.no_grad()
 def initial_vectors(stack: Stack, spec: ModelSpec) -> Tensor:
-    """[P, D]: the first token embeddings, or normal noise at the embeddings' scale."""
+    """[P, D]: the embeddings of the first tokens or of a text's, or noise at their scale."""
     assert spec.prompt_length is not None
     table = stack.token_embedding.weight
     if spec.prompt_start == "rand":
         scale = table.float().std() * getattr(stack.token_embedding, "embed_scale", 1.0)
-        return torch.randn(spec.prompt_length, table.shape[1]).to(table.device) * scale
+        return torch.randn(spec.prompt_length, table.shape[1]).to(table.device) * scale.float()
+    if spec.prompt_start == "text":
+        if not (tokens := getattr(spec, "initial_tokens", None)):
+            raise UserError("Initialising from a text needs initial_text, or words in a template.")
+        # A short text repeats, as in PEFT.
+        repeated = (tokens * spec.prompt_length)[: spec.prompt_length]
+        return stack.embed(torch.tensor(repeated, device=table.device))
     if spec.prompt_length > len(table):
         raise UserError(f"prompt_length {spec.prompt_length} exceeds the {len(table)} tokens.")
     return stack.embed(torch.arange(spec.prompt_length, device=table.device))

@@ -20,7 +20,9 @@ def lora_config(model_type: str, spec: ModelSpec) -> Any:
         task_type="CAUSAL_LM" if architecture.decoder_only else "SEQ_2_SEQ_LM",
         r=spec.lora_rank,
         lora_alpha=2 * spec.lora_rank,
-        target_modules=list(architecture.lora_targets),
+        target_modules=list(architecture.lora_targets or ()) or "all-linear",
+        # GPT-2 stores its matrices transposed.
+        fan_in_fan_out=model_type == "gpt2",
     )
 
 

@@ -6,7 +6,11 @@ from promptrig.methods.base import Method, chosen_stacks, initial_vectors
 from promptrig.models.base import Network, Steering
 from promptrig.specs import ModelSpec
 
-VARIANTS = {"prompt_rand": {"prompt_start": "rand"}, "prompt_vocab": {"prompt_start": "vocab"}}
+VARIANTS = {
+    "prompt_rand": {"prompt_start": "rand"},
+    "prompt_vocab": {"prompt_start": "vocab"},
+    "prompt_text": {"prompt_start": "text"},
+}
 # Without a position, the prompt takes the architecture's.
 SETTINGS = {"prompt_length": 20, "prompt_position": None}
 DEFAULTS = {

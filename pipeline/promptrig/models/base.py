@@ -5,6 +5,7 @@ Shape letters: P virtual tokens, D model width, H key-value heads, E head size.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -15,9 +16,9 @@ from torch import Tensor, nn
 
 from promptrig.errors import UserError
 from promptrig.models.architectures import get_architecture
-from promptrig.models.hardware import Hardware, hold_frozen_in_bf16
-from promptrig.models.kernels import has_onednn, use_onednn
-from promptrig.models.spc import SPCLoss
+from promptrig.models.hardware import Hardware, set_weight_types
+from promptrig.models.kernels import has_onednn, summed_cross_entropy, use_onednn
+from promptrig.models.spc import SPCInputs, SPCLoss
 from promptrig.specs import Decoding, ModelSpec
 
 # Room for a source's start and end tokens, and one more.
@@ -30,6 +31,22 @@ def to_device(values: NDArray[np.generic] | Tensor, device: torch.device) -> Ten
     """From pinned memory a copy waits for nothing, so the host gets batches ahead of a GPU."""
     tensor = torch.as_tensor(values)
     return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+
+
+def start_tokens(config: Any) -> tuple[int, ...]:
+    """An encoder-decoder's outputs begin with these. The first is never part of a target."""
+    first = getattr(config, "decoder_start_token_id", None)
+    first = config.eos_token_id if first is None else first
+    # Left to choose its own first token, BART garbles its first word.
+    if get_architecture(config.model_type).starts_with_bos:
+        return first, config.bos_token_id
+    return (first,)
+
+
+def max_positions(config: Any) -> int | None:
+    """None for a model with relative positions."""
+    text = config if config.is_encoder_decoder else config.get_text_config()
+    return getattr(text, "max_position_embeddings", None)
 
 
 @dataclass(frozen=True)
@@ -64,21 +81,15 @@ class Network:
 
     @property
     def width(self) -> int:
-        return int(self.model.config.hidden_size)
+        return int(self.decoder.token_embedding.weight.shape[1])
 
     @property
     def max_positions(self) -> int | None:
-        """None for a model with relative positions."""
-        return getattr(self.model.config, "max_position_embeddings", None)
+        return max_positions(self.model.config)
 
     @property
     def start_tokens(self) -> tuple[int, ...]:
-        """An encoder-decoder's outputs begin with these. The first is never part of a target."""
-        config = self.model.config
-        # Left to choose its own first token, BART garbles its first word.
-        if get_architecture(config.model_type).starts_with_bos:
-            return config.decoder_start_token_id, config.bos_token_id
-        return (config.decoder_start_token_id,)
+        return start_tokens(self.model.config) if self.encoder else ()
 
 
 @dataclass(frozen=True)
@@ -134,21 +145,52 @@ class TunedModel(nn.Module, ABC):
         self._encoder_prompt_length = encoder.prompt_length
         self._encoder_virtual = encoder.prompt_length + encoder.prefix_length
         self._decoder_virtual = decoder.prompt_length + decoder.prefix_length
-        self.max_source_length = self.fit_source(spec.max_source_length)
+        # A run's tokenizer may know better: see `TextTokenizer`.
+        self.start_tokens = self.network.start_tokens
+        self.end_tokens = tuple(np.atleast_1d(backbone.generation_config.eos_token_id).tolist())
+        target = max(spec.max_target_length, getattr(spec, "max_new_tokens", 0))
+        self.max_source_length = self.fit_source(spec.max_source_length, target)
         self.check_target_fits(spec.max_target_length)
         self.spc = None
         if spec.spc:
-            if not self.network.encoder:
-                raise UserError("The SPC loss needs an encoder-decoder model.")
             lengths = (self.max_source_length, spec.max_target_length)
+            # A decoder-only model's prompt goes before its source, as an encoder's does.
             prompts = (encoder.prompt_length, decoder.prompt_length)
+            prompts = prompts if self.network.encoder else prompts[::-1]
             self.spc = SPCLoss(self.network.width, *lengths, *prompts).to(self.device)
 
     @abstractmethod
     def view(self, backbone: Any) -> Network: ...
 
     @abstractmethod
-    def forward(self, sources: Sequence[Tokens], targets: Sequence[Tokens]) -> Losses: ...
+    def teacher_force(
+        self, sources: Sequence[Tokens], targets: Sequence[Tokens], states: bool = False
+    ) -> tuple[Tensor, SPCInputs | None]:
+        """Logits [target tokens, V] and, with `states`, what the SPC loss reads."""
+
+    def forward(self, sources: Sequence[Tokens], targets: Sequence[Tokens]) -> Losses:
+        logits, states = self.teacher_force(sources, targets, self.spc is not None)
+        cross_entropy = summed_cross_entropy(logits, None, self._labels(targets))
+        if self.spc is None or states is None:
+            return Losses(cross_entropy)
+        return Losses(cross_entropy, len(sources) * self.spc(*states))
+
+    @torch.no_grad()
+    def log_likelihoods(self, source: Tokens, targets: Sequence[Tokens]) -> Tensor:
+        """Of each whole target after this one source."""
+        logits, _ = self.teacher_force([source] * len(targets), targets)
+        each = nn.functional.cross_entropy(logits.float(), self._labels(targets), reduction="none")
+        return -torch.stack([part.sum() for part in each.split([len(row) for row in targets])])
+
+    def sharing(self, sources: Sequence[Tokens]) -> AbstractContextManager[int]:
+        """While only these sources are answered, what they all start with may be computed once.
+
+        It gives the number of those tokens.
+        """
+        return nullcontext(0)
+
+    def _labels(self, targets: Sequence[Tokens]) -> Tensor:
+        return to_device(np.concatenate(targets).astype(np.int64), self.device)
 
     @abstractmethod
     def search(self, sources: Sequence[Tokens], decoding: Decoding) -> list[list[int]]:
@@ -177,15 +219,20 @@ class TunedModel(nn.Module, ABC):
                 f"exceed the model's {limit} positions. Lower prompt_length or max_target_length."
             )
 
-    def fit_source(self, wanted: int) -> int:
-        """`wanted`, or as many source tokens as the model has positions for."""
-        limit, prompt_length = self.network.max_positions, self._encoder_prompt_length
-        if limit and limit - prompt_length < MIN_SOURCE_LENGTH:
-            raise UserError(
-                f"A prompt_length of {prompt_length} leaves a source no room in the model's "
-                f"{limit} positions."
-            )
-        return min(wanted, limit - prompt_length) if limit else wanted
+    def source_room(self, target_length: int) -> int | None:
+        """How many source tokens the model has positions for. None is any number."""
+        limit, taken = self.network.max_positions, self._encoder_prompt_length
+        if not self.network.encoder:
+            taken = self._decoder_virtual + target_length
+        if limit and limit - taken < MIN_SOURCE_LENGTH:
+            cause = f"A prompt_length of {taken}"
+            if not self.network.encoder:
+                cause = f"With prompt_length and max_target_length, {taken} tokens in all, a run"
+            raise UserError(f"{cause} leaves a source no room in the model's {limit} positions.")
+        return limit - taken if limit else None
+
+    def fit_source(self, wanted: int, target_length: int = 0) -> int:
+        return min(wanted, self.source_room(target_length) or wanted)
 
     @property
     def device(self) -> torch.device:
@@ -193,8 +240,7 @@ class TunedModel(nn.Module, ABC):
 
     def put_on(self, hardware: Hardware) -> Self:
         self.bf16 = hardware.bf16
-        if hardware.bf16:
-            hold_frozen_in_bf16(self.backbone)
+        set_weight_types(self.backbone, hardware.bf16, matrices_only=bool(self.network.encoder))
         if hardware.device.type == "cpu" and has_onednn(hardware.bf16):
             use_onednn(self.backbone)
         return self.to(hardware.device)

@@ -125,18 +125,42 @@ def tune_process(hardware: Hardware) -> None:
         tune_allocation()
 
 
-def hold_frozen_in_bf16(model: nn.Module) -> None:
-    """Spare autocast a cast of each frozen matrix at every step. Norms stay in fp32."""
-    matrices = {
-        parameter
-        for module in model.modules()
-        if isinstance(module, nn.Linear)
-        for parameter in module.parameters()
-        if not parameter.requires_grad
+def set_weight_types(model: nn.Module, bf16: bool, matrices_only: bool) -> None:
+    """With `bf16`, hold frozen weights in it, which spares autocast a cast of each at every step.
+
+    Trained weights are always in fp32. With `matrices_only`, so are norms and embeddings.
+    """
+    if not bf16:
+        return
+    linear = (module for module in model.modules() if isinstance(module, nn.Linear))
+    matrices = {weight for module in linear for weight in module.parameters()}
+    types = {
+        weight: torch.float32
+        if weight.requires_grad or (matrices_only and weight not in matrices)
+        else torch.bfloat16
+        for weight in model.parameters()
     }
-    for tensor in (*model.parameters(), *model.buffers()):
-        # All are copied, since any one of them would keep the whole fp32 file mapped in memory.
-        tensor.data = tensor.data.bfloat16() if tensor in matrices else tensor.data.clone()
+    # Any one weight that stays would keep the whole file mapped in memory, beside the new ones.
+    changed = sum(weight.numel() for weight, dtype in types.items() if weight.dtype != dtype)
+    copy = changed > sum(weight.numel() for weight in types) / 2
+    for weight, dtype in types.items():
+        weight.data = weight.data.to(dtype, copy=copy)
+    for buffer in model.buffers() if copy else ():
+        buffer.data = buffer.data.clone()
+
+
+# Above this, a model in fp32 would not fit on many machines that can train it in bf16.
+MAX_FP32_PARAMETERS = 3e9
+# To be tested in fp32, a model is on the device in both types for a moment.
+BYTES_IN_BOTH_TYPES, USABLE_SHARE = 6, 0.8
+
+
+def fits_in_fp32(parameters: int, device: torch.device) -> bool:
+    if device.type == "cuda":
+        memory = torch.cuda.get_device_properties(device).total_memory
+    else:
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return bool(parameters <= min(MAX_FP32_PARAMETERS, USABLE_SHARE * memory / BYTES_IN_BOTH_TYPES))
 
 
 # See mallopt(3).

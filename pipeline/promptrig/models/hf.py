@@ -4,20 +4,22 @@ A prompt enters as token ids beyond the vocabulary, which a hook on the embeddin
 vectors. The model then scales and positions them as it does any token. A prefix enters as a cache.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
-from transformers import DynamicCache, EncoderDecoderCache, GenerationConfig
+from torch.utils.checkpoint import checkpoint
+from transformers import Cache, DynamicCache, EncoderDecoderCache, GenerationConfig
 
 from promptrig.errors import UserError
 from promptrig.models.base import (
     BuildMethod,
     Layer,
-    Losses,
     Network,
     Stack,
     Steering,
@@ -25,17 +27,19 @@ from promptrig.models.base import (
     TunedModel,
     to_device,
 )
-from promptrig.models.kernels import summed_cross_entropy
+from promptrig.models.spc import SPCInputs
 from promptrig.specs import Decoding, ModelSpec
+
+Positions = NDArray[np.int64]
 
 
 class TransformersStack(Stack):
     def __init__(self, module: Any, side: str) -> None:
         config = module.config
         self.module = module
-        blocks = next(each for each in module.children() if isinstance(each, nn.ModuleList))
+        blocks = next(each for each in module.modules() if isinstance(each, nn.ModuleList))
         self.layers = [Layer(block) for block in blocks]
-        query_heads = _setting(config, f"{side}_attention_heads", "num_attention_heads")
+        query_heads = _setting(config, f"{side}_attention_heads", "num_attention_heads") or 1
         self.heads = _setting(config, "num_key_value_heads") or query_heads
         self.head_size = _setting(config, "head_dim", "d_kv") or config.hidden_size // query_heads
 
@@ -45,82 +49,152 @@ def _setting(config: Any, *names: str) -> int:
     return next((value for name in names if (value := getattr(config, name, None))), 0)
 
 
+def network_of(backbone: Any) -> Network:
+    decoder = TransformersStack(backbone.get_decoder(), "decoder")
+    if not backbone.config.is_encoder_decoder:
+        return Network(backbone, None, decoder)
+    return Network(backbone, TransformersStack(backbone.get_encoder(), "encoder"), decoder)
+
+
+def compile_feed_forward(network: Network) -> None:
+    for stack in filter(None, (network.encoder, network.decoder)):
+        for layer in stack.layers:
+            getattr(layer.module, "mlp", layer.module).compile(dynamic=True)
+
+
+@contextmanager
+def checkpointed(
+    model: TunedModel, fresh_cache: Callable[[], Any] = lambda: None
+) -> Iterator[None]:
+    """Gradient checkpointing of each layer, if the model asks for it.
+
+    transformers' own needs dropout on, and drops the cache that holds a prefix. A layer adds to its
+    cache, so here each of its two passes gets a fresh one.
+    """
+
+    def run(forward: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        def renewed(value: Any) -> Any:
+            return fresh_cache() if isinstance(value, Cache) else value
+
+        return forward(*map(renewed, arguments), **{k: renewed(v) for k, v in options.items()})
+
+    stacks = filter(None, (model.network.encoder, model.network.decoder))
+    wanted = model.gradient_checkpointing and torch.is_grad_enabled()
+    modules = [layer.module for stack in stacks for layer in stack.layers if wanted]
+    for module in modules:
+        module.forward = partial(checkpoint, run, module.forward, use_reentrant=False)
+    try:
+        yield
+    finally:
+        for module in modules:
+            del module.forward
+
+
+def causal_spc_inputs(
+    embedded: Tensor,
+    hidden: Tensor,
+    sources: Sequence[Positions],
+    targets: Sequence[Positions],
+    prompt_length: int,
+) -> SPCInputs:
+    """From a decoder-only model's states [N, D], and each example's places in them."""
+    (source, source_mask), (target, target_mask) = (
+        padded(rows, embedded.device) for rows in (sources, targets)
+    )
+    # The prompt is what SPC predicts, so it is no part of x.
+    source_mask[:, :prompt_length] = 0
+    # Unlike indexing, this sums a repeated row's gradient in a fixed order.
+    parts = ((source, embedded), (target, embedded), (target, hidden))
+    x, p, y = (nn.functional.embedding(rows, states).float() for rows, states in parts)
+    return SPCInputs(x, p, y, source_mask, target_mask)
+
+
+def padded(rows: Sequence[Any], device: torch.device, left: bool = False) -> tuple[Tensor, Tensor]:
+    """Rows of integers and their mask, [batch, longest] each."""
+    lengths = np.array([len(row) for row in rows])
+    mask = np.arange(lengths.max()) < lengths[:, None]
+    mask = mask[:, ::-1] if left else mask
+    ids = np.zeros(mask.shape, np.int64)
+    ids[mask] = np.concatenate(rows)
+    return to_device(ids, device), to_device(mask.astype(np.int64), device)
+
+
 class TransformersModel(TunedModel):
     def __init__(self, backbone: Any, spec: ModelSpec, build: BuildMethod) -> None:
         super().__init__(backbone, spec, build)
         if self._encoder_virtual > self._encoder_prompt_length:
-            raise UserError(
-                "transformers' encoders take no prefix, so this needs the packed backend of BART "
-                "or T5. Choose a prefix_dec method."
-            )
-        self._first_prompt_id = backbone.get_input_embeddings().num_embeddings
+            raise UserError("An encoder prefix needs the packed backend of BART or T5.")
+        stacks = filter(None, (self.network.encoder, self.network.decoder))
+        self._first_prompt_id = max(len(stack.token_embedding.weight) for stack in stacks)
 
     def view(self, backbone: Any) -> Network:
-        if not backbone.config.is_encoder_decoder:
-            return Network(backbone, None, TransformersStack(backbone.base_model, "decoder"))
-        encoder = TransformersStack(backbone.get_encoder(), "encoder")
-        return Network(backbone, encoder, TransformersStack(backbone.get_decoder(), "decoder"))
+        return network_of(backbone)
 
-    def forward(self, sources: Sequence[Tokens], targets: Sequence[Tokens]) -> Losses:
+    def teacher_force(
+        self, sources: Sequence[Tokens], targets: Sequence[Tokens], states: bool = False
+    ) -> tuple[Tensor, SPCInputs | None]:
         with self.autocast():
             encoder, decoder = self.method()
-        self._set_checkpointing(decoder)
         source_prompt, target_prompt = self._prompt_ids(encoder, decoder)
         # What the decoder reads before its first label: a start token, or else the source.
-        starts = [self.network.start_tokens[:1]] * len(sources) if self.network.encoder else sources
+        starts = [self.start_tokens[:1]] * len(sources) if self.network.encoder else sources
         rows = [
             np.concatenate([target_prompt, start, target[:-1]])
             for start, target in zip(starts, targets, strict=True)
         ]
-        ids, mask = self._padded(rows)
+        ids, mask = padded(rows, self.device)
         inputs = self._decoder_inputs(
             ids, nn.functional.pad(mask, (decoder.prefix_length, 0), value=1)
         )
         if self.network.encoder:
             inputs |= self._encoder_inputs(sources, source_prompt)
-        labelled = [
-            number * ids.shape[1] + np.arange(len(row) - len(target), len(row))
-            for number, (row, target) in enumerate(zip(rows, targets, strict=True))
-        ]
-        with self.autocast(), self._prompts(encoder, decoder), self._logits_at(labelled):
-            cache = self._prefix_cache(decoder, len(rows))
+        places = [n * ids.shape[1] + np.arange(len(row)) for n, row in enumerate(rows)]
+        labelled = [row[-len(target) :] for row, target in zip(places, targets, strict=True)]
+        cache = partial(self._prefix_cache, decoder, len(rows))
+        with (
+            self.autocast(),
+            self._prompts(encoder, decoder),
+            self._logits_at(labelled),
+            checkpointed(self, cache),
+        ):
+            inputs |= {"cache": cache()} if decoder.prefix_length else {}
             output = self.backbone(
-                **inputs,
-                **cache,
-                use_cache=bool(cache),
-                output_hidden_states=self.spc is not None,
+                **inputs, use_cache=bool(decoder.prefix_length), output_hidden_states=states
             )
-        labels = to_device(np.concatenate(targets).astype(np.int64), self.device)
-        cross_entropy = summed_cross_entropy(output.logits, None, labels)
-        if self.spc is None:
-            return Losses(cross_entropy)
-        source, target = output.encoder_hidden_states, output.decoder_hidden_states
-        states = (each.float() for each in (source[0], target[0], target[-1]))
-        return Losses(cross_entropy, len(rows) * self.spc(*states, inputs["attention_mask"], mask))
+        if not states:
+            return output.logits, None
+        if self.network.encoder:
+            source, target = output.encoder_hidden_states, output.decoder_hidden_states
+            x, p, y = (each.float() for each in (source[0], target[0], target[-1]))
+            return output.logits, SPCInputs(x, p, y, inputs["attention_mask"], mask)
+        first, last = (output.hidden_states[at].flatten(0, 1) for at in (0, -1))
+        read = [row[: len(row) - len(t) + 1] for row, t in zip(places, targets, strict=True)]
+        return output.logits, causal_spc_inputs(first, last, read, labelled, decoder.prompt_length)
 
     @torch.no_grad()
     def search(self, sources: Sequence[Tokens], decoding: Decoding) -> list[list[int]]:
         self.check_target_fits(decoding.max_new_tokens)
         with self.autocast():
             encoder, decoder = self.method()
+        if decoder.prefix_length and not self.network.encoder and len(set(map(len, sources))) > 1:
+            # Padding between a prefix and a source would count towards a sliding window.
+            return [self.search([source], decoding)[0] for source in sources]
         source_prompt, target_prompt = self._prompt_ids(encoder, decoder)
-        start, *forced = self.network.start_tokens if self.network.encoder else (None,)
+        start, *forced = self.start_tokens or (None,)
         starts = [[start]] * len(sources) if self.network.encoder else sources
-        ids, mask = self._padded(
-            [np.concatenate([target_prompt, each]) for each in starts], left=True
-        )
+        rows = [np.concatenate([target_prompt, each]) for each in starts]
+        ids, mask = padded(rows, self.device, left=True)
         # `generate` skips as many of the first tokens as the cache holds.
         ids, mask = (
             nn.functional.pad(each, (decoder.prefix_length, 0), value=1) for each in (ids, mask)
         )
         inputs = self._decoder_inputs(ids, mask)
-        end = self.backbone.config.eos_token_id
         settings = decoding.model_dump(include=set(Decoding.model_fields)) | {
             "max_new_tokens": max(decoding.max_new_tokens, len(forced) + 1),
             "do_sample": False,
             "early_stopping": decoding.num_beams > 1,
-            "eos_token_id": end,
-            "pad_token_id": end,
+            "eos_token_id": list(self.end_tokens),
+            "pad_token_id": self.end_tokens[0],
         }
         if self.network.encoder:
             inputs |= self._encoder_inputs(sources, source_prompt)
@@ -129,44 +203,33 @@ class TransformersModel(TunedModel):
         if forced:
             inputs["logits_processor"] = [_ForcedStart(ids.shape[1], forced[0])]
         # The backbone's own settings would fill in whatever these leave unset.
+        own = self.backbone.generation_config
         self.backbone.generation_config = GenerationConfig(**settings)
-        with self.autocast(), self._prompts(encoder, decoder):
-            inputs |= self._prefix_cache(decoder, len(ids) * decoding.num_beams)
-            outputs = self.backbone.generate(**inputs)[:, ids.shape[1] + len(forced) :].tolist()
-        return [tokens[: tokens.index(end) + 1] if end in tokens else tokens for tokens in outputs]
+        try:
+            with self.autocast(), self._prompts(encoder, decoder):
+                if decoder.prefix_length:
+                    inputs["cache"] = self._prefix_cache(decoder, len(ids) * decoding.num_beams)
+                outputs = self.backbone.generate(**inputs)[:, ids.shape[1] + len(forced) :]
+        finally:
+            self.backbone.generation_config = own
+        return [self._until_the_end(tokens) for tokens in outputs.tolist()]
+
+    def _until_the_end(self, tokens: list[int]) -> list[int]:
+        ends = (at for at, token in enumerate(tokens, 1) if token in self.end_tokens)
+        return tokens[: next(ends, None)]
 
     def search_bytes(self, source_length: int, decoding: Decoding) -> int:
         stack = self.network.decoder
         virtual = self._encoder_virtual + self._decoder_virtual
         positions = virtual + source_length + decoding.max_new_tokens
         caches = positions * len(stack.layers) * 2 * stack.heads * stack.head_size
-        return int(4 * decoding.num_beams * (caches + 3 * self.backbone.config.vocab_size))
+        return int(4 * decoding.num_beams * (caches + 3 * self._first_prompt_id))
 
     def compile_layers(self) -> None:
-        for stack in filter(None, (self.network.encoder, self.network.decoder)):
-            for layer in stack.layers:
-                getattr(layer.module, "mlp", layer.module).compile(dynamic=True)
-
-    def _set_checkpointing(self, decoder: Steering) -> None:
-        if self.gradient_checkpointing and not self.backbone.is_gradient_checkpointing:
-            if decoder.prefix_length or not self.backbone_dropout:
-                raise UserError(
-                    "transformers checkpoints a layer only with its dropout on, and then drops a "
-                    "prefix. So here gradient_checkpointing needs backbone_dropout, and no prefix."
-                )
-            self.backbone.gradient_checkpointing_enable({"use_reentrant": False})
-
-    def _padded(self, rows: Sequence[Any], left: bool = False) -> tuple[Tensor, Tensor]:
-        """Token ids and their attention mask, [batch, longest] each."""
-        lengths = np.array([len(row) for row in rows])
-        mask = np.arange(lengths.max()) < lengths[:, None]
-        mask = mask[:, ::-1] if left else mask
-        ids = np.zeros(mask.shape, np.int64)
-        ids[mask] = np.concatenate(rows)
-        return to_device(ids, self.device), to_device(mask.astype(np.int64), self.device)
+        compile_feed_forward(self.network)
 
     def _encoder_inputs(self, sources: Sequence[Tokens], prompt: Any) -> dict[str, Any]:
-        ids, mask = self._padded([np.concatenate([prompt, source]) for source in sources])
+        ids, mask = padded([np.concatenate([prompt, source]) for source in sources], self.device)
         return {"input_ids": ids, "attention_mask": mask}
 
     def _decoder_inputs(self, ids: Tensor, mask: Tensor) -> dict[str, Any]:
@@ -183,9 +246,9 @@ class TransformersModel(TunedModel):
         prompts = [each.prompt for each in (encoder, decoder) if each.prompt is not None]
         offsets: list[Tensor] = []
 
-        def before(_: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
+        def before(module: Any, inputs: tuple[Tensor, ...]) -> Tensor:
             offsets.append(inputs[0] - self._first_prompt_id)
-            return inputs[0].clamp(max=self._first_prompt_id - 1)
+            return inputs[0].clamp(max=len(module.weight) - 1)
 
         def after(_: nn.Module, __: Any, embedded: Tensor) -> Tensor:
             offset = offsets.pop()
@@ -207,15 +270,12 @@ class TransformersModel(TunedModel):
             lambda _, inputs: inputs[0].flatten(0, 1).index_select(0, rows)
         )
 
-    def _prefix_cache(self, decoder: Steering, batch: int) -> dict[str, Any]:
-        """The model's argument that holds the prefix, if there is one."""
-        if decoder.prefix is None:
-            return {}
+    def _prefix_cache(self, decoder: Steering, batch: int) -> Any:
+        assert decoder.prefix is not None
         cache = DynamicCache()
         for index, layer in enumerate(decoder.prefix):
             cache.update(*layer[:, None].expand(-1, batch, -1, -1, -1), index)
-        with_cross = EncoderDecoderCache(cache, DynamicCache()) if self.network.encoder else cache
-        return {"cache": with_cross}
+        return EncoderDecoderCache(cache, DynamicCache()) if self.network.encoder else cache
 
 
 class _ForcedStart:

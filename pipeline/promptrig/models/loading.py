@@ -22,15 +22,21 @@ def auto_class(ref: ModelRef) -> Any:
     return transformers.AutoModelForSeq2SeqLM
 
 
-def load_backbone(ref: ModelRef) -> Any:
+def load_backbone(ref: ModelRef, as_stored: bool = False) -> Any:
+    """In fp32, or in the type of its files, which for most large models is half the size."""
     transformers.logging.disable_progress_bar()
     # On a GPU, transformers would fetch unpinned kernels from the hub, and fail when offline.
-    options = {"dtype": torch.float32, "use_kernels": False, "output_loading_info": True}
+    options: dict[str, Any] = {"use_kernels": False, "output_loading_info": True}
+    options["dtype"] = "auto" if as_stored else torch.float32
     with _without_conversion():
         model, report = _load(auto_class(ref), ref, **options)
     if missing := sorted(report["missing_keys"]):
         raise UserError(f"{ref.name} lacks {len(missing)} weights, such as {missing[0]}.")
     return model
+
+
+def load_config(ref: ModelRef) -> Any:
+    return _load(transformers.AutoConfig, ref)
 
 
 @cache
@@ -59,7 +65,9 @@ def _without_conversion() -> Iterator[None]:
 def _load(loader: Any, ref: ModelRef, **options: Any) -> Any:
     revision = None if ref.is_folder else ref.revision
     try:
-        return loader.from_pretrained(ref.name, revision=revision, **options)
+        return loader.from_pretrained(
+            ref.name, revision=revision, trust_remote_code=False, **options
+        )
     except Exception as error:
         raise unavailable(ref.name, error) from error
 

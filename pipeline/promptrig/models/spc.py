@@ -1,10 +1,22 @@
 """The SPC loss: equation 7 and Code 1 of Zhao, Gupta, Chung and Huang."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from promptrig.errors import UserError
+
+
+class SPCInputs(NamedTuple):
+    """The arguments of `SPCLoss`. Any prompt's positions come first."""
+
+    encoder_embeddings: Tensor
+    decoder_embeddings: Tensor
+    decoder_output: Tensor
+    source_mask: Tensor
+    target_mask: Tensor
 
 
 class SPCLoss(nn.Module):
@@ -13,7 +25,8 @@ class SPCLoss(nn.Module):
     x is the encoder's embedding output and y the decoder's last hidden state. p is the decoder's
     embedding output, or the encoder prompt's, or with prompts on both sides the two joined.
     Padding counts as zero in x and y and is left out of the norm, so that an example's loss does
-    not depend on its batch.
+    not depend on its batch. In a decoder-only model, the positions of the prompt and the source
+    stand for the encoder's, and those that predict the target for the decoder's.
     """
 
     def __init__(

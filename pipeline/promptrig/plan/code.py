@@ -7,7 +7,7 @@ from functools import cache
 
 from promptrig.errors import UserError
 from promptrig.methods import module_name
-from promptrig.models.architectures import ARCHITECTURES
+from promptrig.models.architectures import ARCHITECTURES, get_architecture
 from promptrig.models.refs import model_type
 from promptrig.schema import (
     DomainArgs,
@@ -67,8 +67,13 @@ def _run(spec: RunSpec) -> list[str]:
     metric = "accuracy" if spec.task_type == "analogy" else spec.metric
     uses.append(f"evaluation.metrics.METRICS[{metric}]")
     if kind := _model_type(spec.backbone, spec.backbone_revision):
-        uses.append(f"models.architectures.ARCHITECTURES[{kind}]")
-        uses.append(f"runs.model.BACKENDS[{ARCHITECTURES[kind].backend(spec)}]")
+        # Naming any one entry keeps the rest of the table out of the hash.
+        entry = kind if kind in ARCHITECTURES else "gpt2"
+        uses.append(f"models.architectures.ARCHITECTURES[{entry}]")
+        try:
+            uses.append(f"runs.model.BACKENDS[{get_architecture(kind).backend(spec)}]")
+        except UserError as error:
+            raise UserError(f"{spec.method} cannot run on {spec.backbone}. {error}") from None
     return uses
 
 

@@ -190,7 +190,8 @@ def plan_own(draft: Draft, name: str) -> None:
     jobs, groups = list(draft.train(f"untuned_own@{name}", data, [untuned])), []
     for method in params.own_methods:
         specs = [draft.resolver.run(name, method, seed) for seed in params.seeds]
-        key, has_domains = f"{name}-{method}", task.domain is not None
+        key = f"{name}-{method}"
+        has_domains = task.domain is not None and not specs[0].in_context
         chosen = draft.search(f"search_own@{key}", data, key, data, specs[:1], domains=has_domains)
         for spec in specs:
             # These are the models that `promptrig predict` and `export` are for.
@@ -204,6 +205,7 @@ def own_data_spec(task: OwnTask, params: Params) -> OwnDataSpec:
     return OwnDataSpec(
         **task.model_dump(include=set(OwnDataSpec.model_fields)),
         data_seed=params.data_seed,
+        template_fields=task.template_fields,
         labels=get_metric(task.metric).labels,
         domain_train_rows=max(params.shots, 1) if task.domain else 1,
     )

@@ -8,8 +8,9 @@ from promptrig.claims.verdicts import Measured
 from promptrig.evaluation.intervals import relative_gain
 from promptrig.evaluation.metrics import get_metric
 from promptrig.files import read_json
-from promptrig.methods import method_name, spc_pairs
+from promptrig.methods import UNTRAINED, method_name, spc_pairs
 from promptrig.report.inputs import Inputs
+from promptrig.report.labels import add_labels
 from promptrig.report.recommendation import recommend
 from promptrig.report.table import Cell, Column, Table, baseline_row, metric_name
 from promptrig.runs.folder import RunFolder
@@ -25,7 +26,7 @@ def compare(
 ) -> None:
     """`baseline` is the key and name of the trivial answer's row."""
     main = {"kind": "main", "variant": None}
-    methods = sorted(inputs.distinct("method", **main), key=lambda method: method == "untuned")
+    methods = sorted(inputs.distinct("method", **main), key=lambda method: method in UNTRAINED)
     runs = {method: inputs.where(method=method, **main) for method in methods}
     for method in methods:
         table.cells |= {(method, metric): inputs.score(runs[method], metric) for metric in metrics}
@@ -39,6 +40,8 @@ def compare(
         Column(f"{metric_name(key)} gain %", f"gain_{key}", "+.1f", "+.1f") for key in metrics
     ]
     rows = {method: [method_name(method)] for method in methods} | {baseline[0]: [baseline[1]]}
+    if "untuned" in runs and runs["untuned"][0].spec.template:
+        rows["untuned"] = [f"{method_name('untuned')} (zero-shot)"]
     table.lay_out(["Method"], rows, columns)
     table.notes.append(GAIN_NOTE)
 
@@ -98,6 +101,7 @@ def add_domain_grid(
     )
 
 
+EXTENSION = "SPC on a decoder-only model is our extension: the paper uses encoder-decoders."
 NO_SPC_PAIR = "To learn whether SPC helps, list a method in own_methods both with and without spc_."
 
 
@@ -114,6 +118,13 @@ def own_task(inputs: Inputs) -> Table:
     compare(table, inputs, metrics, baseline)
     headline(table, task, metric, inputs.distinct("method"))
     recommend(table, inputs, metric, baseline)
+    if get_metric(metric).labels:
+        main = {"kind": "main", "variant": None}
+        seeds = {m: inputs.where(method=m, **main) for m in inputs.distinct("method", **main)}
+        values = table.values()
+        add_labels(table, seeds, max(seeds, key=lambda m: values.get((m, "recommended"), 0)))
+    if any(run.spec.spc and run.record.get("decoder_only") for run in inputs.runs):
+        table.notes.append(EXTENSION)
     table.claims = own_claims(task, metric, inputs.distinct("method"))
     if not table.claims:
         table.notes.append(NO_SPC_PAIR)

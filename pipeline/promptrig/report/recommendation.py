@@ -42,7 +42,7 @@ def recommend(table: Table, inputs: Inputs, metric: str, baseline: tuple[str, st
         table.cells[row, LEAD] = _lead(table.cells[best, metric], table.cells[row, metric], alpha)
     table.cells |= {(row, "recommended"): Cell(int(row == best)) for row in runs}
     seeds_shown = sorted(
-        {run.spec.seed for each in runs.values() for run in each if run.spec.epochs}
+        {run.spec.seed for each in runs.values() for run in each if _is_seeded(run)}
     )
     columns = [
         Column("Validation", "validation"),
@@ -71,9 +71,13 @@ def _details(inputs: Inputs, runs: Sequence[RunFolder], metric: str) -> dict[str
     if timed := [record["prediction"] for record in records if "prediction" in record]:
         values["predictions_per_second"] = fmean(t["examples"] / t["seconds"] for t in timed)
     for run in runs:
-        if run.spec.epochs and (score := inputs.score([run], metric).value) is not None:
+        if _is_seeded(run) and (score := inputs.score([run], metric).value) is not None:
             values[f"seed_{run.spec.seed}"] = score
     return {key: Cell(value) for key, value in values.items()}
+
+
+def _is_seeded(run: RunFolder) -> bool:
+    return bool(run.spec.epochs) or run.spec.in_context
 
 
 def _lead(ours: Cell, other: Cell, alpha: float) -> Cell:
@@ -99,7 +103,7 @@ def _advice(runs: Sequence[RunFolder], metric: str, leads: dict[str, Cell], triv
     outcomes = {"beats": beats, "cannot be told apart from": ties, "loses to": loses}
     clauses = [f"it {verb} {_listed(rows)}" for verb, rows in outcomes.items() if rows]
     sentences.append(f"On test data {', and '.join(clauses)}.")
-    if len(runs) == 1 and runs[0].spec.epochs:
+    if len(runs) == 1 and _is_seeded(runs[0]):
         sentences.append("This rests on one seed, and another may change it.")
     return " ".join([*sentences, f"Its best run on validation data is {best_run.spec.name}."])
 

@@ -2,30 +2,35 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
+from promptrig.data.template import SOURCE, Input, InputColumns, Template
 from promptrig.errors import UserError
 from promptrig.methods import load_build
 from promptrig.models.architectures import get_architecture
-from promptrig.models.base import TunedModel
+from promptrig.models.base import Tokens, TunedModel
 from promptrig.models.hf import TransformersModel
 from promptrig.models.loading import cache_first, load_backbone, load_tokenizer
 from promptrig.models.packed.bart import PackedBart
+from promptrig.models.packed.causal import PackedCausal
 from promptrig.models.packed.t5 import PackedT5
 from promptrig.models.refs import ModelRef, find_model
 from promptrig.models.tokenizer import TextTokenizer
 from promptrig.runs.folder import WEIGHTS, RunFolder
 from promptrig.specs import Decoding, ModelSpec, RunSpec
-from promptrig.training.batches import generate
+from promptrig.tasks import Context, Output
+from promptrig.training.batches import generate, label_probabilities
 
 BACKENDS: dict[str, type[TunedModel]] = {
     "transformers": TransformersModel,
     "packed_bart": PackedBart,
     "packed_t5": PackedT5,
+    "packed_causal": PackedCausal,
 }
 
 
@@ -35,11 +40,20 @@ class LoadedModel:
     ref: ModelRef
     model: TunedModel
     tokenizer: TextTokenizer
+    # With only the examples that fit.
+    context: Context
 
-    def generate(self, texts: Sequence[str], decoding: Decoding, label: str = "") -> list[str]:
-        return self.tokenizer.decode(
-            generate(self.model, self.tokenizer.sources(texts, label), decoding)
-        )
+    def generate(self, texts: Sequence[Input], decoding: Decoding, label: str = "") -> list[str]:
+        return [each.text for each in self.answer(self.tokenizer.sources(texts, label), decoding)]
+
+    def answer(self, sources: Sequence[Tokens], decoding: Decoding) -> list[Output]:
+        if labels := self.context.labels:
+            found = label_probabilities(self.model, sources, self.tokenizer.targets(labels))
+            rows = [dict(zip(labels, row, strict=True)) for row in found]
+            return [Output(max(row, key=row.__getitem__), False, row) for row in rows]
+        tokens = generate(self.model, sources, decoding)
+        cut_off = map(self.tokenizer.is_cut_off, tokens)
+        return list(map(Output, self.tokenizer.decode(tokens), cut_off))
 
     def notes(self) -> list[str]:
         """What the model did not get to see of the texts that were encoded under a label."""
@@ -50,6 +64,8 @@ class LoadedModel:
                 f"Sources are truncated at {longest} tokens, not {spec.max_source_length}, to fit "
                 "the model's positions."
             )
+        if spec.in_context and (count := len(self.context.examples)) < (spec.shots or 0):
+            notes.append(f"Only {count} of {spec.shots} examples fit the model's positions.")
         if self.tokenizer.truncated:
             limits = f"{longest} source or {spec.max_target_length} target tokens"
             notes.append(f"Truncated at {limits}: {_listed(self.tokenizer.truncated)}.")
@@ -69,29 +85,56 @@ def attach_method(backbone: Any, spec: ModelSpec) -> TunedModel:
     return BACKENDS[backend](backbone, spec, load_build(spec.family))
 
 
-def build_model(spec: RunSpec) -> LoadedModel:
-    """On the CPU, in fp32, with the seed's initial weights."""
+def build_model(
+    spec: RunSpec, context: Context | None = None, as_stored: bool = False
+) -> LoadedModel:
+    """On the CPU, with the seed's initial weights. It is in fp32, unless `as_stored`."""
     ref = find_model(spec.backbone, spec.backbone_revision)
     pretrained = cache_first(load_tokenizer, ref)
-    backbone = cache_first(load_backbone, ref)
+    backbone = cache_first(partial(load_backbone, as_stored=as_stored), ref)
+    shape = spec
+    if spec.prompt_start == "text":
+        words = " ".join(Template(spec.template).literals).strip() if spec.template else ""
+        tokens = pretrained.encode(spec.initial_text or words, add_special_tokens=False)
+        shape = spec.model_copy(update={"initial_tokens": tokens})
     torch.manual_seed(spec.seed)
-    model = attach_method(backbone, spec)
-    lengths = (model.max_source_length, spec.max_target_length)
-    tokenizer = TextTokenizer(pretrained, ref.architecture, *lengths, spec.masking is not None)
-    return LoadedModel(spec, ref, model, tokenizer)
+    model = attach_method(backbone, shape)
+    tokenizer = TextTokenizer(pretrained, backbone.config, spec, model.max_source_length)
+    model.start_tokens, model.end_tokens = tokenizer.start_tokens, tokenizer.end_tokens
+    context = context or Context()
+    if context.examples:
+        room = model.source_room(max(spec.max_target_length, spec.max_new_tokens))
+        count = tokenizer.show(context.examples, room and room - model.max_source_length)
+        context = context._replace(examples=context.examples[:count])
+    return LoadedModel(spec, ref, model, tokenizer, context)
 
 
-def build_untuned(spec: RunSpec) -> LoadedModel:
-    """The spec's backbone as it was pretrained, with the same lengths and decoding."""
-    return build_model(spec.model_copy(update={"family": "untuned", "spc": False}))
+def build_untuned(
+    spec: RunSpec, labels: Sequence[str] = (), as_stored: bool = False
+) -> LoadedModel:
+    """The spec's backbone as it was pretrained, with the same template, lengths and decoding."""
+    untuned = spec.model_copy(update={"family": "untuned", "spc": False})
+    return build_model(untuned, Context(labels=labels), as_stored)
 
 
 def load_trained(run: RunFolder) -> LoadedModel:
     used = run.record["provenance"]
     pinned = {"backbone": used["model"], "backbone_revision": used["model_revision"]}
-    loaded = build_model(run.spec.model_copy(update=pinned))
+    context = Context(**run.record.get("context", {}))
+    loaded = build_model(run.spec.model_copy(update=pinned), context, is_too_large_for_fp32(run))
     load_weights(loaded.model, run)
     return loaded
+
+
+def input_columns(run: RunFolder) -> InputColumns:
+    """A run on a built-in data set, or from before columns were recorded, has only `source`."""
+    read = run.record["data"].get("columns", {})
+    fields = read.get("template_fields")
+    return InputColumns(tuple(read.get("source", (SOURCE,))), fields and tuple(fields))
+
+
+def is_too_large_for_fp32(run: RunFolder) -> bool:
+    return bool(run.record["provenance"].get("too_large_for_fp32"))
 
 
 def load_weights(model: TunedModel, run: RunFolder) -> None:

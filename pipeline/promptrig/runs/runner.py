@@ -13,11 +13,17 @@ from torch import Tensor
 
 from promptrig.console import say
 from promptrig.data.prepared import data_hash
+from promptrig.data.template import Input
 from promptrig.errors import UserError
 from promptrig.evaluation import health
 from promptrig.files import read_json, share_like, staged_folder, value_hash, write_jsonl
-from promptrig.models.architectures import get_architecture
-from promptrig.models.hardware import Hardware, choose_hardware, memory_for, tune_process
+from promptrig.models.hardware import (
+    Hardware,
+    choose_hardware,
+    fits_in_fp32,
+    memory_for,
+    tune_process,
+)
 from promptrig.models.refs import find_model
 from promptrig.runs import folder
 from promptrig.runs.folder import RunFolder
@@ -25,14 +31,18 @@ from promptrig.runs.model import LoadedModel, build_model, build_untuned, load_w
 from promptrig.runs.processes import Send, run_on_devices
 from promptrig.runs.provenance import machine, reset_peak_memory
 from promptrig.runs.resume import DiskCheckpointer
-from promptrig.tasks import Evaluation, MainTest, Outputs, Task
+from promptrig.tasks import Evaluation, MainTest, Output, Task, texts_of
 from promptrig.training import distributed, stopping
-from promptrig.training.batches import TokenizedExamples, generate
+from promptrig.training.batches import TokenizedExamples
 from promptrig.training.encoder_cache import EncoderCache
 from promptrig.training.loop import Log, TrainResult, train
 
 # The untuned model answers a few test examples, and more only while the comparison is close.
 UNTUNED_EXAMPLES = (24, 200)
+BF16_NOTE = (
+    "The model is too large for fp32, so it is tested and predicts in bf16. A near tie between two "
+    "tokens may then depend on the other texts in a batch."
+)
 
 
 class Runner:
@@ -41,9 +51,13 @@ class Runner:
     def __init__(self, task: Task, code: str, init_from: RunFolder | None = None) -> None:
         self._task, self._init_from, self.spec = task, init_from, task.spec
         ref = find_model(self.spec.backbone, self.spec.backbone_revision)
-        # The analogy paper's GPT-2 continues a question. Every other run needs an encoder.
-        continues = self.spec.task_type == "analogy" and self.spec.masking is None
-        get_architecture(ref.model_type, self.spec.backbone, decoder_only=continues)
+        ref.architecture.backend(self.spec)
+        # The analogy paper's GPT-2 continues a question, and its other models fill a mask.
+        continues = self.spec.masking is None
+        if self.spec.task_type == "analogy" and ref.architecture.decoder_only != continues:
+            kind = "a decoder-only model" if continues else "an encoder-decoder"
+            raise UserError(f"{self.spec.backbone} is a {ref.model_type} model. This needs {kind}.")
+        self._context = task.context()
         if init_from and init_from.record["provenance"]["model_revision"] != ref.revision:
             raise UserError(
                 f"{init_from.path} was trained on another model, or another revision of it, "
@@ -63,7 +77,8 @@ class Runner:
             # Without unset values, so that a new optional setting changes no run's key.
             "key": value_hash([self.spec.model_dump(mode="json", exclude_none=True), origins]),
             "config": config,
-            "data": {"description": manifest["description"], "notes": manifest["notes"]},
+            "decoder_only": ref.architecture.decoder_only,
+            "data": {k: manifest[k] for k in ("description", "notes", "columns") if k in manifest},
             "provenance": {"model": ref.name, **origins, "started": time.time()},
         }
 
@@ -116,9 +131,14 @@ class Runner:
         del checkpointer  # It holds the model, which the next lines may replace.
         with memory_for("generating"):
             if hardware.bf16 and self.spec.paper == "own" and self.spec.trial is None:
-                # `predict` and `export` work in fp32, and should reproduce these predictions.
-                hardware = Hardware(hardware.device, bf16=False)
-                loaded = _copy_on(hardware, loaded)
+                if fits_in_fp32(self.record["parameters"]["total"], hardware.device):
+                    # `predict` and `export` work in fp32, and should reproduce these predictions.
+                    hardware = Hardware(hardware.device, bf16=False)
+                    loaded = _copy_on(hardware, loaded)
+                else:
+                    provenance["too_large_for_fp32"] = True
+                    say(BF16_NOTE)
+                    notes = [*notes, BF16_NOTE]
             evaluation = self._test(loaded, cache)
         self.record["notes"] += notes
         weights = {
@@ -137,7 +157,9 @@ class Runner:
         return self.record
 
     def _build_model(self, hardware: Hardware) -> LoadedModel:
-        loaded = build_model(self.spec)
+        loaded = build_model(self.spec, self._context, as_stored=hardware.bf16)
+        if any(loaded.context):
+            self.record["context"] = loaded.context._asdict()
         loaded.model.check_target_fits(self.spec.max_new_tokens)
         if self._init_from:
             load_weights(loaded.model, self._init_from)
@@ -202,18 +224,19 @@ class Runner:
                 problem = health.NO_BETTER_THAN_BASELINE
                 yield from health.score_warnings(problem, metric, *scores, len(test.sources))
         if test:
-            yield from health.output_warnings(*test.outputs, test.labels)
+            cut_off = [output.cut_off for output in test.outputs]
+            yield from health.output_warnings(texts_of(test.outputs), cut_off, test.labels)
         yield from health.curve_warnings(self.history)
 
     def _against_untuned(
         self, test: MainTest, hardware: Hardware, cache: Path | None
     ) -> Iterator[str]:
-        untuned = build_untuned(self.spec)
+        untuned = build_untuned(self.spec, self._context.labels, as_stored=hardware.bf16)
         untuned.model.put_on(hardware)
         answer, outputs = _Answerer(untuned, cache), list[str]()
         for count in UNTUNED_EXAMPLES:
-            outputs += answer(test.sources[len(outputs) : count], "").texts
-            ours, theirs = test.score(test.outputs.texts[:count]), test.score(outputs)
+            outputs += texts_of(answer(test.sources[len(outputs) : count], ""))
+            ours, theirs = test.score(texts_of(test.outputs[:count])), test.score(outputs)
             if health.leads_clearly(ours.by_example, theirs.by_example):
                 break
         problem, metric = health.NO_BETTER_THAN_UNTUNED, self.spec.metric
@@ -240,12 +263,11 @@ class _Answerer:
         self._cache = EncoderCache(loaded.model, loaded.ref.revision, cache_folder)
         self.examples, self.seconds = 0, 0.0
 
-    def __call__(self, texts: Sequence[str], label: str) -> Outputs:
+    def __call__(self, texts: Sequence[Input], label: str) -> list[Output]:
         tokenizer, started = self._loaded.tokenizer, time.perf_counter()
         sources = distributed.own_share(tokenizer.sources(texts, label))
         self._cache.remember(sources)
-        tokens = distributed.joined(generate(self._loaded.model, sources, self._loaded.spec))
-        outputs = Outputs(tokenizer.decode(tokens), list(map(tokenizer.is_cut_off, tokens)))
+        outputs = distributed.joined(self._loaded.answer(sources, self._loaded.spec))
         self.examples += len(texts)
         self.seconds += time.perf_counter() - started
         return outputs
@@ -253,7 +275,7 @@ class _Answerer:
 
 def _copy_on(hardware: Hardware, trained: LoadedModel) -> LoadedModel:
     """The trained weights on a backbone whose frozen ones were never rounded."""
-    fresh = build_model(trained.spec)
+    fresh = build_model(trained.spec, trained.context)
     fresh.model.load_trained_weights(trained.model.trained_weights())
     fresh.model.put_on(hardware)
     return replace(fresh, tokenizer=trained.tokenizer)

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from promptrig.console import progress
+from promptrig.data.template import Input
 from promptrig.models.base import Tokens, TunedModel
 from promptrig.models.tokenizer import TEXTS_AT_ONCE, TextTokenizer
 from promptrig.specs import Decoding, TrainingSpec
@@ -28,7 +29,7 @@ class TokenizedExamples:
     """Pairs of texts, tokenised once. The texts are not kept."""
 
     def __init__(
-        self, pairs: Iterable[tuple[str, str]], tokenizer: TextTokenizer, label: str
+        self, pairs: Iterable[tuple[Input, str]], tokenizer: TextTokenizer, label: str
     ) -> None:
         self.sources: list[Tokens] = []
         self.targets: list[Tokens] = []
@@ -110,13 +111,32 @@ def generate(model: TunedModel, sources: Sequence[Tokens], decoding: Decoding) -
         budget = int(SHARE_OF_GPU * torch.cuda.get_device_properties(model.device).total_memory)
 
     def fitting(length: int) -> int:
-        return min(budget // model.search_bytes(length, decoding), MAX_BEAMS // decoding.num_beams)
+        each = model.search_bytes(length - shared, decoding)
+        return min(budget // each, MAX_BEAMS // decoding.num_beams)
 
     model.eval()
     outputs: dict[int, list[int]] = {}
-    with progress("generating", len(sources)) as advance:
+    with model.sharing(sources) as shared, progress("generating", len(sources)) as advance:
         for rows in batches_by_length(sources, fitting):
             found = model.search([sources[row] for row in rows], decoding)
             outputs.update(zip(rows, found, strict=True))
             advance(len(rows))
     return [outputs[row] for row in range(len(sources))]
+
+
+LABELS_AT_ONCE = 32
+
+
+def label_probabilities(
+    model: TunedModel, sources: Sequence[Tokens], labels: Sequence[Tokens]
+) -> list[list[float]]:
+    """For each source, each label's likelihood as a whole answer, as a share of all labels'."""
+    groups = [labels[at : at + LABELS_AT_ONCE] for at in range(0, len(labels), LABELS_AT_ONCE)]
+    model.eval()
+    rows = []
+    with model.sharing(sources), progress("scoring labels", len(sources)) as advance:
+        for source in sources:
+            scores = torch.cat([model.log_likelihoods(source, group) for group in groups])
+            rows.append(scores.softmax(0).tolist())
+            advance(1)
+    return rows

@@ -12,8 +12,8 @@ from promptrig.models.base import BuildMethod, Losses, Steering, Tokens, TunedMo
 from promptrig.models.kernels import summed_cross_entropy
 from promptrig.models.packed.forward import States, embed, run_stack
 from promptrig.models.packed.layers import PackedNetwork
-from promptrig.models.packed.search import beam_search
-from promptrig.models.spc import SPCLoss
+from promptrig.models.packed.search import CachedDecoder, beam_search
+from promptrig.models.spc import SPCInputs, SPCLoss
 from promptrig.specs import Decoding, ModelSpec
 
 
@@ -34,7 +34,7 @@ class PackedModel(TunedModel):
         return not trained and not self._encoder_virtual
 
     def forward(self, sources: Sequence[Tokens], targets: Sequence[Tokens]) -> Losses:
-        labels = to_device(np.concatenate(targets).astype(np.int64), self.device)
+        labels = self._labels(targets)
         with self.autocast():
             labelled, source, target = self._run(sources, targets)
             logits = self.network.head(labelled)
@@ -42,12 +42,28 @@ class PackedModel(TunedModel):
         return Losses(cross_entropy, _spc_loss(self.spc, source, target) if self.spc else None)
 
     def teacher_force(
-        self, sources: Sequence[Tokens], targets: Sequence[Tokens]
-    ) -> tuple[Tensor, States, States]:
-        """Logits [target tokens, V], with the encoder's and the decoder's states."""
+        self, sources: Sequence[Tokens], targets: Sequence[Tokens], states: bool = False
+    ) -> tuple[Tensor, SPCInputs | None]:
         with self.autocast():
             labelled, source, target = self._run(sources, targets)
-            return self.network.logits(labelled), source, target
+            logits = self.network.logits(labelled)
+        if not states:
+            return logits, None
+        x = source.packing.pad(source.embedded).float()
+        p, y = (target.packing.pad(each).float() for each in (target.embedded, target.hidden))
+        return logits, SPCInputs(x, p, y, source.packing.real, target.packing.real)
+
+    @torch.no_grad()
+    def log_likelihoods(self, source: Tokens, targets: Sequence[Tokens]) -> Tensor:
+        """The encoder runs once for all the targets."""
+        known = self.known_sources
+        with self.autocast():
+            hidden = self.encode([source], self.method()[0]).hidden
+        self.known_sources = {source.tobytes(): hidden}
+        try:
+            return super().log_likelihoods(source, targets)
+        finally:
+            self.known_sources = known
 
     def _run(
         self, sources: Sequence[Tokens], targets: Sequence[Tokens]
@@ -76,7 +92,10 @@ class PackedModel(TunedModel):
         self.check_target_fits(decoding.max_new_tokens)
         with self.autocast():
             encoder, decoder = self.method()
-            return beam_search(self.network, self.encode(sources, encoder), decoder, decoding)
+            source = self.encode(sources, encoder)
+            cached = CachedDecoder(self.network, source, decoder, decoding.max_new_tokens)
+            ends = (self.backbone.config.eos_token_id,)
+            return beam_search(cached, decoding, ends, self.network.start_tokens[1:])
 
     def search_bytes(self, source_length: int, decoding: Decoding) -> int:
         encoder, decoder = self.network.encoder, self.network.decoder

@@ -4,7 +4,9 @@ The beams of an example share one copy of the keys and values of its source, pro
 Finished examples leave the batch.
 """
 
+from collections.abc import Sequence
 from functools import partial
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -17,7 +19,20 @@ from promptrig.models.packed.layers import Attention, KeysValues, PackedNetwork,
 from promptrig.specs import Decoding
 
 
+class Decoder(Protocol):
+    # [B, V]: of each example's first new token.
+    first_logits: Tensor
+
+    def step(self, tokens: Tensor, parents: Tensor) -> Tensor:
+        """Logits [B, K, V] after each beam extends its parent beam by a token ([B, K] each)."""
+
+    def keep(self, rows: Tensor) -> None:
+        """Forget all examples but these."""
+
+
 class CachedDecoder:
+    """BART's or T5's."""
+
     def __init__(
         self, network: PackedNetwork, source: States, steering: Steering, steps: int
     ) -> None:
@@ -37,7 +52,6 @@ class CachedDecoder:
         self.first_logits = network.logits(states.packing.pad(states.hidden)[:, -1].contiguous())
 
     def step(self, tokens: Tensor, parents: Tensor) -> Tensor:
-        """Logits [B, K, V] after each beam extends its parent beam by a token ([B, K] each)."""
         stack, flat = self._stack, tokens.flatten()
         hidden = stack.place(stack.embed(flat), torch.full_like(flat, self._position))
         for index, layer in enumerate(stack.layers):
@@ -50,7 +64,6 @@ class CachedDecoder:
         return self._network.logits(stack.finish(hidden)).unflatten(0, tokens.shape)
 
     def keep(self, rows: Tensor) -> None:
-        """Forget all examples but these."""
         for layers in (self._shared, self._cross):
             for index, (keys, values) in enumerate(layers):
                 layers[index] = keys[rows], values[rows]
@@ -99,16 +112,15 @@ BLOCK = 256
 
 
 def beam_search(
-    network: PackedNetwork, source: States, steering: Steering, decoding: Decoding
+    decoder: Decoder, decoding: Decoding, end_tokens: Sequence[int], start: Sequence[int] = ()
 ) -> list[list[int]]:
-    """The best tokens for each source, without the forced start tokens."""
-    beams, end = decoding.num_beams, network.model.config.eos_token_id
-    forced = len(network.start_tokens) - 1
-    decoder = CachedDecoder(network, source, steering, decoding.max_new_tokens)
+    """The best tokens for each example, after the forced tokens `start`, which it has read."""
+    beams, forced = decoding.num_beams, len(start)
     logits = decoder.first_logits[:, None]
     if logits.isnan().any():
         raise UserError("The model's outputs are not finite. Train it at a lower learning_rate.")
     device, vocabulary = logits.device, logits.shape[2]
+    end_ids = torch.tensor(end_tokens, device=device)
     examples = list(range(len(logits)))
     finished: list[list[tuple[float, list[int]]]] = [[] for _ in examples]
     scores = torch.zeros(len(logits), 1, device=device)
@@ -120,15 +132,15 @@ def beam_search(
         if forced and length == forced + 1:
             # BART-large has the same logits before and after its forced <s>. Fine-tuning teaches
             # it that <s> comes first, so it would repeat that token and write nothing.
-            totals[:, :, network.start_tokens[-1]] = -torch.inf
+            totals[:, :, start[-1]] = -torch.inf
         if length <= decoding.min_new_tokens:
-            totals[:, :, end] = -torch.inf
-        # At most one candidate of each beam ends, so twice the beams leave enough to go on.
-        scores, candidates = top(totals.flatten(1), 2 * beams)
+            totals[:, :, end_ids] = -torch.inf
+        # Each beam may end in every way, and this many candidates leave enough to go on.
+        scores, candidates = top(totals.flatten(1), (1 + len(end_tokens)) * beams)
         parents, tokens = candidates // vocabulary, candidates % vocabulary
         rows = torch.arange(len(examples), device=device)[:, None]
         paths = torch.cat([paths[rows, parents], tokens[:, :, None]], 2)
-        ended = (tokens == end) | (length == last)
+        ended = (tokens[:, :, None] == end_ids).any(2) | (length == last)
 
         where = ended[:, :beams].nonzero(as_tuple=True)
         still_open = [len(finished[example]) < beams for example in examples]

@@ -72,7 +72,8 @@ def _norm(norm: Any, hidden: Tensor) -> Tensor:
 class PackedT5(PackedModel):
     def view(self, backbone: Any) -> PackedNetwork:
         config = backbone.config
-        scale = config.d_model**-0.5 if config.scale_decoder_outputs else 1.0
+        # mT5 never scales, and has no such setting.
+        scale = config.d_model**-0.5 if getattr(config, "scale_decoder_outputs", False) else 1.0
         return PackedNetwork(
             backbone,
             T5Stack(backbone.encoder),

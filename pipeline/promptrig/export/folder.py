@@ -14,10 +14,13 @@ from torch import Tensor
 from transformers import GenerationConfig
 
 from promptrig.errors import UserError
+from promptrig.export.card import card
 from promptrig.files import share_like, staged_folder, write_text
+from promptrig.methods import UNTRAINED
 from promptrig.methods.lora import lora_config
 from promptrig.models.base import TunedModel
 from promptrig.models.loading import load_tokenizer
+from promptrig.models.refs import find_model
 from promptrig.runs.folder import RunFolder
 from promptrig.runs.model import LoadedModel, load_trained
 from promptrig.runs.workdir import destination
@@ -28,9 +31,11 @@ WHOLE_MODELS = ("finetune", "causal")
 
 def check_exportable(run: RunFolder) -> None:
     spec = run.spec
-    if spec.family == "untuned":
+    if spec.family in UNTRAINED:
         raise UserError(f"{run.path} trained nothing. Load {spec.backbone} itself.")
-    if spec.family == "prompt" and spec.prompt_position != "encoder":
+    ref = find_model(*(run.record["provenance"][key] for key in ("model", "model_revision")))
+    before_input = "decoder" if ref.architecture.decoder_only else "encoder"
+    if spec.family == "prompt" and spec.prompt_position != before_input:
         reason = (
             "PEFT has no prompt on the decoder, so it would load this one and give other text. "
             "A prompt trained with prompt_position encoder can be exported"
@@ -61,15 +66,16 @@ NEUTRAL = {
 
 def generation_config(loaded: LoadedModel) -> Any:
     spec, model = loaded.spec, loaded.model
-    end = model.backbone.config.eos_token_id
-    settings = {**NEUTRAL, "num_beams": spec.num_beams, "eos_token_id": end, "pad_token_id": end}
+    end, *other_ends = model.end_tokens
+    settings = {**NEUTRAL, "num_beams": spec.num_beams, "pad_token_id": end}
+    settings["eos_token_id"] = [end, *other_ends] if other_ends else end
     settings["max_new_tokens"] = spec.max_new_tokens
     if spec.min_new_tokens:
         settings["min_new_tokens"] = spec.min_new_tokens
     if spec.num_beams > 1:
         settings |= {"early_stopping": True, "length_penalty": spec.length_penalty}
     if model.network.encoder:
-        start, *forced = model.network.start_tokens
+        start, *forced = model.start_tokens
         settings["decoder_start_token_id"] = start
         settings["pad_token_id"] = model.backbone.config.pad_token_id
         if forced:
@@ -94,7 +100,7 @@ def export_tokenizer(loaded: LoadedModel) -> Any:
         setattr(copy, name, value)
     # Saving writes what the tokenizer was made with, not all that it has now.
     copy.init_kwargs |= settings
-    if loaded.tokenizer.decoder_only:
+    if loaded.tokenizer.decoder_only and not loaded.tokenizer.formatter:
         copy.pad_token = copy.eos_token
         copy.backend_tokenizer.post_processor = TemplateProcessing(
             single=[copy.eos_token, "$A"], special_tokens=[(copy.eos_token, copy.eos_token_id)]
@@ -114,82 +120,39 @@ def _lora(model: TunedModel, spec: ModelSpec) -> Adapter:
     return lora_config(model.backbone.config.model_type, spec), tensors
 
 
-def _encoder_prompt(model: TunedModel, spec: ModelSpec) -> Adapter:
+def _prompt(model: TunedModel, spec: ModelSpec) -> Adapter:
     config = PromptTuningConfig(
-        task_type="SEQ_2_SEQ_LM",
+        task_type="SEQ_2_SEQ_LM" if model.network.encoder else "CAUSAL_LM",
         num_virtual_tokens=spec.prompt_length,
         # With the default of 2, PEFT would expect a second half that it never uses.
         num_transformer_submodules=1,
     )
-    return config, {"prompt_embeddings": model.method()[0].prompt}
+    return config, {"prompt_embeddings": model.method()[0 if model.network.encoder else 1].prompt}
 
 
 def _decoder_prefix(model: TunedModel, spec: ModelSpec) -> Adapter:
     prefix = model.method()[1].prefix
     layers, _, heads, _, head_size = prefix.shape
     blocks = prefix.permute(3, 0, 1, 2, 4).flatten(2)
-    # PEFT gives layer i the block 2i, modulo the layers. So declare twice as many, and skip every
-    # odd one.
-    spread = torch.stack([blocks, torch.zeros_like(blocks)], 2)
+    if model.network.encoder:
+        # Here PEFT gives layer i the block 2i, modulo the layers. So declare twice as many, and
+        # skip every odd one.
+        blocks, layers = torch.stack([blocks, torch.zeros_like(blocks)], 2), 2 * layers
     config = PrefixTuningConfig(
-        task_type="SEQ_2_SEQ_LM",
+        task_type="SEQ_2_SEQ_LM" if model.network.encoder else "CAUSAL_LM",
         num_virtual_tokens=spec.prompt_length,
-        num_layers=2 * layers,
+        num_layers=layers,
         num_attention_heads=heads,
         token_dim=heads * head_size,
     )
-    return config, {"prompt_embeddings": spread.flatten(1)}
+    return config, {"prompt_embeddings": blocks.flatten(1)}
 
 
 ADAPTERS: dict[str, Callable[[TunedModel, ModelSpec], Adapter]] = {
     "lora": _lora,
-    "prompt": _encoder_prompt,
+    "prompt": _prompt,
     "prefix": _decoder_prefix,
 }
-
-
-CARD = """\
-# {name}
-
-`{method}` on `{backbone}`, exported by promptrig. With `folder` as this folder's path and `texts`
-as a list of sources, this gives what `promptrig predict` gives:
-
-```python
-{load}
-tokenizer = AutoTokenizer.from_pretrained(folder)
-inputs = tokenizer(texts, padding=True, truncation=True, return_tensors="pt")
-tokens = model.generate(**inputs){new_tokens}
-outputs = [text.strip() for text in tokenizer.batch_decode(tokens, skip_special_tokens=True)]
-```
-"""
-WHOLE_MODEL = """\
-from transformers import {loader}, AutoTokenizer
-
-model = {loader}.from_pretrained(folder)"""
-ADAPTER = """\
-from peft import PeftModel
-from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, GenerationConfig
-
-base = AutoModelForSeq2SeqLM.from_pretrained({base}, dtype="float32")
-# The backbone has decoding settings of its own, which the run did not use.
-base.generation_config = GenerationConfig.from_pretrained(folder)
-model = PeftModel.from_pretrained(base, folder)"""
-
-
-def card(loaded: LoadedModel) -> str:
-    spec, ref, causal = loaded.spec, loaded.ref, loaded.tokenizer.decoder_only
-    if spec.family in WHOLE_MODELS:
-        load = WHOLE_MODEL.format(loader=f"AutoModelFor{'Causal' if causal else 'Seq2Seq'}LM")
-    else:
-        pin = "" if ref.is_folder else f", revision={ref.revision!r}"
-        load = ADAPTER.format(base=repr(ref.name) + pin)
-    return CARD.format(
-        name=spec.name,
-        method=spec.method,
-        backbone=ref.name,
-        load=load,
-        new_tokens='[:, inputs["input_ids"].shape[1] :]' if causal else "",
-    )
 
 
 def export_run(run: str | PathLike[str], out: str | PathLike[str]) -> Path:
@@ -207,7 +170,7 @@ def export_run(run: str | PathLike[str], out: str | PathLike[str]) -> Path:
             _save_adapter(loaded, draft)
             backbone.generation_config.save_pretrained(draft)
         export_tokenizer(loaded).save_pretrained(draft)
-        write_text(draft / "README.md", card(loaded))
+        write_text(draft / "README.md", card(opened, loaded, opened.spec.family in WHOLE_MODELS))
         share_like(draft / "README.md", draft.glob("*.safetensors"))
     return folder
 

@@ -1,0 +1,1 @@
+"""Exports: runs as folders that work without promptrig."""
