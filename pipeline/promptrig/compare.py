@@ -14,7 +14,7 @@ from promptrig.errors import UserError
 from promptrig.evaluation.intervals import Estimate, interval, measure, weighted_sum
 from promptrig.evaluation.metrics import get_metric
 from promptrig.methods import known_methods
-from promptrig.report.inputs import scale_of, score_run
+from promptrig.report.inputs import references_of, scale_of, score_run
 from promptrig.runs.folder import RECORD, RunFolder
 
 WORKSPACE = "workspace"
@@ -120,6 +120,8 @@ def _differences(a: Runs, b: Runs) -> Iterator[Difference]:
     spec = a[0].spec
     a, b = _paired(a, b)
     names = ANALOGY_SCORES if spec.task_type == "analogy" else _scores(a[0], b[0])
+    # A user's task may share a paper's data, and both sides need the same words.
+    any_script = "own" in (spec.paper, b[0].spec.paper)
     for name in names:
         test_set = name.rpartition("/")[0]
         for run in (*a[1:], *b):
@@ -128,7 +130,7 @@ def _differences(a: Runs, b: Runs) -> Iterator[Difference]:
                     f"{a[0].spec.name} and {run.spec.name} have different test sets, so their "
                     "scores cannot be compared. They need the same data, data_seed and test_rows."
                 )
-        ours, theirs = _estimate(a, name), _estimate(b, name)
+        ours, theirs = _estimate(a, name, any_script), _estimate(b, name, any_script)
         difference = weighted_sum([(1, ours), (-1, theirs)])
         method = " - ".join(dict.fromkeys((spec.method, b[0].spec.method)))
         values = (ours.value, theirs.value, difference.value, *interval(difference))
@@ -161,12 +163,12 @@ def _examples(run: RunFolder, test_set: str) -> list[Any]:
     rows = run.predictions(test_set)
     if test_set:
         return [row["terms"] for row in rows if row["position"] == "D"]
-    return [(row["id"], row["reference"]) for row in rows]
+    return [(row["id"], references_of(row)) for row in rows]
 
 
-def _estimate(runs: Runs, name: str) -> Estimate:
+def _estimate(runs: Runs, name: str, any_script: bool) -> Estimate:
     test_set, _, metric = name.rpartition("/")
-    scored = [score_run(run, test_set) for run in runs]
+    scored = [score_run(run, test_set, any_script) for run in runs]
     seeds = [run.spec.seed for run in runs] if len(runs) > 1 else []
     scores = [each.scores[metric] for each in scored]
     return measure(scores, seeds, test_set, scored[0].groups, scale_of(runs[0], metric))

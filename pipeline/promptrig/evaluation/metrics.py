@@ -1,15 +1,18 @@
 """The table of metrics. Scores run from 0 to 100."""
 
 import math
-import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from itertools import accumulate, pairwise
 from types import SimpleNamespace
 from typing import NamedTuple
 
 from promptrig.errors import UserError, suggestion
+from promptrig.evaluation import translation
+from promptrig.evaluation.translation import References
+from promptrig.evaluation.words import is_unspaced, words
 
 ROUGE = ("rouge2", "rougeL")
 POSITIVE, NEGATIVE = "same", "different"
@@ -17,6 +20,8 @@ ROUGE_WORDS = {"rouge2": 2, "rougeL": 1}
 NOTABLE_SHARE = 0.05
 
 Pairs = list[tuple[str, str]]
+# An example's right answer, or several of which any is right.
+Reference = str | Sequence[str]
 
 
 class Score(NamedTuple):
@@ -29,14 +34,19 @@ class Score(NamedTuple):
 class Metric:
     title: str
     # From pairs of a reference and an output: this metric by its name, and any reported beside it.
-    compute: Callable[[Pairs], dict[str, Score]]
+    # Of several references, the one that gives an example its highest score counts.
+    compute: Callable[[Pairs], dict[str, Score]] | None = None
+    # It replaces `compute` on a user's task, where the papers' way suits English alone.
+    compute_any_script: Callable[[Pairs], dict[str, Score]] | None = None
+    # In place of `compute`, for a metric that is no mean: from all references and all outputs.
+    compute_corpus: Callable[[References, Sequence[str]], dict[str, Score]] | None = None
     # Whether targets are labels. Each answer is then right or wrong, and the trivial baseline is
     # the most common label. Otherwise it is a copy of the source.
     labels: bool = False
     # The metrics that a table shows for a task with this one. The default is this one alone.
     columns: tuple[str, ...] = ()
-    # From the references: where the metric does not measure what a reader would think.
-    notes: Callable[[Sequence[str]], list[str]] = lambda _: []
+    # From the references: what a reader needs to know to understand or repeat the score.
+    notes: Callable[[Sequence[Reference]], list[str]] = lambda _: []
 
 
 def get_metric(name: str) -> Metric:
@@ -45,15 +55,43 @@ def get_metric(name: str) -> Metric:
     return METRICS[name]
 
 
-def score(metric: str, references: Sequence[str], outputs: Sequence[str]) -> dict[str, float]:
-    """The task's metric, with those that are reported beside it."""
-    return {name: each.value for name, each in score_examples(metric, references, outputs).items()}
+def score(
+    metric: str, references: Sequence[Reference], outputs: Sequence[str], any_script: bool = False
+) -> dict[str, float]:
+    """The task's metric, with those that are reported beside it.
+
+    Without `any_script`, ROUGE sees only a to z and digits, as in the papers.
+    """
+    scores = score_examples(metric, references, outputs, any_script)
+    return {name: each.value for name, each in scores.items()}
 
 
 def score_examples(
-    metric: str, references: Sequence[str], outputs: Sequence[str]
+    metric: str, references: Sequence[Reference], outputs: Sequence[str], any_script: bool = False
 ) -> dict[str, Score]:
-    return get_metric(metric).compute(list(zip(references, outputs, strict=True)))
+    entry, listed = get_metric(metric), _listed(references)
+    if entry.compute_corpus:
+        return entry.compute_corpus(listed, outputs)
+    compute = (entry.compute_any_script if any_script else None) or entry.compute
+    assert compute is not None, f"{metric} needs compute or compute_corpus."
+    examples = zip(listed, outputs, strict=True)
+    scores = compute([(text, output) for texts, output in examples for text in texts])
+    if all(len(texts) == 1 for texts in listed):
+        return scores
+    return {name: _best_match(each, listed) for name, each in scores.items()}
+
+
+def _listed(references: Sequence[Reference]) -> References:
+    listed = [[each] if isinstance(each, str) else list(each) for each in references]
+    if not all(listed):
+        raise UserError(f"Example {listed.index([]) + 1} has no reference to be scored against.")
+    return listed
+
+
+def _best_match(by_pair: Score, references: References) -> Score:
+    ends = accumulate(map(len, references), initial=0)
+    best = [max(by_pair.by_example[start:end]) for start, end in pairwise(ends)]
+    return Score(math.fsum(best) / len(best), best)
 
 
 def percentage(fractions: Iterable[float]) -> Score:
@@ -61,39 +99,73 @@ def percentage(fractions: Iterable[float]) -> Score:
     return Score(100 * math.fsum(listed) / len(listed), [100.0 * each for each in listed])
 
 
-def _rouge(pairs: Pairs) -> dict[str, Score]:
+def _rouge(pairs: Pairs, any_script: bool = False) -> dict[str, Score]:
     # These import NLTK, which takes a second.
     from rouge_score.rouge_scorer import RougeScorer
     from rouge_score.tokenizers import DefaultTokenizer
 
     # Stemming takes most of the time, and words repeat.
     stems = lru_cache(maxsize=None)(DefaultTokenizer(use_stemmer=True).tokenize)
-    by_word = SimpleNamespace(tokenize=lambda text: [s for w in text.split() for s in stems(w)])
-    scorer = RougeScorer(list(ROUGE_WORDS), tokenizer=by_word)
+
+    def tokenize(text: str) -> list[str]:
+        if not any_script:
+            return [stem for word in text.split() for stem in stems(word)]
+        # The stemmer is for English, and it would drop the other letters.
+        return [s for word in words(text) for s in (stems(word) if word.isascii() else [word])]
+
+    scorer = RougeScorer(list(ROUGE_WORDS), tokenizer=SimpleNamespace(tokenize=tokenize))
     scores = [scorer.score(reference, output) for reference, output in pairs]
     return {name: percentage(each[name].fmeasure for each in scores) for name in ROUGE_WORDS}
 
 
-def _rouge_notes(metric: str, references: Sequence[str]) -> list[str]:
-    needed = ROUGE_WORDS[metric]
-    short = sum(len(re.findall("[a-z0-9]+", text.lower())) < needed for text in references)
-    if short <= NOTABLE_SHARE * len(references):
-        return []
-    return [
-        f"{short} of {len(references)} test targets score 0 whatever the output: {metric} needs "
-        f"{needed} or more words of the letters a to z or digits. For labels or other scripts, "
-        "choose the metric accuracy or f1."
-    ]
+def _rouge_notes(metric: str, references: Sequence[Reference]) -> list[str]:
+    needed, notes = ROUGE_WORDS[metric], []
+    found = [list(map(words, texts)) for texts in _listed(references)]
+    short = sum(max(map(len, texts)) < needed for texts in found)
+    if short > NOTABLE_SHARE * len(found):
+        notes.append(
+            f"{short} of {len(found)} test targets score 0 whatever the output: {metric} needs "
+            f"{needed} or more words. For labels, choose the metric accuracy or f1."
+        )
+    unspaced = sum(any(is_unspaced(word) for text in texts for word in text) for texts in found)
+    if unspaced > NOTABLE_SHARE * len(found):
+        notes.append("In scripts without spaces, ROUGE counts each character as a word.")
+    return notes
+
+
+def _bleu(references: References, outputs: Sequence[str]) -> dict[str, Score]:
+    scorer = translation.bleu(references)
+    return {"bleu": Score(*translation.corpus_score(scorer, references, outputs))}
+
+
+def _bleu_notes(references: Sequence[Reference]) -> list[str]:
+    scorer = translation.bleu(listed := _listed(references))
+    notes = [f"BLEU is sacreBLEU's, with the signature {translation.signature(scorer, listed)}."]
+    if (short := translation.too_short_for_bleu(scorer, listed)) > len(listed) / 2:
+        notes.append(
+            f"{short} of {len(listed)} test targets have fewer than 4 words. BLEU counts runs of "
+            "4, and without any it is 0 whatever the output. Choose the metric chrf or accuracy."
+        )
+    return notes
+
+
+def _chrf(references: References, outputs: Sequence[str]) -> dict[str, Score]:
+    return {"chrf": Score(*translation.corpus_score(translation.chrf(), references, outputs))}
+
+
+def _chrf_notes(references: Sequence[Reference]) -> list[str]:
+    signature = translation.signature(translation.chrf(), _listed(references))
+    return [f"chrF is sacreBLEU's, with the signature {signature}."]
 
 
 def _accuracy(pairs: Pairs) -> dict[str, Score]:
     return {"accuracy": percentage(wanted.strip() == given.strip() for wanted, given in pairs)}
 
 
-def _f1(pairs: Pairs) -> dict[str, Score]:
-    pairs = [(reference.strip(), output.strip()) for reference, output in pairs]
+def _f1(references: References, outputs: Sequence[str]) -> dict[str, Score]:
+    pairs = [_label_pair(*example) for example in zip(references, outputs, strict=True)]
     labels = {reference for reference, _ in pairs}
-    if not _is_paraphrase(labels):
+    if not _is_paraphrase(references):
         return {"f1": _mean_f1(pairs, labels), **_accuracy(pairs)}
     return {
         "f1": _mean_f1(pairs, {POSITIVE}),
@@ -103,8 +175,16 @@ def _f1(pairs: Pairs) -> dict[str, Score]:
     }
 
 
-def _f1_notes(references: Sequence[str]) -> list[str]:
-    return [] if _is_paraphrase(references) else ["F1 is the plain mean of each test label's F1."]
+def _label_pair(references: Sequence[str], output: str) -> tuple[str, str]:
+    """Of several right labels, the one that was given counts, or else the first."""
+    labels, given = [reference.strip() for reference in references], output.strip()
+    return given if given in labels else labels[0], given
+
+
+def _f1_notes(references: Sequence[Reference]) -> list[str]:
+    if _is_paraphrase(_listed(references)):
+        return []
+    return ["F1 is the plain mean of each test label's F1."]
 
 
 def _mean_f1(pairs: Pairs, labels: Collection[str]) -> Score:
@@ -122,17 +202,27 @@ def _mean_f1(pairs: Pairs, labels: Collection[str]) -> Score:
     return Score(value, [value + scale * effect(pair) for pair in pairs])
 
 
-def _is_paraphrase(references: Iterable[str]) -> bool:
-    return all(reference.strip() in (POSITIVE, NEGATIVE) for reference in references)
+def _is_paraphrase(references: References) -> bool:
+    return all(text.strip() in (POSITIVE, NEGATIVE) for texts in references for text in texts)
 
 
 METRICS = {
     "rouge2": Metric(
-        title="ROUGE-2", compute=_rouge, columns=ROUGE, notes=partial(_rouge_notes, "rouge2")
+        title="ROUGE-2",
+        compute=_rouge,
+        compute_any_script=partial(_rouge, any_script=True),
+        columns=ROUGE,
+        notes=partial(_rouge_notes, "rouge2"),
     ),
     "rougeL": Metric(
-        title="ROUGE-L", compute=_rouge, columns=ROUGE, notes=partial(_rouge_notes, "rougeL")
+        title="ROUGE-L",
+        compute=_rouge,
+        compute_any_script=partial(_rouge, any_script=True),
+        columns=ROUGE,
+        notes=partial(_rouge_notes, "rougeL"),
     ),
     "accuracy": Metric(title="Accuracy", compute=_accuracy, labels=True),
-    "f1": Metric(title="F1", compute=_f1, labels=True, notes=_f1_notes),
+    "f1": Metric(title="F1", compute_corpus=_f1, labels=True, notes=_f1_notes),
+    "bleu": Metric(title="BLEU", compute_corpus=_bleu, notes=_bleu_notes),
+    "chrf": Metric(title="chrF", compute_corpus=_chrf, notes=_chrf_notes),
 }

@@ -13,7 +13,7 @@ from promptrig.data.prepared import data_hash, read_split
 from promptrig.errors import UserError
 from promptrig.evaluation.analogy import score_each_answer
 from promptrig.evaluation.intervals import COUNTED, DISTANCE, GRADED, Scale, measure
-from promptrig.evaluation.metrics import Score, get_metric, score_examples
+from promptrig.evaluation.metrics import Reference, Score, get_metric, score_examples
 from promptrig.report.table import Cell
 from promptrig.runs.folder import RunFolder
 from promptrig.search import Search
@@ -58,7 +58,8 @@ class Scorer:
             if run.spec.task_type == "analogy":
                 self._scored[key] = _analogies(run.predictions(test_set), baseline)
             else:
-                self._scored[key] = _texts(run, self._trivial(run) if baseline else None)
+                outputs = self._trivial(run) if baseline else None
+                self._scored[key] = _texts(run, run.spec.paper == "own", outputs)
         return self._scored[key]
 
     def _trivial(self, run: RunFolder) -> list[str]:
@@ -71,17 +72,22 @@ class Scorer:
         return {data_hash(folder): folder for folder in self._prepared}
 
 
-def score_run(run: RunFolder, test_set: str) -> Scored:
+def score_run(run: RunFolder, test_set: str, any_script: bool) -> Scored:
     """A run's own predictions, scored example by example."""
     if run.spec.task_type == "analogy":
         return _analogies(run.predictions(test_set), by_solver=False)
-    return _texts(run)
+    return _texts(run, any_script)
 
 
-def _texts(run: RunFolder, outputs: list[str] | None = None) -> Scored:
+def references_of(row: dict[str, Any]) -> Reference:
+    """What a row of predictions is scored against."""
+    return row.get("references") or row["reference"]
+
+
+def _texts(run: RunFolder, any_script: bool, outputs: list[str] | None = None) -> Scored:
     rows = run.predictions()
     outputs = outputs or [row["prediction"] for row in rows]
-    scores = score_examples(run.spec.metric, [row["reference"] for row in rows], outputs)
+    scores = score_examples(run.spec.metric, list(map(references_of, rows)), outputs, any_script)
     return Scored(scores, [row.get("group", number) for number, row in enumerate(rows)])
 
 
@@ -147,6 +153,16 @@ class Inputs:
     def baseline(self, runs: Sequence[RunFolder], metric: str) -> Cell:
         """What the trivial answer scores on the runs' test set."""
         return Cell.of(self._scorer.measure(runs[:1], metric, baseline=True))
+
+    def metric_notes(self) -> list[str]:
+        """What the metric says of each test set, such as sacreBLEU's signature.
+
+        A table scores the predictions again, so these are made again too.
+        """
+        notes = []
+        for run in {_tested_on(run): run for run in self.runs}.values():
+            notes += get_metric(run.spec.metric).notes(list(map(references_of, run.predictions())))
+        return list(dict.fromkeys(notes))
 
     @cached_property
     def _scorer(self) -> Scorer:
