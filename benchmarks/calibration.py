@@ -1,15 +1,22 @@
-"""How often the intervals miss a known truth: python benchmarks/calibration.py [STUDIES]."""
+"""How often the intervals miss a known truth.
+
+python benchmarks/calibration.py [STUDIES [PART...]]
+
+The parts are graded, f1, bleu, chrf and statements. The default is all of them.
+"""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
+from functools import cache, partial
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtr
 
 from promptrig.claims.rules import Claim, Greater, declared
 from promptrig.claims.verdicts import Measured, Verdict, decide
+from promptrig.evaluation import translation
 from promptrig.evaluation.intervals import (
     ALPHA,
     COUNTED,
@@ -70,6 +77,69 @@ def f1(rng: np.random.Generator, noise: Noise, seeds: int, lead: float) -> Study
         found = SAME * (accuracy := ndtr(skill / spread))
         truths.append(100 * 2 * found / (2 * found + 1 - accuracy))
     return estimates, truths
+
+
+# An output's quality, in points, is rounded to one of these. Its words are right with this chance.
+QUALITIES = np.linspace(-60, 60, 25)
+RIGHT_WORDS = ndtr(QUALITIES / 25)
+SENTENCES = 100
+# They give a BLEU of about 47 and of about 4.
+SKILLS = {"strong": 14, "weak": -32}
+
+
+def pooled(
+    metric: str,
+    skill: float,
+    rng: np.random.Generator,
+    noise: Noise,
+    seeds: int,
+    lead: float,
+    examples: int = EXAMPLES,
+) -> Study:
+    """BLEU or chrF. Examples are drawn from a population of sentences, whose score is the truth."""
+    scorer, counts = _population(metric)
+    groups = rng.integers(GROUPS * examples // EXAMPLES, size=examples)
+    sentences, difficulty = rng.integers(SENTENCES, size=examples), rng.normal(0, 10, examples)
+    estimates, truths = [], []
+    for own in (skill + lead, skill):
+        quality = own + difficulty + _draw(rng, noise, seeds, groups)
+        levels = np.abs(quality[..., None] - QUALITIES).argmin(axis=-1)
+        drawn = counts[levels, sentences].tolist()
+        scores = [Score(*translation.jackknife(scorer, each)) for each in drawn]
+        estimates.append(measure(scores, range(seeds), "test", groups.tolist(), GRADED))
+        truths.append(_population_score(metric, own, _within_reach(noise, seeds)))
+    return estimates, truths
+
+
+@cache
+def _population(metric: str) -> tuple[Any, np.ndarray]:
+    """The scorer, and its [qualities, sentences, counts]. A wrong word is changed or left out."""
+    rng = np.random.default_rng(0)
+    vocabulary = [
+        "".join(rng.choice(list("abcdeilmnorstu"), rng.integers(2, 8))) for _ in range(500)
+    ]
+    sentences = [rng.choice(vocabulary, rng.integers(3, 25)) for _ in range(SENTENCES)]
+    references = [[" ".join(words)] for words in sentences]
+    scorer = translation.bleu(references) if metric == "bleu" else translation.chrf()
+
+    def output(words: np.ndarray, chance: float) -> str:
+        wrong = np.where(rng.random(len(words)) < 0.1, "", rng.choice(vocabulary, len(words)))
+        return " ".join(np.where(rng.random(len(words)) < chance, words, wrong))
+
+    outputs = ([output(words, chance) for words in sentences] for chance in RIGHT_WORDS)
+    return scorer, np.array([translation.count_matches(scorer, references, o) for o in outputs])
+
+
+@cache
+def _population_score(metric: str, skill: float, noise: Noise) -> float:
+    """The mean over all seeds, by Gauss-Hermite quadrature, of the score on endless examples."""
+    scorer, counts = _population(metric)
+    edges = np.array([-np.inf, *(QUALITIES[:-1] + QUALITIES[1:]) / 2, np.inf])
+    spread = np.linalg.norm([10, *noise._replace(seed=0)])
+    points, weights = np.polynomial.hermite_e.hermegauss(9)
+    shares = np.diff(ndtr((edges - skill - noise.seed * points[:, None]) / spread))
+    totals = (1e6 * shares @ counts.sum(axis=1)).astype(int).tolist()
+    return float(np.average([translation.score_totals(scorer, t) for t in totals], weights=weights))
 
 
 def rates(
@@ -141,7 +211,7 @@ def _holds(ends: tuple[float, float], truth: float) -> bool:
     return ends[0] <= truth <= ends[1]
 
 
-def _lines(studies: int) -> Iterator[list[str]]:
+def _lines(studies: int, wanted: Collection[str]) -> Iterator[list[str]]:
     yield [
         "score",
         "seeds",
@@ -151,12 +221,23 @@ def _lines(studies: int) -> Iterator[list[str]]:
         "called different",
         "corrected",
     ]
-    for simulate, seeds, name in product((graded, f1), (1, 3, 10), NOISES):
-        found = rates(simulate, NOISES[name], seeds, studies)
+    simulations: dict[str, Callable[[np.random.Generator, Noise, int, float], Study]] = {
+        "graded": graded,
+        "f1": f1,
+    }
+    for metric, (level, skill) in product(("bleu", "chrf"), SKILLS.items()):
+        simulations[f"{metric} {level}"] = partial(pooled, metric, skill)
+    for kind, seeds, name in product(simulations, (1, 3, 10), NOISES):
+        # The jackknife is slow, and more seeds would test nothing that is particular to it.
+        if (wanted and kind.split()[0] not in wanted) or (seeds > 3 and " " in kind):
+            continue
+        found = rates(simulations[kind], NOISES[name], seeds, studies)
         different = found.pop("called better") + found.pop("called worse")
         covered, gain, corrected = found.values()
         shown = (f"{rate:.1f}" for rate in (covered, gain, different, corrected))
-        yield [simulate.__name__, str(seeds), name, *shown]
+        yield [kind, str(seeds), name, *shown]
+    if wanted and "statements" not in wanted:
+        return
     yield ["effect", "seeds", "noise", "excludes paper", "within margin", "new study decides"]
     for effect, seeds, name in product((3, 6), (3, 10), NOISES):
         found = statement_rates(NOISES[name], seeds, effect, studies // 2)
@@ -164,5 +245,5 @@ def _lines(studies: int) -> Iterator[list[str]]:
 
 
 if __name__ == "__main__":
-    for line in _lines(int(sys.argv[1]) if len(sys.argv) > 1 else 2000):
+    for line in _lines(int(sys.argv[1]) if len(sys.argv) > 1 else 2000, sys.argv[2:]):
         print(*line, sep="\t", flush=True)

@@ -67,6 +67,8 @@ TEXT_FORMS = {
     "no-suffix": json_lines(),
     "wrapped.json": json.dumps({"version": 1, "data": RECORDS}),
     "columns.json": pd.DataFrame(RECORDS).to_json(),
+    **{f"{o}.json": pd.DataFrame(RECORDS).to_json(orient=o) for o in ("index", "split", "table")},
+    "grid.json": json.dumps([HEADER, *ROWS]),
     "lists.json": json.dumps(pd.DataFrame(RECORDS).to_dict("list")),
 }
 SAVINGS = {

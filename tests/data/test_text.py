@@ -82,6 +82,12 @@ def test_a_file_that_cannot_be_decoded_names_the_setting(content):
         decode(content, "a.csv")
 
 
+@pytest.mark.parametrize("text", ["Some a\n", "Some ab\n", "What is it", "Who was he?\nAnd she?\n"])
+def test_lines_whose_second_byte_is_zero_are_not_taken_for_utf16(text):
+    with pytest.raises(UserError, match="line 1 holds a zero byte"):
+        decode_lines(f"{text[0]}\0{text[1:]}".encode(), "a.txt")
+
+
 @pytest.mark.parametrize(
     ("text", "encoding"), [(CZECH, "cp1250"), (RUSSIAN, "Windows-1251"), (JAPANESE, "shift_jis")]
 )

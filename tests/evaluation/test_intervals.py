@@ -1,10 +1,12 @@
 """Intervals, held against SciPy's where it has one, and against a simulated truth elsewhere."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import stats
 
-from benchmarks.calibration import NOISES, f1, graded, rates
+from benchmarks.calibration import NOISES, SKILLS, f1, graded, pooled, rates
 from promptrig.evaluation.intervals import (
     COUNTED,
     DISTANCE,
@@ -111,3 +113,15 @@ def test_a_planted_effect_is_found_in_its_direction(simulate, lead):
     right, wrong = ("called better", "called worse")[:: 1 if lead > 0 else -1]
     assert found[right] > 80 and found[wrong] == 0
     assert found["gain covered"] > 88
+
+
+@pytest.mark.parametrize(
+    ("metric", "skill", "examples", "seeds"),
+    [("bleu", "strong", 60, 3), ("bleu", "weak", 30, 1), ("chrf", "strong", 60, 1)],
+)
+def test_bleu_and_chrf_are_covered_even_with_few_matching_ngrams(metric, skill, examples, seeds):
+    simulate = partial(pooled, metric, SKILLS[skill], examples=examples)
+    found = rates(simulate, NOISES["mixed"], seeds, 300)
+    assert found["score covered"] > 91
+    assert found["called better"] + found["called worse"] < 9
+    assert rates(simulate, NOISES["mixed"], seeds, 20, lead=40)["called better"] > 80

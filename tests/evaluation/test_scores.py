@@ -60,4 +60,5 @@ def test_f1_on_other_labels_is_the_mean_of_each_labels():
 @pytest.mark.parametrize("metric", ["rouge2", "rougeL"])
 @pytest.mark.parametrize("text", ["yes", "two words", "\u4e24\u4e2a \u8bcd", "..."])
 def test_a_note_says_when_even_the_right_output_scores_zero(metric, text):
-    assert bool(get_metric(metric).notes([text])) == (score(metric, [text], [text])[metric] == 0)
+    is_noted = any("score 0" in note for note in get_metric(metric).notes([text]))
+    assert is_noted == (score(metric, [text], [text], any_script=True)[metric] == 0)

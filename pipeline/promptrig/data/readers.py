@@ -6,29 +6,53 @@ pyarrow and openpyxl are slow to import and most files need neither, so they are
 import datetime
 import io
 import json
+import math
 import re
 import warnings
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from promptrig.data import tables
+from promptrig.data.fields import (
+    ABSENT,
+    INDEX,
+    Joined,
+    JsonObject,
+    Number,
+    as_cell,
+    as_text,
+    check_chat,
+    field_names,
+    find,
+    locate,
+    parts,
+)
+from promptrig.data.orientations import rows_of
 from promptrig.data.tables import (
     HEADER_WITHIN_ROWS,
     Fields,
+    MissingColumns,
+    Table,
     check_rows,
     has_columns,
     is_blank,
     missing_columns,
-    position,
     positions,
     read_delimited,
+    whole_table,
 )
-from promptrig.data.text import check_bytes, check_encoding, decode, read_bytes
+from promptrig.data.text import (
+    check_bytes,
+    check_encoding,
+    decode,
+    decompress,
+    read_bytes,
+    split_lines,
+)
 from promptrig.errors import UserError
 
 PARQUET_MAGIC = b"PAR1\x15"
@@ -41,32 +65,77 @@ UNREADABLE = {
     b"\x28\xb5\x2f\xfd": "compressed with zstd",
     b"version https://git-lfs": "a Git LFS pointer in place of the data",
 }
-JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
+JSON_SUFFIXES = (".json", *JSON_LINES_SUFFIXES)
+TABLE_SUFFIXES = (".csv", ".tsv", *JSON_SUFFIXES)
 JSON_START = re.compile(r'\s*(?:\[\s*)?\{\s*"')
+
+
+class NotATable(UserError):
+    """A text file that is no table with the wanted columns. It may be one text on each line."""
+
+    def __init__(self, message: str, lines: list[str], looks_like_table: bool) -> None:
+        super().__init__(message)
+        self.lines = lines
+        # Its name says CSV, TSV or JSON, or it starts as JSON does.
+        self.looks_like_table = looks_like_table
 
 
 def read_columns(path: Path, columns: Sequence[str], encoding: str | None = None) -> list[Fields]:
     """The rows of a table, each a dict of texts under the names in `columns`.
 
     The file's first bytes and its name give the format. Empty rows are skipped, and a missing
-    value is "". `encoding` applies to the text formats.
+    value is "". `encoding` applies to the text formats. `fields.parts` splits a list's text again.
     """
     check_encoding(encoding)
-    name, content, suffix = str(path), read_bytes(path), format_suffix(path)
+    return _read(read_bytes(path), str(path), columns, encoding, whole=False).fields
+
+
+def read_table(path: Path, columns: Sequence[str], encoding: str | None = None) -> Table:
+    """What `read_columns` gives, and beside it all of the file's columns as text.
+
+    It raises NotATable for a text file without `columns`, and a plain UserError for a bad table.
+    """
+    check_encoding(encoding)
+    return _read(read_bytes(path), str(path), columns, encoding, whole=True)
+
+
+def decode_table(
+    content: bytes, name: str, columns: Sequence[str], encoding: str | None = None
+) -> Table:
+    """Like `read_table`, for bytes that are already in memory. Messages call them `name`."""
+    check_encoding(encoding)
+    return _read(decompress(content, name), name, columns, encoding, whole=True)
+
+
+def _read(
+    content: bytes, name: str, columns: Sequence[str], encoding: str | None, *, whole: bool
+) -> Table:
+    suffix = format_suffix(Path(name))
     for magic, kind in UNREADABLE.items():
         if content.startswith(magic):
             raise UserError(f"{name} is {kind}. Use CSV, TSV, JSON, JSON Lines, Parquet or xlsx.")
     if content.startswith(PARQUET_MAGIC) or suffix == ".parquet":
-        return _read_parquet(content, columns, name)
+        return _read_parquet(content, columns, name, whole)
     if content.startswith(ZIP_MAGIC):
-        return _read_xlsx(content, columns, name)
+        return _read_xlsx(content, columns, name, whole)
     text = decode(content, name, encoding)
     del content
-    if not text or text.isspace():
-        raise UserError(f"{name} is empty.")
-    if suffix in JSON_SUFFIXES or JSON_START.match(text):
-        return _read_json(text, columns, name)
-    return read_delimited(text, columns, name, "," if suffix == ".csv" else "\t")
+    is_json = suffix in JSON_SUFFIXES or bool(JSON_START.match(text))
+    try:
+        if not text or text.isspace():
+            raise MissingColumns(f"{name} is empty.")
+        if is_json:
+            return _read_json(text, columns, name, whole)
+        separator = "," if suffix == ".csv" else "\t"
+        # In a file of plain lines, one that spells a column's name would hide those above it.
+        titles = not whole or suffix in TABLE_SUFFIXES
+        return read_delimited(text, columns, name, separator, whole=whole, titles=titles)
+    except MissingColumns as error:
+        if not whole:
+            raise
+        looks_like_table = is_json or suffix in TABLE_SUFFIXES
+        raise NotATable(str(error), split_lines(text), looks_like_table) from None
 
 
 def format_suffix(path: Path) -> str:
@@ -74,51 +143,59 @@ def format_suffix(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
+# Rows of nested values, from JSON or Arrow
+
+
+def _read_objects(
+    items: Iterable[tuple[str, Any]], columns: Sequence[str], name: str, whole: bool
+) -> Table:
+    """`items` are the rows, each with its place."""
+    fields: list[Fields] = []
+    cells: list[Fields] = []
+    offered: dict[str, None] = {}
+    unseen = list(columns)
+    for place, item in items:
+        if not isinstance(item, JsonObject):
+            kind = UserError if fields else MissingColumns
+            raise kind(f"{place} must be a JSON object with the key `{columns[0]}`.")
+        if not item:
+            continue
+        # Writers often leave out a key whose value is missing.
+        values = {column: find(item, column, place) for column in columns}
+        if unseen:
+            check_chat(item, columns, place)
+            unseen = [column for column in unseen if values[column] is ABSENT]
+            if len(fields) < HEADER_WITHIN_ROWS:
+                offered.update(dict.fromkeys(field_names(item)))
+        fields.append({column: as_text(value, column, place) for column, value in values.items()})
+        check_rows(len(fields), name)
+        if whole:
+            cells.append({as_cell(key, key, place): as_cell(v, key, place) for key, v in item})
+            if len(cells[-1]) < len(item):
+                positions(item.names(), item.names(), place)  # It names the repeated key.
+    if fields and unseen:
+        names = [each for each in offered if not has_columns(unseen, [each])]
+        raise missing_columns([(name, names)], unseen)
+    names = list(dict.fromkeys(key for row in cells for key in row))
+    return Table(fields, names, [[row.get(key, "") for key in names] for row in cells])
+
+
 # JSON and JSON Lines
 
 NOT_SPACE = re.compile(r"[^\s\ufeff]")
-SURROGATE = re.compile("[\ud800-\udfff]")
-
-
-class JsonObject(tuple[tuple[str, Any], ...]):
-    """An object's members in order. A dict would hide a repeated key."""
-
-    def names(self) -> tuple[str, ...]:
-        return tuple(name for name, _ in self)
-
-
 # Numbers stay text, so that they keep their spelling.
 DECODER = json.JSONDecoder(
     object_pairs_hook=JsonObject,
-    parse_int=str,
-    parse_float=str,
+    parse_int=Number,
+    parse_float=Number,
     # Python writes NaN for a table's missing value.
-    parse_constant=lambda word: None if word == "NaN" else word,
+    parse_constant=lambda word: None if word == "NaN" else Number(word),
 )
 
 
-def _read_json(text: str, columns: Sequence[str], name: str) -> list[Fields]:
-    @lru_cache(maxsize=1000)
-    def find(names: tuple[str, ...], column: str) -> int | None:
-        return position(names, column, place)
-
+def _read_json(text: str, columns: Sequence[str], name: str, whole: bool) -> Table:
     _check_json_size(text, name)
-    rows: list[Fields] = []
-    seen: dict[str, None] = {}
-    for place, item in _json_items(text, columns, name):
-        if not isinstance(item, JsonObject):
-            raise UserError(f"{place} must be a JSON object with the key `{columns[0]}`.")
-        if not item:
-            continue
-        names = item.names()
-        seen.update(dict.fromkeys(names))
-        # Writers often leave out a key whose value is missing.
-        values = {c: None if (at := find(names, c)) is None else item[at][1] for c in columns}
-        rows.append({column: _json_text(value, column, place) for column, value in values.items()})
-        check_rows(len(rows), name)
-    if rows and not has_columns(seen, columns):
-        positions(list(seen), [c for c in columns if not has_columns(seen, [c])], name)
-    return rows
+    return _read_objects(_json_items(text, columns, name), columns, name, whole)
 
 
 def _check_json_size(text: str, name: str) -> None:
@@ -134,8 +211,8 @@ def _check_json_size(text: str, name: str) -> None:
 
 def _json_items(text: str, columns: Sequence[str], name: str) -> Iterator[tuple[str, Any]]:
     for line, value, is_alone in _json_values(text, name):
-        if is_alone and isinstance(value, JsonObject):
-            value = _unwrap(value, columns, name)
+        if is_alone:
+            value = rows_of(value, columns, name, format_suffix(Path(name)) in JSON_LINES_SUFFIXES)
         if isinstance(value, list):
             start = name if is_alone else f"{name}, line {line}"
             yield from ((f"{start}, item {at}", item) for at, item in enumerate(value, 1))
@@ -165,54 +242,12 @@ def _json_values(text: str, name: str) -> Iterator[tuple[int, Any, bool]]:
         start = following
 
 
-def _unwrap(whole: JsonObject, columns: Sequence[str], name: str) -> Any:
-    """The rows of a file that is one object: a row, a table by columns, or a list in a wrapper."""
-    if has_columns(whole.names(), columns):
-        table = {c: whole[at][1] for c, at in positions(whole.names(), columns, name).items()}
-        if all(isinstance(cells, list | JsonObject) for cells in table.values()):
-            return _columns_to_rows(table, name)
-        return whole
-    lists = {
-        key: value
-        for key, value in whole
-        if isinstance(value, list) and value and isinstance(value[0], JsonObject)
-    }
-    fitting = [key for key, rows in lists.items() if has_columns(rows[0].names(), columns)]
-    if len(fitting) > 1:
-        raise UserError(
-            f"{name} has rows under several keys: {', '.join(fitting)}. Give each its own file."
-        )
-    return lists[(fitting or list(lists))[0]] if lists else whole
-
-
-def _columns_to_rows(table: dict[str, Any], name: str) -> list[JsonObject]:
-    """Each column is a list or, as pandas writes it, an object keyed by row."""
-    keys = {c.names() if isinstance(c, JsonObject) else len(c) for c in table.values()}
-    if len(keys) > 1:
-        raise UserError(f"{name}: the columns {', '.join(table)} do not hold the same rows.")
-    cells = [[v for _, v in c] if isinstance(c, JsonObject) else c for c in table.values()]
-    return [JsonObject(zip(table, row, strict=True)) for row in zip(*cells, strict=True)]
-
-
-def _json_text(value: Any, column: str, place: str) -> str:
-    if value is None:
-        return ""
-    if isinstance(value, bool):
-        return json.dumps(value)
-    if not isinstance(value, str):
-        kind = "a list" if isinstance(value, list) else "an object"
-        raise UserError(f"{place}: `{column}` holds {kind}. Join it into one text.")
-    if SURROGATE.search(value):
-        raise UserError(f"{place}: `{column}` holds a lone surrogate (a \\uD8.. escape).")
-    return value
-
-
 # Parquet, and the Arrow tables of the hub's data sets
 
 PARQUET_BATCH_ROWS = 1000
 
 
-def _read_parquet(content: bytes, columns: Sequence[str], name: str) -> list[Fields]:
+def _read_parquet(content: bytes, columns: Sequence[str], name: str, whole: bool) -> Table:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -222,14 +257,18 @@ def _read_parquet(content: bytes, columns: Sequence[str], name: str) -> list[Fie
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         check_bytes(sum(group.total_byte_size for group in groups), name)
         names = file.schema_arrow.names
-        wanted = {names[at] for at in positions(names, columns, name).values()}
-        table = _read_batches(file, sorted(wanted), name)
+        wanted = {names[at] for at, _ in _holders(names, columns, name).values()}
+        table = _read_batches(file, None if whole else sorted(wanted), name)
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise UserError(f"{name} is a truncated or corrupt Parquet file. Copy it again.") from error
-    return arrow_rows(table, columns, name)
+    fields = arrow_rows(table, columns, name)
+    if not whole:
+        return Table(fields)
+    cells = [_arrow_cells(table.column(at), column, name) for at, column in enumerate(names)]
+    return Table(fields, names, list(map(list, zip(*cells, strict=True))))
 
 
-def _read_batches(file: Any, columns: list[str], name: str) -> Any:
+def _read_batches(file: Any, columns: list[str] | None, name: str) -> Any:
     """Check the size while reading, since dictionary encoding makes the stated size too small."""
     import pyarrow as pa
 
@@ -243,11 +282,89 @@ def _read_batches(file: Any, columns: list[str], name: str) -> Any:
 
 def arrow_rows(table: Any, columns: Sequence[str], name: str) -> list[Fields]:
     """The rows of a `pyarrow.Table`, with numbers as text."""
+    import pyarrow as pa
+
     check_rows(table.num_rows, name)
-    wanted = positions(table.column_names, columns, name)
-    check_bytes(sum(table.column(at).nbytes for at in set(wanted.values())), name)
-    texts = [_arrow_texts(table.column(at), column, name) for column, at in wanted.items()]
-    return [dict(zip(wanted, row, strict=True)) for row in zip(*texts, strict=True)]
+    holders = _holders(table.column_names, columns, name)
+    check_bytes(sum(table.column(at).nbytes for at in {at for at, _ in holders.values()}), name)
+    texts = {
+        column: _arrow_texts(table.column(at), column, name)
+        for column, (at, path) in holders.items()
+        if not path and not pa.types.is_nested(table.column(at).type)
+    }
+    if nested := [column for column in columns if column not in texts]:
+        part = table.select(sorted({holders[column][0] for column in nested}))
+        items = ((f"{name}, row {at}", row) for at, row in enumerate(_arrow_values(part, name), 1))
+        rows = _read_objects(items, nested, name, whole=False).fields
+        texts |= {column: [row[column] for row in rows] for column in nested}
+    by_row = zip(*(texts[column] for column in holders), strict=True)
+    return [dict(zip(holders, row, strict=True)) for row in by_row]
+
+
+def hub_rows(dataset: Any, columns: Sequence[str], name: str) -> list[Fields]:
+    """The rows of a `datasets.Dataset`. A model writes words, so class numbers become names."""
+    from datasets import ClassLabel
+
+    rows = arrow_rows(dataset.with_format("arrow")[:], columns, name)
+    for column in set(columns):
+        if isinstance(feature := _feature(dataset.features, column, name), ClassLabel):
+            # The number -1 means no label.
+            words = {str(number): word for number, word in enumerate(feature.names)}
+            for row in rows:
+                named = [words.get(number, "") for number in parts(row[column])]
+                row[column] = as_text(
+                    named if isinstance(row[column], Joined) else named[0], column, name
+                )
+    return rows
+
+
+def _feature(feature: Any, path: str, name: str) -> Any:
+    """The type of the values at `path`, or of their items if they are lists."""
+    if isinstance(feature, dict):
+        found = locate(tuple(feature), path, name)
+        return _feature(list(feature.values())[found[0]], found[1], name) if found else None
+    if hasattr(feature, "feature"):
+        first, _, rest = path.partition(".")
+        return _feature(feature.feature, rest if INDEX.fullmatch(first) else path, name)
+    return feature
+
+
+def _holders(names: Sequence[str], columns: Sequence[str], name: str) -> dict[str, tuple[int, str]]:
+    """Where each column is among `names`, and its path inside that one."""
+    found = {column: locate(tuple(names), column, name) for column in columns}
+    if absent := [column for column, holder in found.items() if holder is None]:
+        raise missing_columns([(name, names)], absent)
+    return {column: holder for column, holder in found.items() if holder}
+
+
+def _arrow_values(values: Any, name: str) -> Iterator[Any]:
+    """A table's rows or a column's values, as JSON would give them."""
+    for start in range(0, len(values), PARQUET_BATCH_ROWS):
+        try:
+            batch = values.slice(start, PARQUET_BATCH_ROWS).to_pylist(maps_as_pydicts="strict")
+        except (KeyError, ValueError, OverflowError) as error:
+            raise UserError(f"{name} holds a value that cannot be read: {error}.") from error
+        yield from map(_as_json, batch)
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        return JsonObject((str(key), _as_json(each)) for key, each in value.items())
+    if isinstance(value, list):
+        return list(map(_as_json, value))
+    if value is None or isinstance(value, str | bytes | bool):
+        return value
+    if isinstance(value, float):
+        return None if math.isnan(value) else Number(repr(value).removesuffix(".0"))
+    return Number(value) if isinstance(value, int) else str(value)
+
+
+def _arrow_cells(values: Any, column: str, name: str) -> list[str]:
+    """A column that is only passed on may hold anything."""
+    try:
+        return _arrow_texts(values, column, name)
+    except UserError:
+        return [as_cell(value, column, name) for value in _arrow_values(values, name)]
 
 
 def _arrow_texts(values: Any, column: str, name: str) -> list[str]:
@@ -272,14 +389,14 @@ PLAIN_FORMAT = re.compile(r"(0+)(?:\.(0+))?")
 ISO_FORMATS = {"yyyy-mm-dd": "%Y-%m-%d", "yyyy-mm-dd hh:mm:ss": "%Y-%m-%d %H:%M:%S"}
 
 
-def _read_xlsx(content: bytes, columns: Sequence[str], name: str) -> list[Fields]:
+def _read_xlsx(content: bytes, columns: Sequence[str], name: str, whole: bool) -> Table:
     """The rows of the one visible sheet that has the wanted columns."""
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             check_bytes(sum(member.file_size for member in archive.infolist()), name)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # About styles and extensions, never about values.
-            return list(_sheet_rows(content, columns, name))
+            return _read_sheet(content, columns, name, whole)
     except UserError:
         raise
     # Zip, XML and openpyxl share no base class for their failures.
@@ -290,19 +407,20 @@ def _read_xlsx(content: bytes, columns: Sequence[str], name: str) -> list[Fields
         ) from error
 
 
-def _sheet_rows(content: bytes, columns: Sequence[str], name: str) -> Iterator[Fields]:
+def _read_sheet(content: bytes, columns: Sequence[str], name: str, whole: bool) -> Table:
     title, header_row, header = _find_header(_open_workbook(content, results=False), columns, name)
     place = f"{name}, sheet {title}"
     wanted = positions(header, columns, f"{place}, row {header_row}")
     typed = _cells(_open_workbook(content, results=False)[title])
     results: Iterator[tuple[int, Any]] | None = None
+    fields, rows = [], []
     for number, cells in islice(typed, header_row, None):
         if is_blank(_raw(cells)):
             continue
         if len(wanted) > 1 and _raw(cells) == header:
             raise UserError(f"{place}, row {number} repeats the header. Delete that row.")
         formulas = [at for at in wanted.values() if at < len(cells) and cells[at].data_type == "f"]
-        if formulas:
+        if formulas or (whole and any(cell.data_type == "f" for cell in cells)):
             # openpyxl gives a formula or its stored result, never both.
             results = results or _cells(_open_workbook(content, results=True)[title])
             cells = next(row for at, row in results if at == number)
@@ -312,12 +430,24 @@ def _sheet_rows(content: bytes, columns: Sequence[str], name: str) -> Iterator[F
                     f"{place}, row {number}: `{header[at]}` is a formula with no stored result. "
                     "Open and save the file in a spreadsheet, or format the cell as Text."
                 )
-        yield {
-            column: _cell_text(cells[at], column, f"{place}, row {number}")
-            if at < len(cells)
-            else ""
-            for column, at in wanted.items()
-        }
+        here = f"{place}, row {number}"
+        fields.append(
+            {
+                c: _cell_text(cells[at], c, here) if at < len(cells) else ""
+                for c, at in wanted.items()
+            }
+        )
+        if whole:
+            rows.append(list(map(_passed_on, cells)))
+    return whole_table(fields, header, rows) if whole else Table(fields)
+
+
+def _passed_on(cell: Any) -> str:
+    """No model reads this cell, so its stored value will do where what it shows is unknown."""
+    try:
+        return _cell_text(cell, "", "")
+    except UserError:
+        return str(cell.value).removesuffix(" 00:00:00")
 
 
 def _open_workbook(content: bytes, *, results: bool) -> Any:

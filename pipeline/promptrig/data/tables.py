@@ -11,6 +11,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from typing import NamedTuple
 
 from promptrig.data.text import MAX_BYTES
 from promptrig.errors import UserError
@@ -31,6 +32,18 @@ MARKDOWN_RULE = re.compile(r"(?=.*---)[ :|-]+")
 Fields = dict[str, str]
 # Each row with the number of its first line. The header comes first.
 NumberedRows = list[tuple[int, list[str]]]
+
+
+class Table(NamedTuple):
+    # Each row's texts in the columns that were asked for, as a model reads them.
+    fields: list[Fields]
+    # The file's own columns, and each row's text in each. Empty unless the whole was asked for.
+    names: Sequence[str] = ()
+    rows: Sequence[Sequence[str]] = ()
+
+
+class MissingColumns(UserError):
+    """The file has no header, or no keys, with the columns that were asked for."""
 
 
 def check_rows(count: int, name: str) -> None:
@@ -72,7 +85,9 @@ def positions(names: Sequence[str], columns: Sequence[str], place: str) -> dict[
     return {column: at for column, at in found.items() if at is not None}
 
 
-def missing_columns(rows: Sequence[tuple[str, Sequence[str]]], columns: Sequence[str]) -> UserError:
+def missing_columns(
+    rows: Sequence[tuple[str, Sequence[str]]], columns: Sequence[str]
+) -> MissingColumns:
     """The error for the likeliest header among `rows`, each given with its place."""
 
     def likeness(row: tuple[str, Sequence[str]]) -> tuple[int, int, bool]:
@@ -89,7 +104,9 @@ def missing_columns(rows: Sequence[tuple[str, Sequence[str]]], columns: Sequence
     close = difflib.get_close_matches(fold_name(absent), spelled, n=1)
     hint = f" Did you mean `{spelled[close[0]]}`?" if close else ""
     shown = ", ".join(names[:MAX_NAMES_SHOWN]) + (", ..." if names[MAX_NAMES_SHOWN:] else "")
-    return UserError(f"{place} has no column `{absent}`.{hint} Its columns: {shown or 'none'}.")
+    return MissingColumns(
+        f"{place} has no column `{absent}`.{hint} Its columns: {shown or 'none'}."
+    )
 
 
 # CSV and TSV
@@ -142,9 +159,16 @@ class _Dialect:
 
 
 def read_delimited(
-    text: str, columns: Sequence[str], name: str, default_separator: str
-) -> list[Fields]:
-    dialect = _find_dialect(text, columns, name, default_separator)
+    text: str,
+    columns: Sequence[str],
+    name: str,
+    default_separator: str,
+    *,
+    whole: bool = False,
+    titles: bool = True,
+) -> Table:
+    """Without `titles`, only blank lines may lie above the header."""
+    dialect = _find_dialect(text, columns, name, default_separator, titles)
     _check_size(text, dialect, name)
     if dialect.separator == "\t" and '"' in text:
         table = _parse_tsv(text, dialect, columns, name)
@@ -156,7 +180,23 @@ def read_delimited(
     if dialect.separator == "|" and rows and MARKDOWN_RULE.fullmatch("|".join(rows[0])):
         del rows[0]
     padding = " " if dialect.space_before else ""
-    return [{column: row[at].strip(padding) for column, at in wanted.items()} for row in rows]
+    fields = [{column: row[at].strip(padding) for column, at in wanted.items()} for row in rows]
+    if not whole:
+        return Table(fields)
+    names, *cells = ([cell.strip(padding) for cell in row] for row in (header, *rows))
+    return whole_table(fields, names, cells)
+
+
+def whole_table(fields: list[Fields], names: list[str], rows: list[list[str]]) -> Table:
+    """Its rows have one length. Columns at the end with neither a name nor a text are dropped."""
+    width = len(names)
+    while width and not names[width - 1].strip():
+        width -= 1
+    for row in rows:
+        while not is_blank(row[width:]):
+            width += 1
+    names, *rows = (row[:width] + [""] * (width - len(row)) for row in (names, *rows))
+    return Table(fields, names, rows)
 
 
 def _lines(text: str) -> Iterator[str]:
@@ -164,7 +204,9 @@ def _lines(text: str) -> Iterator[str]:
     return (match[0] for match in LINE.finditer(text))
 
 
-def _find_dialect(text: str, columns: Sequence[str], name: str, default_separator: str) -> _Dialect:
+def _find_dialect(
+    text: str, columns: Sequence[str], name: str, default_separator: str, titles: bool
+) -> _Dialect:
     """Try each separator on each of the first lines, until one gives the wanted columns."""
     csv.field_size_limit(MAX_BYTES)
     top = list(islice(_lines(text), HEADER_WITHIN_ROWS + MAX_HEADER_LINES))
@@ -181,6 +223,8 @@ def _find_dialect(text: str, columns: Sequence[str], name: str, default_separato
             if has_columns(splits[separator], columns):
                 return _Dialect(separator, at, *_spacing(top[at:], separator))
             seen.append((f"{name}, line {at + 1}", splits[separator]))
+        if not titles and top[at].strip() and not top[at].startswith("sep="):
+            break
     raise missing_columns(seen, columns)
 
 

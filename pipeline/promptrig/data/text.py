@@ -15,8 +15,10 @@ MAX_BYTES = 2**30
 GZIP_MAGIC = b"\x1f\x8b"
 # The encodings that need no setting. With more candidates, short files would be misread.
 ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
-# UTF-16 and UTF-32 without a byte-order mark. Every line end in them has a zero byte.
+# UTF-16 and UTF-32 without a byte-order mark.
 UNMARKED_ENCODINGS = ["utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be"]
+# They have a zero byte at every line end and every Latin letter. A stray one is no sign of them.
+WIDE_TEXT = re.compile(rb"\0[\r\n]|[\r\n]\0|\0.\0")
 # charset-normalizer's score for garbled text. Its default limit, 0.2, refuses short French texts.
 MAX_CHAOS = 0.8
 ENCODING_ADVICE = "Set `encoding` (--encoding) to the file's encoding, or save it as UTF-8."
@@ -24,19 +26,19 @@ ENCODING_ADVICE = "Set `encoding` (--encoding) to the file's encoding, or save i
 
 def read_lines(path: Path, encoding: str | None = None) -> list[str]:
     """The lines of a text file, empty ones too, without their line ends."""
-    return _split_lines(decode(read_bytes(path), str(path), encoding))
+    return split_lines(decode(read_bytes(path), str(path), encoding))
 
 
 def decode_lines(content: bytes, name: str, encoding: str | None = None) -> list[str]:
     """Like `read_lines`, for bytes that are already in memory. Messages call them `name`."""
-    return _split_lines(decode(_decompress(content, name), name, encoding))
+    return split_lines(decode(decompress(content, name), name, encoding))
 
 
 def read_bytes(path: Path) -> bytes:
     """The file's content, decompressed if it is gzipped."""
     try:
         check_bytes(path.stat().st_size, str(path))
-        return _decompress(path.read_bytes(), str(path))
+        return decompress(path.read_bytes(), str(path))
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
 
@@ -74,16 +76,16 @@ def check_encoding(encoding: str | None) -> None:
 def _detect(content: bytes, name: str) -> str:
     from charset_normalizer import from_bytes
 
-    has_zeros = b"\0" in content
+    is_wide = b"\0" in content and bool(WIDE_TEXT.search(content))
     matches = from_bytes(
         content,
-        cp_isolation=ENCODINGS + UNMARKED_ENCODINGS if has_zeros else ENCODINGS,
+        cp_isolation=ENCODINGS + UNMARKED_ENCODINGS if is_wide else ENCODINGS,
         # This keeps valid UTF-8 among the matches, however odd its text looks.
         threshold=math.inf,
         preemptive_behaviour=False,
     )
-    # Valid UTF-8 always wins, unless it has zero bytes: UTF-16 is often valid UTF-8 too.
-    if not has_zeros and any(match.encoding == "utf_8" for match in matches):
+    # Valid UTF-8 always wins, unless it may be wide: UTF-16 is often valid UTF-8 too.
+    if not is_wide and any(match.encoding == "utf_8" for match in matches):
         return str(matches["utf_8"])
     match = matches.best()
     if match is None or (match.chaos > MAX_CHAOS and not match.bom):
@@ -115,7 +117,7 @@ def check_bytes(count: int, name: str) -> None:
         )
 
 
-def _decompress(content: bytes, name: str) -> bytes:
+def decompress(content: bytes, name: str) -> bytes:
     if content.startswith(GZIP_MAGIC):
         try:
             with gzip.open(io.BytesIO(content)) as stream:
@@ -128,6 +130,6 @@ def _decompress(content: bytes, name: str) -> bytes:
     return content
 
 
-def _split_lines(text: str) -> list[str]:
+def split_lines(text: str) -> list[str]:
     # str.splitlines would also split at form feeds and Unicode's separators, which are text here.
     return text.removesuffix("\n").split("\n") if text else []

@@ -40,6 +40,8 @@ class Estimate:
     influence: Mapping[str, np.ndarray]
     sizes: Mapping[str, Size]
     scale: Scale
+    # Whether any score in it is sparse. Its interval then allows for examples that went unseen.
+    sparse: bool = False
 
     @property
     def value(self) -> float:
@@ -69,7 +71,8 @@ def measure(
     influence = np.array(sums) / len(member) / visible
     values = np.array([each.value for each in scores])
     size = Size(len(member), 1 / float(shares @ shares))
-    return Estimate(tuple(seeds), values, {test_set: influence}, {test_set: size}, scale)
+    sparse = any(each.sparse for each in scores)
+    return Estimate(tuple(seeds), values, {test_set: influence}, {test_set: size}, scale, sparse)
 
 
 def shared_seeds(estimates: Iterable[Estimate]) -> tuple[int, ...] | None:
@@ -96,7 +99,7 @@ def weighted_sum(terms: Sequence[tuple[float, Estimate]], constant: float = 0.0)
         ends = sorted(weight * end if weight else 0 for end in estimate.scale[:2])
         lowest, highest = lowest + ends[0], highest + ends[1]
     scale = terms[0][1].scale._replace(lowest=lowest, highest=highest)
-    return Estimate(seeds, by_seed, influence, sizes, scale)
+    return Estimate(seeds, by_seed, influence, sizes, scale, any(each.sparse for _, each in terms))
 
 
 def relative_gain(ours: Estimate, base: Estimate) -> Estimate | None:
@@ -121,7 +124,7 @@ def interval(estimate: Estimate, alpha: float = ALPHA) -> tuple[float, float]:
         return scale.lowest, scale.highest
     margin = _margin(estimate, alpha)
     ends = [value - margin, value + margin, *_wilson(estimate, margin)]
-    if scale.counted or margin < ROUNDING:
+    if scale.counted or estimate.sparse or margin < ROUNDING:
         # Scores that never vary do not show how alike a group's examples are, so each counts once.
         unseen = scale.step * _unseen_share(sum(examples if margin > ROUNDING else groups), alpha)
         ends += [value - unseen, value + unseen]
@@ -204,7 +207,7 @@ def study_size(
         stdtrit(factor * min(groups) - 1, 1 - alpha / 2) ** 2 * of_examples
         + stdtrit(SEED_COUNTS - 1, 1 - alpha / 2) ** 2 * of_seeds
     )
-    if estimate.scale.counted:
+    if estimate.scale.counted or estimate.sparse:
         unseen = [_unseen_share(each * sum(examples), alpha) for each in TEST_SET_FACTORS]
         margin = np.maximum(margin, estimate.scale.step * np.array(unseen)[:, None])
     enough = margin + ndtri(power) * np.sqrt(of_seeds + of_examples) < effect

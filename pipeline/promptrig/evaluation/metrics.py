@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import accumulate, pairwise
 from types import SimpleNamespace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from promptrig.errors import UserError, suggestion
 from promptrig.evaluation import translation
@@ -28,6 +28,8 @@ class Score(NamedTuple):
     value: float
     # Each example's part in the value, which is their mean. Intervals are made from these.
     by_example: list[float]
+    # Whether it rests on so few examples that their parts understate how far it could move.
+    sparse: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,9 +135,13 @@ def _rouge_notes(metric: str, references: Sequence[Reference]) -> list[str]:
     return notes
 
 
+def _pooled(scorer: Any, references: References, outputs: Sequence[str]) -> Score:
+    counts = translation.count_matches(scorer, references, outputs)
+    return Score(*translation.jackknife(scorer, counts))
+
+
 def _bleu(references: References, outputs: Sequence[str]) -> dict[str, Score]:
-    scorer = translation.bleu(references)
-    return {"bleu": Score(*translation.corpus_score(scorer, references, outputs))}
+    return {"bleu": _pooled(translation.bleu(references), references, outputs)}
 
 
 def _bleu_notes(references: Sequence[Reference]) -> list[str]:
@@ -150,7 +156,7 @@ def _bleu_notes(references: Sequence[Reference]) -> list[str]:
 
 
 def _chrf(references: References, outputs: Sequence[str]) -> dict[str, Score]:
-    return {"chrf": Score(*translation.corpus_score(translation.chrf(), references, outputs))}
+    return {"chrf": _pooled(translation.chrf(), references, outputs)}
 
 
 def _chrf_notes(references: Sequence[Reference]) -> list[str]:

@@ -1,6 +1,7 @@
 """BLEU and chrF, from sacreBLEU. Both pool counts over a corpus, so neither is a mean."""
 
 from collections.abc import Sequence
+from operator import sub
 from statistics import fmean
 from typing import Any
 
@@ -12,6 +13,8 @@ References = Sequence[Sequence[str]]
 # A few quoted names leave a corpus with the standard tokenizer.
 MIN_UNSPACED_SHARE = 0.2
 MIN_HAN_SHARE = 0.9
+# With fewer behind a count, such as that of matching 4-grams, the jackknife understates its spread.
+MIN_MATCHING_EXAMPLES = 5
 
 
 def bleu(references: References) -> Any:
@@ -38,25 +41,29 @@ def _tokenizer(references: References) -> str:
     return "zh" if fmean(bool(HAN.match(word)) for word in unspaced) > MIN_HAN_SHARE else "char"
 
 
-def corpus_score(
-    scorer: Any, references: References, outputs: Sequence[str]
-) -> tuple[float, list[float]]:
-    """sacreBLEU's score, and each example's part in it: its jackknife pseudo-value, centred."""
-    # sacreBLEU's own significance tests use these two methods. One example at a time, since it
-    # would otherwise hold every reference's n-grams at once.
-    counts = [
+def count_matches(scorer: Any, references: References, outputs: Sequence[str]) -> list[list[int]]:
+    """Each example's counts of n-grams, whose sums give the score."""
+    # sacreBLEU's own significance tests use this method and the one below. One example at a time,
+    # since it would otherwise hold every reference's n-grams at once.
+    return [
         scorer._extract_corpus_statistics([output], [[text] for text in texts])[0]
         for texts, output in zip(references, outputs, strict=True)
     ]
 
-    def score(totals: list[int]) -> float:
-        # Rounding puts a perfect BLEU just above 100.
-        return min(float(scorer._compute_score_from_stats(totals).score), 100.0)
 
-    totals = [sum(column) for column in zip(*counts, strict=True)]
-    without = [score([a - b for a, b in zip(totals, own, strict=True)]) for own in counts]
-    value, centre = score(totals), fmean(without)
-    return value, [value + (len(counts) - 1) * (centre - each) for each in without]
+def score_totals(scorer: Any, totals: list[int]) -> float:
+    # Rounding puts a perfect BLEU just above 100.
+    return min(float(scorer._compute_score_from_stats(totals).score), 100.0)
+
+
+def jackknife(scorer: Any, counts: Sequence[Sequence[int]]) -> tuple[float, list[float], bool]:
+    """The fields of a `Score`. An example's part is its pseudo-value, centred on the score."""
+    columns = list(zip(*counts, strict=True))
+    totals = list(map(sum, columns))
+    without = [score_totals(scorer, list(map(sub, totals, own))) for own in counts]
+    value, centre = score_totals(scorer, totals), fmean(without)
+    sparse = any(len(column) - column.count(0) < MIN_MATCHING_EXAMPLES for column in columns)
+    return value, [value + (len(counts) - 1) * (centre - each) for each in without], sparse
 
 
 def signature(scorer: Any, references: References) -> str:
