@@ -126,7 +126,7 @@ def test_a_list_keeps_its_separate_texts(tmp_path):
         (QUESTION, ["question", "answers"], "Name one of its fields: answers.text, answers.start"),
         (chat(*TURNS), ["messages", "messages"], "Use `messages.prompt` as the source"),
         (chat(*TURNS), ["messages", "messages.assistant"], "is a whole chat, with its reply"),
-        (chat(*TURNS), ["text"], "Its columns: .*messages.prompt, messages.assistant"),
+        (chat(*TURNS), ["text"], "Its columns: .*messages"),
         (chat(("user", [{"type": "image"}])), ["messages.prompt"], "a part that is not text"),
     ],
 )

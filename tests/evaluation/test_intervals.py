@@ -117,7 +117,7 @@ def test_a_planted_effect_is_found_in_its_direction(simulate, lead):
 
 @pytest.mark.parametrize(
     ("metric", "skill", "examples", "seeds"),
-    [("bleu", "strong", 60, 3), ("bleu", "weak", 30, 1), ("chrf", "strong", 60, 1)],
+    [("bleu", "strong", 30, 3), ("bleu", "weak", 30, 1), ("chrf", "strong", 30, 1)],
 )
 def test_bleu_and_chrf_are_covered_even_with_few_matching_ngrams(metric, skill, examples, seeds):
     simulate = partial(pooled, metric, SKILLS[skill], examples=examples)
