@@ -600,6 +600,8 @@ stages:
     - results/${profile}/tables/${item.task}.json
     - results/${profile}/tables/${item.task}_search.csv
     - results/${profile}/pages/${item.task}.json
+    - results/${profile}/plots/scores/${item.task}.csv
+    - results/${profile}/plots/curves/${item.task}.csv
     metrics:
     - results/${profile}/metrics/${item.task}.json
 
@@ -712,3 +714,14 @@ plots:
     y:
       results/${profile}/plots/spc_figure3.csv: [qrecc, xsum]
     y_label: ROUGE-L
+# Each file in these folders is one task's plot.
+- results/${profile}/plots/scores:
+    title: Test score
+    template: bar_horizontal
+    x: score
+    y: method
+- results/${profile}/plots/curves:
+    title: Mean over the seeds
+    x: step
+    y: ${own_methods}
+    y_label: validation cross-entropy

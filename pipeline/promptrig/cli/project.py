@@ -144,11 +144,14 @@ def compare(
         print(*(f"{each:.2f}" if isinstance(each, float) else each for each in line), sep="\t")
 
 
-def upgrade() -> None:
-    """Add this version's stages and keys to a workspace's dvc.yaml and params.yaml."""
+def upgrade(
+    search: Annotated[bool, Option("--search", help="The search stages, used or not.")] = False,
+    domains: Annotated[bool, Option("--domains", help="The domain stages, used or not.")] = False,
+) -> None:
+    """Add the stages and keys that a workspace's dvc.yaml and params.yaml lack."""
     from promptrig.workspace.upgrade import upgrade_workspace
 
-    added = upgrade_workspace(project_root())
+    added = upgrade_workspace(project_root(), search, domains)
     say(f"Added {', '.join(added)}." if added else "This workspace is up to date.")
 
 

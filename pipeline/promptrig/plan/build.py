@@ -22,6 +22,8 @@ from promptrig.plan.papers import plan_analogy, plan_spc
 from promptrig.plan.pinning import Pinner
 from promptrig.specs import RunSpec
 
+DOMAIN_STAGES = ("train_own_domains", "transfer_own_domains")
+
 
 def draw_up(params_file: Path, papers: bool = True, pin: bool = False) -> Draft:
     """Without `papers`, as in a workspace, the plan holds the user's own tasks alone.
@@ -31,11 +33,15 @@ def draw_up(params_file: Path, papers: bool = True, pin: bool = False) -> Draft:
     params, mistakes = read_params(params_file)
     mistakes += missing_things(params, papers)
     mistakes += [*search_mistakes(params), *claim_mistakes(params, papers)]
-    search_stages = _has_search_stages(params_file.with_name("dvc.yaml"))
+    search_stages, domain_stages = (
+        _has_stage(params_file.with_name("dvc.yaml"), name)
+        for name in ("search_own", DOMAIN_STAGES[0])
+    )
     if trial_count(params) and not search_stages:
-        mistakes.append(
-            "search.trials: dvc.yaml has no search stages. `promptrig upgrade` adds them."
-        )
+        mistakes.append(_no_stages("search.trials", "search", "--search"))
+    for name, task in params.own_tasks.items():
+        if task.domain is not None and not domain_stages:
+            mistakes.append(_no_stages(f"own_tasks.{name}.domain", "domain", "--domains"))
     if any(mistake.startswith("search.") for mistake in mistakes):
         params = params.model_copy(update={"search": SearchSettings()})
     if papers and params.profile == "own":
@@ -52,6 +58,9 @@ def draw_up(params_file: Path, papers: bool = True, pin: bool = False) -> Draft:
                 plan_own(draft, name)
             except UserError as error:  # Its backbone is missing, or of another architecture.
                 mistakes.append(f"own_tasks.{name}.backbone: {error}")
+        if not domain_stages:
+            stages = draft.stages.items()
+            draft.stages = {name: s for name, s in stages if not name.startswith(DOMAIN_STAGES)}
         draft.report()
         mistakes += impossible_runs(draft)
     if mistakes:
@@ -118,8 +127,16 @@ def all_claims(params: Params, papers: bool) -> list[Claim]:
     return [*(declared().claims if papers else ()), *chain.from_iterable(own)]
 
 
-def _has_search_stages(dvc_file: Path) -> bool:
-    return not dvc_file.exists() or "search_own:" in dvc_file.read_text(encoding="utf-8")
+def _has_stage(dvc_file: Path, name: str) -> bool:
+    return not dvc_file.exists() or f"{name}:" in dvc_file.read_text(encoding="utf-8")
+
+
+def _no_stages(key: str, kind: str, flag: str) -> str:
+    """`dvc exp run --temp -S` leaves params.yaml as it was, so `upgrade` cannot see the need."""
+    return (
+        f"{key}: dvc.yaml has no {kind} stages. `promptrig upgrade` adds them, or "
+        f"`promptrig upgrade {flag}` if only `-S` sets this key."
+    )
 
 
 def can_be_drafted(params: Params, papers: bool) -> bool:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import product
+from textwrap import fill
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,18 @@ from promptrig.report.table import (
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREY = "#0072B2", "#E69F00", "#666666"
+# In inches. At a phone's width, the narrow one's text keeps its size.
+WIDE, NARROW = (9, 4), (4, 3.4)
+LETTERS_PER_INCH = 14
+
+
+def panels(figure: Any, count: int, **shared: bool) -> list[Any]:
+    """Side by side, or one below the other in a narrow figure."""
+    width, height = figure.get_size_inches()
+    if width > NARROW[0]:
+        return list(figure.subplots(1, count, squeeze=False, **shared).flat)
+    figure.set_size_inches(width, height * count)
+    return list(figure.subplots(count, 1, squeeze=False, **shared).flat)
 
 
 def caption(figure: Any, inputs: Inputs, *remarks: str) -> None:
@@ -30,7 +43,8 @@ def caption(figure: Any, inputs: Inputs, *remarks: str) -> None:
     warning = ". It shows the machinery, and is no evidence." * (inputs.profile == "demo")
     if any(run.warnings for run in inputs.runs):
         warning = f"{warning or '.'}\nSome runs have warnings, which the figure's table lists."
-    text = ", ".join(parts) + warning
+    lines = (", ".join(parts) + warning).splitlines()
+    text = "\n".join(fill(line, round(LETTERS_PER_INCH * figure.get_figwidth())) for line in lines)
     figure.supxlabel(text, fontsize="small", color=GREY, parse_math=False)
 
 
@@ -63,10 +77,8 @@ def ablation(inputs: Inputs) -> Table:
     paper = {key: float(text) for key, text in published(inputs.target).items()}
 
     def draw(figure: Any) -> None:
-        panels = zip(
-            figure.subplots(1, 2, sharey=True), ("ours", "paper"), (ours, paper), strict=True
-        )
-        for axes, title, values in panels:
+        sides = zip(panels(figure, 2, sharey=True), ("ours", "paper"), (ours, paper), strict=True)
+        for axes, title, values in sides:
             for prefix, shift, colour in (("", -BAR / 2, BLUE), (SPC, BAR / 2, ORANGE)):
                 keys = [(prefix + method, "rougeL") for method in families]
                 bars = axes.bar(
@@ -109,7 +121,7 @@ def prompt_length(inputs: Inputs) -> Table:
     ]
 
     def draw(figure: Any) -> None:
-        for axes, task in zip(figure.subplots(1, len(tasks)), tasks, strict=True):
+        for axes, task in zip(panels(figure, len(tasks)), tasks, strict=True):
             for metric, colour in zip(ROUGE, (BLUE, ORANGE), strict=True):
                 keys = [(str(length), f"{task}/{metric}") for length in lengths]
                 scores, errors = [values[key] for key in keys], error_bars(table, keys)
@@ -117,7 +129,9 @@ def prompt_length(inputs: Inputs) -> Table:
                 axes.errorbar(lengths, scores, errors, **style)
             axes.set(title=task_name(task), xlabel="Prompt length", ylabel="Score")
             axes.grid(color=GREY, alpha=0.2)
-        figure.legend(*axes.get_legend_handles_labels(), frameon=False, loc="outside right upper")
+        figure.legend(
+            *axes.get_legend_handles_labels(), ncols=2, frameon=False, loc="outside upper center"
+        )
         caption(figure, inputs, ERROR_BARS)
 
     table.draw = draw

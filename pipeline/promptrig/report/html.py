@@ -2,20 +2,20 @@
 
 import base64
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
-from typing import NamedTuple
 
 import yaml
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
-from promptrig.claims.verdicts import Effect, Verdict
+from promptrig.claims.verdicts import Verdict
 from promptrig.report import render
+from promptrig.report.curves import HEIGHT, WIDTH, Curves
 from promptrig.report.page import Curve, Page, RunSummary
-from promptrig.report.table import PAPER
+from promptrig.report.table import PAPER, Grid
 
 TEMPLATES = Path(__file__).with_name("templates")
 PAPERS = {"spc_": "SPC: soft prompt construction", "analogy_": "Masked prompts for analogies"}
@@ -30,7 +30,7 @@ def web_page(pages: Sequence[Page], profile: str) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"layout": render, "chart": chart, "places": _places}
+    environment.globals |= {"layout": render, "places": _places, "row_titles": _row_titles}
     environment.globals |= {"PAPER": PAPER, "WIDTH": WIDTH, "HEIGHT": HEIGHT}
     environment.filters |= {"data_uri": _data_uri, "tally": _tally, "mean": _mean}
     parts: dict[str, list[Page]] = {}
@@ -43,6 +43,12 @@ def web_page(pages: Sequence[Page], profile: str) -> str:
         parts=parts,
         verdicts=[verdict for page in pages for verdict in page.sheet.verdicts],
         runs=_runs(pages),
+        curves=Curves(pages),
+        differences={
+            f"differences-{each.claim or page.sheet.target}": each
+            for page in pages
+            for each in page.differences
+        },
         departures=_departures() if parts.keys() - {OWN} else None,
         settings=_settings(pages),
     )
@@ -78,10 +84,25 @@ def _departures() -> Markup:
     return Markup(reader.render(body))
 
 
-def _places(effect: Effect) -> list[float]:
-    """The low end, the value and the high end, in percent of a bar with zero in its middle."""
-    reach = max(abs(effect.low), abs(effect.high)) or 1
-    return [round(50 + 47 * each / reach, 1) for each in (effect.low, effect.value, effect.high)]
+def _places(verdict: Verdict) -> list[float]:
+    """The low end, the value, the high end and the paper's effect, in percent of a bar around 0."""
+    assert verdict.effect
+    values = (verdict.effect.low, verdict.effect.value, verdict.effect.high, verdict.paper or 0)
+    reach = max(map(abs, values)) or 1
+    return [round(50 + 47 * each / reach, 1) for each in values]
+
+
+def _row_titles(grid: Grid) -> list[str]:
+    """On a phone each row stands alone, so it repeats a first label that only its group shows."""
+    labels = [[entry.text for entry in row[: grid.labels]] for row in grid.rows]
+    repeats = Counter(tuple(row[1:]) for row in labels)
+    titles, group = [], ""
+    for first, *rest in labels:
+        # A baseline's row has no first label either, but it occurs once, and is in no group.
+        group = first or (group if rest and repeats[tuple(rest)] > 1 else "")
+        *outer, last = zip(grid.header, (group, *rest), strict=False)
+        titles.append(", ".join([*(f"{name}: {text}" for name, text in outer if text), last[1]]))
+    return titles
 
 
 def _mean(curve: Curve) -> float:
@@ -95,29 +116,3 @@ def _tally(verdicts: Sequence[Verdict]) -> str:
 
 def _data_uri(svg: str) -> str:
     return f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}"
-
-
-# In the units of the SVG's viewBox.
-WIDTH, HEIGHT = 200, 70
-
-
-class Chart(NamedTuple):
-    # The loss at the top edge, and the step at the right one. Both axes start at zero.
-    top: float
-    steps: float
-    lines: dict[str, list[tuple[float, float]]]
-    last: dict[str, float]
-
-
-def chart(curves: Mapping[str, Curve], *terms: str) -> Chart | None:
-    """One scale for those of `terms` that the run has."""
-    shown = {term: curves[term] for term in terms if term in curves}
-    if not shown:
-        return None
-    top = max(loss for curve in shown.values() for _, loss in curve) or 1
-    steps = max(step for curve in curves.values() for step, _ in curve) or 1
-    lines = {
-        term: [(round(WIDTH * x / steps, 1), round(HEIGHT * (1 - y / top), 1)) for x, y in curve]
-        for term, curve in shown.items()
-    }
-    return Chart(top, steps, lines, {term: curve[-1][1] for term, curve in shown.items()})

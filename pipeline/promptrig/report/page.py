@@ -11,12 +11,14 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from promptrig.claims.verdicts import Verdict
 from promptrig.data.prepared import read_manifest
 from promptrig.errors import UserError
 from promptrig.files import check_format, read_json, value_hash, write_text
 from promptrig.report.inputs import Inputs
-from promptrig.report.table import Sheet, task_name
+from promptrig.report.table import Sheet, Table, task_name
 from promptrig.runs.folder import RunFolder
+from promptrig.specs import RunSpec
 
 TERMS = (
     *("cross_entropy", "validation_cross_entropy", "spc_loss"),
@@ -45,6 +47,49 @@ class RunSummary:
     warnings: list[str] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class Difference:
+    source: str
+    reference: str
+    predictions: tuple[str, str]
+    # The place of the prediction with the higher score.
+    better: int
+
+
+@dataclass(frozen=True)
+class Differences:
+    """Of two runs on one test set."""
+
+    # Empty for the method to ship and its runner-up.
+    claim: str
+    heading: str
+    names: tuple[str, str]
+    # The numbers of examples on which each scores higher, and on which neither does.
+    wins: tuple[int, int]
+    ties: int
+    examples: list[Difference]
+
+
+def heading(spec: RunSpec) -> str:
+    name = spec.task if spec.paper == "own" else task_name(spec.task)
+    sweep = f"by prompt {spec.kind}" if spec.kind in ("length", "position") else None
+    return ", ".join(filter(None, (name, spec.variant, sweep)))
+
+
+def short_name(spec: RunSpec) -> str:
+    """Without what its heading says."""
+    return spec.name.removeprefix("-".join(filter(None, (spec.task, spec.variant))) + "-")
+
+
+def compared_runs(table: Table, verdict: Verdict) -> dict[str, list[str]]:
+    """By heading, the runs behind a verdict. For a transfer, that is its source."""
+    names: dict[str, list[str]] = {}
+    for run in (run for key in verdict.cells for run in table.cells[key].runs):
+        if run.spec.kind != "transfer":
+            names.setdefault(heading(run.spec), []).append(short_name(run.spec))
+    return names
+
+
 def run_summaries(runs: Sequence[RunFolder]) -> list[RunSummary]:
     """Transfers are left out: there are many, and they train on one batch."""
     return [_summary(run) for run in runs if run.spec.kind != "transfer"]
@@ -53,11 +98,9 @@ def run_summaries(runs: Sequence[RunFolder]) -> list[RunSummary]:
 def _summary(run: RunFolder) -> RunSummary:
     spec, history = run.spec, run.history()
     curves = {term: [(row["step"], row[term]) for row in history if term in row] for term in TERMS}
-    name = spec.task if spec.paper == "own" else task_name(spec.task)
-    heading = [name, spec.variant, None if spec.kind == "main" else f"by prompt {spec.kind}"]
     return RunSummary(
-        name=spec.name.removeprefix("-".join(filter(None, (spec.task, spec.variant))) + "-"),
-        heading=", ".join(filter(None, heading)),
+        name=short_name(spec),
+        heading=heading(spec),
         curves={term: thinned(curve) for term, curve in curves.items() if curve},
         samples=_samples(run),
         warnings=run.warnings,
@@ -79,10 +122,10 @@ def _samples(run: RunFolder) -> list[Sample]:
     else:
         rows = run.predictions()
     keys = ("source", "reference", "prediction")
-    return [Sample(*(_shortened(row[key]) for key in keys)) for row in rows[:SAMPLES]]
+    return [Sample(*(shortened(row[key]) for key in keys)) for row in rows[:SAMPLES]]
 
 
-def _shortened(text: str) -> str:
+def shortened(text: str) -> str:
     return (
         text if len(text) <= MAX_TEXT_LENGTH else f"{text[:MAX_TEXT_LENGTH]}\N{HORIZONTAL ELLIPSIS}"
     )
@@ -176,9 +219,13 @@ class Page:
     sheet: Sheet
     provenance: Provenance
     runs: list[RunSummary] = field(default_factory=list)
-    # As SVG.
+    # As SVG. The narrow one is for a phone, and a search has one for each pair of methods.
     figure: str = ""
-    search_figure: str = ""
+    narrow_figure: str = ""
+    search_figures: list[str] = field(default_factory=list)
+    # By claim, and then by heading: the names of the runs that it compares.
+    compared: dict[str, dict[str, list[str]]] = field(default_factory=dict)
+    differences: list[Differences] = field(default_factory=list)
     format: int = FORMAT
 
 

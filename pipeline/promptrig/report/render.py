@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import astuple
 from typing import Any
 
-from promptrig.claims.verdicts import ONE_RUN, Verdict
+from promptrig.claims.verdicts import DEMO, ONE_RUN, Verdict
 from promptrig.evaluation.health import summary
 from promptrig.report.table import PAPER, Grid, Sheet, Text
 
@@ -28,6 +28,7 @@ def _field(value: Any) -> Any:
 
 SEVERAL_SEEDS, ONE_SEED = "Over several seeds", ONE_RUN.capitalize()
 FAILED_RUNS, NO_EVIDENCE = "Resting on failed runs", "No evidence"
+NOT_JUDGED = "“No evidence” means that this study cannot judge a claim, for or against."
 GROUPS = (SEVERAL_SEEDS, ONE_SEED, FAILED_RUNS, NO_EVIDENCE)
 
 
@@ -71,8 +72,14 @@ def verdict_notes(verdicts: Sequence[Verdict]) -> list[str]:
         for each in verdicts
         if each.effect
     )
-    bases = (f"Basis {number}: {text}" for text, number in numbered_bases(verdicts).items())
-    reasons = filter(None, (each.why_none for each in verdicts))
+    bases = [f"Basis {number}: {text}" for text, number in numbered_bases(verdicts).items()]
+    bases[:0] = ["A verdict's basis is the model, data and seeds that it rests on."] * bool(bases)
+    reasons = [
+        DEMO if each.why_none == DEMO else f"“{each.says.rstrip('.')}”: {each.why_none}"
+        for each in verdicts
+        if each.why_none
+    ]
+    reasons[:0] = [NOT_JUDGED] * bool(reasons)
     warnings = (
         f"Warning for “{each.says.rstrip('.')}”: {'; '.join(map(summary, each.warnings)).lower()}."
         for each in verdicts
@@ -166,6 +173,8 @@ def _lines(verdicts: Iterable[Verdict]) -> Iterator[tuple[Any, ...]]:
 # An underscore inside a word starts no emphasis, and method names are full of them.
 MARKUP = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")
 LIST_MARKER = re.compile(r"^(\d*)([-+.)])")
+# Viewers such as MLflow's show an HTML tag as it is written.
+NO_UNDERLINE = "Markdown has no underline, so italics stand for it."
 
 
 def markdown(sheet: Sheet) -> str:
@@ -173,7 +182,9 @@ def markdown(sheet: Sheet) -> str:
     parts.append(escape_markdown(sheet.recommendation))
     if sheet.has_figure:
         parts.append(f"![{escape_markdown(sheet.title)}](../figures/{sheet.target}.png)")
-    parts += [*map(_titled, sheet.grids), _bullets([*sheet.warnings, *sheet.notes])]
+    underlines = any(entry.underline for grid in sheet.grids for row in grid.rows for entry in row)
+    notes = [*sheet.warnings, *sheet.notes, *[NO_UNDERLINE] * underlines]
+    parts += [*map(_titled, sheet.grids), _bullets(notes)]
     if sheet.verdicts:
         parts.append(_verdicts({"Claims": sheet.verdicts}))
     return "\n\n".join(filter(None, parts)) + "\n"
@@ -223,7 +234,7 @@ def _markdown_grid(grid: Grid) -> str:
 
 def _markdown_entry(entry: Text) -> str:
     text = f"**{escape_markdown(entry.text)}**" if entry.bold else escape_markdown(entry.text)
-    text = f"<u>{text}</u>" if entry.underline else text
+    text = f"*{text}*" if entry.underline else text
     text = f"{text} ({' to '.join(entry.interval)})" if entry.interval else text
     return f"{text} ({entry.marks})" if entry.marks else text
 

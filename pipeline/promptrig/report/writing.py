@@ -13,12 +13,15 @@ from promptrig.claims.rules import declared
 from promptrig.claims.verdicts import Verdict, decide, footnotes, span
 from promptrig.files import read_json, staged, write_json, write_text
 from promptrig.report import trials
+from promptrig.report.differences import differences
+from promptrig.report.figures import NARROW, WIDE
 from promptrig.report.inputs import Inputs
-from promptrig.report.page import Page, Provenance, run_summaries, write_page
+from promptrig.report.page import Page, Provenance, compared_runs, run_summaries, write_page
 from promptrig.report.render import csv_text, latex, markdown
 from promptrig.report.table import Sheet, Table, published
 from promptrig.runs.folder import RunFolder
-from promptrig.tracking.mirror import LISTING_FORMAT
+from promptrig.search import Search
+from promptrig.tracking.tables import LISTING_FORMAT
 
 
 def write_table(
@@ -46,16 +49,23 @@ def write_table(
         texts[f"tables/{search_table}.csv"] = trials.trials_csv(inputs.searches)
     for file, text in texts.items():
         write_text(results / file, text)
-    page, figures = Page(sheet, origin, run_summaries(inputs.runs)), []
+    page = Page(
+        *(sheet, origin, run_summaries(inputs.runs)),
+        search_figures=[
+            _images(partial(_draw_search, group), name, NARROW, "svg")["svg"].decode()
+            for group in trials.panels(inputs.searches).values()
+        ],
+        compared={each.claim: compared_runs(table, each) for each in verdicts if each.effect},
+        differences=differences(table, verdicts),
+    )
+    figures = []
     if table.draw:
-        for kind, image in (images := _images(table.draw, name, "png", "svg")).items():
+        for kind, image in (images := _images(table.draw, name, WIDE, "png", "svg")).items():
             figures.append(f"figures/{name}.{kind}")
             with staged(results / figures[-1]) as draft:
                 draft.write_bytes(image)
-        page = replace(page, figure=images["svg"].decode())
-    if trials.panels(inputs.searches):
-        images = _images(partial(trials.draw_searches, inputs.searches), name, "svg")
-        page = replace(page, search_figure=images["svg"].decode())
+        narrow = _images(table.draw, name, NARROW, "svg")["svg"]
+        page = replace(page, figure=images["svg"].decode(), narrow_figure=narrow.decode())
     write_page(results / f"pages/{name}.json", page)
     if table.metrics is not None:
         write_json(results / f"metrics/{name}.json", table.metrics)
@@ -92,7 +102,14 @@ def write_listing(
     return path
 
 
-def _images(draw: Callable[[Any], None], name: str, *kinds: str) -> dict[str, bytes]:
+def _draw_search(searches: Sequence[Search], figure: Any) -> None:
+    trials.draw_searches(searches, figure)
+    figure.set_size_inches(NARROW)
+
+
+def _images(
+    draw: Callable[[Any], None], name: str, size: tuple[float, float], *kinds: str
+) -> dict[str, bytes]:
     import matplotlib
     from matplotlib.figure import Figure
 
@@ -100,7 +117,7 @@ def _images(draw: Callable[[Any], None], name: str, *kinds: str) -> dict[str, by
     style = {"svg.hashsalt": name, "axes.spines.top": False, "axes.spines.right": False}
     images = {kind: io.BytesIO() for kind in kinds}
     with matplotlib.rc_context(style):  # type: ignore[arg-type]
-        draw(figure := Figure(figsize=(9, 4), layout="constrained"))
+        draw(figure := Figure(figsize=size, layout="constrained"))
         for kind, image in images.items():
             metadata = {"Date": None} if kind == "svg" else {}
             figure.savefig(image, format=kind, dpi=150, metadata=metadata)

@@ -8,13 +8,14 @@ from promptrig.report import analogy, comparison, figures, spc, spc_setup
 from promptrig.report.html import web_page
 from promptrig.report.inputs import Inputs
 from promptrig.report.page import provenance, read_page
+from promptrig.report.plots import write_plots
 from promptrig.report.render import claims_csv, verdicts_markdown
 from promptrig.report.table import Table
 from promptrig.report.writing import write_listing, write_table
 from promptrig.runs.folder import RunFolder
 from promptrig.schema import SEARCH_SUFFIX, ReportArgs, Stage, TableArgs
 from promptrig.search import Search
-from promptrig.tracking.mirror import mirror_searches, mirror_table
+from promptrig.tracking.mirror import mirror_table
 
 TABLES: dict[str, Callable[[Inputs], Table]] = {
     "spc_table1": spc_setup.prompts_table,
@@ -69,12 +70,12 @@ def table(stage: Stage, args: TableArgs) -> None:
         margin=args.margin,
     )
     origin = provenance(inputs, args.stage, stage.code, read_json(args.params))
-    listing = write_table(
-        TABLES[args.builder](inputs), inputs, origin, args.results, args.search_table
-    )
+    built = TABLES[args.builder](inputs)
+    listing = write_table(built, inputs, origin, args.results, args.search_table)
+    if args.builder == "own_task":
+        write_plots(built, inputs, args.results)
     print(listing.with_suffix(".md").read_text(encoding="utf-8"), flush=True)
-    mirror_table(listing, inputs.runs)
-    mirror_searches(inputs.searches)
+    mirror_table(listing, inputs.runs, inputs.searches)
 
 
 def report(args: ReportArgs) -> None:

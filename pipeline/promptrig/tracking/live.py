@@ -8,7 +8,8 @@ from typing import Any
 
 from promptrig.runs.folder import RunFolder
 from promptrig.tracking import mirror
-from promptrig.tracking.store import ERROR_TAG, Experiment, open_store, warn_on_failure
+from promptrig.tracking.experiment import ERROR_TAG, MAX_TAG_LENGTH, Experiment
+from promptrig.tracking.store import open_store, warn_on_failure
 
 # A shorter run is over before anyone could watch it, and is mirrored when it ends.
 FIRST_UPDATE_SECONDS = 20.0
@@ -68,7 +69,7 @@ class Watcher:
             run_id = self._update(experiment)
             if failed:
                 cause = f"{type(error).__name__}: {error}"
-                experiment.tag(run_id, {ERROR_TAG: cause[: mirror.MAX_TAG_LENGTH]})
+                experiment.tag(run_id, {ERROR_TAG: cause[:MAX_TAG_LENGTH]})
             experiment.end(run_id, "FAILED" if failed else "KILLED", time.time())
 
     def _log_periodically(self) -> None:
@@ -83,7 +84,7 @@ class Watcher:
     def _update(self, experiment: Experiment) -> str:
         mirrored = self._mlflow_run(experiment)
         rows = self._history[self._rows_logged :]
-        mirrored.log(experiment, mirror.run_curves(rows), time.time())
+        mirrored.log(experiment, mirrored.curves(rows, time.time()))
         self._rows_logged += len(rows)
         return mirrored.run_id
 

@@ -1,70 +1,61 @@
-"""Copy runs and tables to MLflow. Copying the same result again changes nothing."""
+"""Copy runs, searches and tables to MLflow. Copying the same result again changes nothing."""
 
-import re
-import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
 
-from promptrig.files import check_format, file_hash, read_json, value_hash
-from promptrig.methods import without_spc
+from promptrig.console import say
+from promptrig.errors import UserError
 from promptrig.runs import folder
 from promptrig.runs.folder import RunFolder
 from promptrig.search import Search, Trial
-from promptrig.specs import RunSpec
-from promptrig.tracking.store import (
+from promptrig.tracking import fields, predictions, views
+from promptrig.tracking.backfill import backfill
+from promptrig.tracking.experiment import (
+    DESCRIPTION_TAG,
     ERROR_TAG,
     KEY_TAG,
+    NAME_TAG,
+    PARENT_TAG,
+    Entries,
     Experiment,
     MetricPoint,
     RunEntry,
     milliseconds,
-    open_store,
-    warn_on_failure,
+    oldest_first,
 )
+from promptrig.tracking.fields import Record, run_name, run_params, run_scores, run_tags
+from promptrig.tracking.names import unique_name
+from promptrig.tracking.store import open_store, warn_on_failure
+from promptrig.tracking.tables import TableListing, add_tables
 
-CONFIG_TAGS = ("paper", "profile", "kind", "task", "variant", "source_task", "method", "seed")
-PROVENANCE_TAGS = ("model_revision", "data_hash", "code_hash", "init_from", "device", "precision")
 ARTIFACT_PATTERNS = (folder.RECORD, folder.HISTORY, "predictions*.jsonl")
-PARENT_TAG = "mlflow.parentRunId"
-DESCRIPTION_TAG = "mlflow.note.content"
-# Some servers refuse longer tags.
-MAX_TAG_LENGTH = 5000
-LISTING_FORMAT = 1
 
 
-@dataclass(frozen=True)
-class TableListing:
-    """A table stage's output files. Its key changes with the table's cells and its runs."""
-
-    target: str
-    profile: str
-    key: str
-    files: list[Path]
-
-    @classmethod
-    def open(cls, listing: Path) -> Self:
-        stored = read_json(listing)
-        check_format(stored, LISTING_FORMAT, listing)
-        files = [listing.parent.parent / name for name in stored["files"]]
-        # Figures and HTML pages contain dates, which would make every build a new table.
-        cells = [file_hash(path) for path in files if path.suffix in (".csv", ".md")]
-        files = list(dict.fromkeys([*files, listing]))
-        return cls(stored["target"], stored["profile"], value_hash([stored, cells]), files)
-
-
-@dataclass(frozen=True)
+@dataclass
 class MirroredRun:
     """An MLflow run that is being written. It logs each point once, even across a resume."""
 
     run_id: str
+    # The time of its latest point, or else of its start.
+    logged_until: float
     logged: set[tuple[str, int]] = field(default_factory=set)
 
-    def log(self, experiment: Experiment, points: Sequence[MetricPoint], time: float) -> None:
+    def curves(self, history: Sequence[Mapping[str, float]], until: float) -> list[MetricPoint]:
+        """The points of the steps since its latest point."""
+        last_step = max((step for _, step in self.logged), default=0)
+        # A step's validation may follow the update that logged its training loss.
+        rows = [row for row in history if row["step"] >= last_step]
+        return fields.run_curves(rows, min(self.logged_until, until), until)
+
+    def log(self, experiment: Experiment, points: Sequence[MetricPoint]) -> None:
         new = [point for point in points if (point.name, point.step) not in self.logged]
-        experiment.log(self.run_id, new, time)
-        self.logged.update((point.name, point.step) for point in new)
+        experiment.log(self.run_id, new)
+        self.note(new)
+
+    def note(self, points: Sequence[MetricPoint]) -> None:
+        self.logged.update((point.name, point.step) for point in points)
+        self.logged_until = max([self.logged_until, *(point.time for point in points)])
 
 
 def mirror_runs(runs: Sequence[RunFolder]) -> None:
@@ -74,12 +65,14 @@ def mirror_runs(runs: Sequence[RunFolder]) -> None:
             add_runs(store.runs(), runs)
 
 
-def mirror_table(listing: Path, runs: Sequence[RunFolder]) -> None:
+def mirror_table(listing: Path, runs: Sequence[RunFolder], searches: Sequence[Search] = ()) -> None:
     """Mirror a table's runs, and put its files into a separate experiment for tables."""
     table = TableListing.open(listing)
     with warn_on_failure(), open_store() as store:
-        add_runs(store.runs(), runs)
-        add_tables(store.tables(), [table])
+        experiment = store.runs()
+        add_runs(experiment, runs)
+        add_searches(experiment, searches)
+        add_tables(store.tables(), [table], experiment, organise(experiment))
 
 
 def mirror_searches(searches: Sequence[Search]) -> None:
@@ -88,26 +81,47 @@ def mirror_searches(searches: Sequence[Search]) -> None:
             add_searches(store.runs(), searches)
 
 
+def organise(experiment: Experiment) -> Entries:
+    """Update what depends on all the runs, and return them."""
+    entries = experiment.entries()
+    if backfill(experiment, oldest_first(entries)):
+        entries = experiment.entries()
+    for run in (runs := oldest_first(entries)):
+        # A source may have come after its transfer, or have been trained again.
+        sources = entries.get(run.tags["init_from"]) if "init_from" in run.tags else None
+        if (
+            sources
+            and run.tags["kind"] != "trial"
+            and run.tags.get(PARENT_TAG) != sources[0].run_id
+        ):
+            experiment.tag(run.run_id, {PARENT_TAG: sources[0].run_id})
+    views.save_main_view(experiment, runs)
+    return entries
+
+
 def add_searches(experiment: Experiment, searches: Sequence[Search]) -> int:
     """Write a run for each search that MLflow lacks, with its trials as child runs."""
     written = 0
-    for search in searches:
-        parent = experiment.entries(search.key)[search.key]
-        if any(entry.complete for entry in parent):
+    for search in sorted(searches, key=_search_started):
+        earlier = experiment.entries(search.key)[search.key]
+        if any(entry.complete for entry in earlier):
             continue
-        experiment.delete(parent)
-        config, winner = search.spec.model_dump(mode="json") | search.chosen, search.winner
-        tags = _as_strings(config, CONFIG_TAGS) | {KEY_TAG: search.key, "kind": "search"}
-        if warnings := " ".join(search.warnings()):
-            tags |= {"warnings": warnings, DESCRIPTION_TAG: warnings}
-        started = min(trial.record["provenance"]["started"] for trial in search.trials)
-        name = f"{search.spec.search_name}-search"
-        run_id = experiment.begin(name, started, tags, _as_strings(config, config))
-        ends = [_add_trial(experiment, run_id, search, trial) for trial in search.trials]
+        winner = search.winner
+        config = search.spec.model_dump(mode="json") | search.chosen
+        provenance = winner.record["provenance"] | {"started": _search_started(search)}
+        record = winner.record | {"config": config, "provenance": provenance}
+        tags = fields.as_strings(config, fields.CONFIG_TAGS)
+        tags |= fields.as_strings(provenance, fields.PROVENANCE_TAGS)
+        tags |= {KEY_TAG: search.key, "kind": "search"}
+        if warnings := list(search.warnings()):
+            tags |= {"warnings": " ".join(warnings), DESCRIPTION_TAG: fields.description(warnings)}
+        run_id = _create(experiment, f"{search.spec.search_name}-search", record, tags, earlier)
+        ended = max(_add_trial(experiment, run_id, search, trial) for trial in search.trials)
         if winner.score is not None:
-            point = MetricPoint(f"validation_{search.spec.metric}", winner.score)
-            experiment.log(run_id, [point], max(ends))
-        experiment.end(run_id, "FINISHED", max(ends))
+            scores = {fields.metric_name(f"validation_{search.spec.metric}"): winner.score}
+            scores |= fields.main_scores(scores, search.spec.metric)
+            experiment.log(run_id, fields.as_points(scores, ended))
+        experiment.end(run_id, "FINISHED", ended)
         written += 1
     return written
 
@@ -116,13 +130,12 @@ def _add_trial(experiment: Experiment, parent: str, search: Search, trial: Trial
     """Returns the time at which it ended."""
     record, origin = trial.record, trial.record["provenance"]
     key, finished = f"{search.key}-{trial.number}", origin.get("finished", origin["started"])
-    experiment.delete(experiment.entries(key)[key])
     tags = run_tags(record) | {KEY_TAG: key, PARENT_TAG: parent, "kind": "trial"}
     tags |= {"trial_status": trial.status, "chosen": str(trial is search.winner)}
     tags |= {ERROR_TAG: trial.error} if trial.error else {}
-    run_id = experiment.begin(run_name(record), origin["started"], tags, run_params(record))
-    scores = [] if trial.error else run_scores(record)
-    experiment.log(run_id, run_curves(trial.history) + scores, finished)
+    run_id = _create(experiment, run_name(record), record, tags, experiment.entries(key)[key])
+    scores = [] if trial.error else fields.as_points(run_scores(record), finished)
+    experiment.log(run_id, fields.run_curves(trial.history, origin["started"], finished) + scores)
     experiment.end(run_id, "FAILED" if trial.error else "FINISHED", finished)
     return float(finished)
 
@@ -134,27 +147,9 @@ def add_runs(experiment: Experiment, runs: Sequence[RunFolder]) -> int:
         return 0
     entries, written = experiment.entries(runs[0].key if len(runs) == 1 else None), 0
     for run in runs:
-        if not _keep_one(experiment, entries[run.key], milliseconds(_started(run))):
+        if not experiment.keep_one(entries[run.key], _started(run)) and _is_readable(run):
             complete(experiment, begin(experiment, run.record, entries[run.key]), run)
             written += 1
-    return written
-
-
-def add_tables(experiment: Experiment, tables: Sequence[TableListing]) -> int:
-    """Write the tables that MLflow lacks, and return their number."""
-    entries, written = experiment.entries(), 0
-    for key, table in {table.key: table for table in tables}.items():
-        if _keep_one(experiment, entries[key], since_ms=0):
-            continue
-        experiment.delete(entries[key])
-        tags = {KEY_TAG: key, "kind": "table", "target": table.target, "profile": table.profile}
-        pages = [path.read_text(encoding="utf-8") for path in table.files if path.suffix == ".md"]
-        if pages and len(pages[0]) <= MAX_TAG_LENGTH:
-            tags[DESCRIPTION_TAG] = pages[0]
-        run_id = experiment.begin(table.target, time.time(), tags, {})
-        experiment.attach(run_id, table.files)
-        experiment.end(run_id, "FINISHED", time.time())
-        written += 1
     return written
 
 
@@ -163,85 +158,67 @@ def latest(runs: Sequence[RunFolder]) -> list[RunFolder]:
     return sorted({run.key: run for run in sorted(runs, key=_started)}.values(), key=_started)
 
 
-def begin(
-    experiment: Experiment, record: Mapping[str, Any], earlier: Sequence[RunEntry]
-) -> MirroredRun:
+def begin(experiment: Experiment, record: Record, earlier: Sequence[RunEntry]) -> MirroredRun:
     """Create the MLflow run, or reopen it for a resumed run, and delete its other attempts.
 
     A resumed run is recognised by its start time, which is that of its first attempt.
     """
     started = record["provenance"]["started"]
-    name, tags, params = run_name(record), run_tags(record), run_params(record)
     own = next((entry for entry in earlier if entry.started_ms == milliseconds(started)), None)
-    if own and (logged := experiment.reopen(own.run_id, params)) is not None:
+    if own and (logged := experiment.reopen(own.run_id, run_params(record))) is not None:
         experiment.delete([entry for entry in earlier if entry is not own])
-        return MirroredRun(own.run_id, logged)
-    experiment.delete(earlier)
-    return MirroredRun(experiment.begin(name, started, tags, params))
+        (mirrored := MirroredRun(own.run_id, started)).note(logged)
+        return mirrored
+    run_id = _create(experiment, run_name(record), record, run_tags(record), earlier)
+    return MirroredRun(run_id, started)
 
 
 def complete(experiment: Experiment, mirrored: MirroredRun, run: RunFolder) -> None:
     """The status is written last, so that an interrupted write counts as unfinished."""
     finished = run.record["provenance"]["finished"]
     experiment.tag(mirrored.run_id, run_tags(run.record))
-    mirrored.log(experiment, run_curves(run.history()) + run_scores(run.record), finished)
+    # The Compare page plots the metric that was logged first.
+    scores = fields.as_points(run_scores(run.record), finished)
+    mirrored.log(experiment, scores + mirrored.curves(run.history(), finished))
     experiment.attach(mirrored.run_id, _run_files(run.path))
+    table = predictions.prediction_table(run.path, run.predictions)
+    experiment.log_table(mirrored.run_id, predictions.TABLE, table)
     experiment.end(mirrored.run_id, "FINISHED", finished)
 
 
-def run_name(record: Mapping[str, Any]) -> str:
-    return RunSpec.model_validate(record["config"]).name
+def _create(
+    experiment: Experiment,
+    name: str,
+    record: Record,
+    tags: dict[str, str],
+    earlier: Sequence[RunEntry],
+) -> str:
+    """A new MLflow run in place of its `earlier` attempts, whose name it takes over."""
+    started, params = record["provenance"]["started"], run_params(record)
+    experiment.delete(earlier)
+    tags = tags | {NAME_TAG: name} | fields.role_tags(tags) | fields.source_tags(started)
+    source = None if PARENT_TAG in tags else tags.get("init_from")
+    if source and (sources := experiment.entries(source)[source]):
+        tags[PARENT_TAG] = sources[0].run_id
+    shown = (
+        earlier[0].name if earlier else unique_name(name, tags, params, experiment.namesakes(name))
+    )
+    run_id = experiment.begin(shown, started, tags, params)
+    experiment.log_dataset(run_id, fields.run_dataset(record))
+    # Reading all runs is slow, so only a changed setting, which needs its column, does it at once.
+    if (shown != name and tags[fields.ROLE_TAG] == "main") or not views.has_main_view(experiment):
+        views.save_main_view(experiment, oldest_first(experiment.entries()))
+    return run_id
 
 
-def run_params(record: Mapping[str, Any]) -> dict[str, str]:
-    return _as_strings(record["config"], record["config"])
-
-
-def run_tags(record: Mapping[str, Any]) -> dict[str, str]:
-    """A run that is still training has only some of its provenance."""
-    config, provenance = record["config"], record["provenance"]
-    versions = provenance.get("versions", {})
-    warnings = record.get("warnings", ())
-    notes = [f"Warning: {warning}" for warning in warnings]
-    notes += [*record.get("data", {}).get("notes", ()), *record.get("notes", ())]
-    return {
-        KEY_TAG: record["key"],
-        "pair": without_spc(config["method"]),
-        **_as_strings(config, CONFIG_TAGS),
-        **_as_strings(provenance, PROVENANCE_TAGS),
-        **{f"version.{library}": version for library, version in versions.items()},
-        **({"warnings": " ".join(warnings)} if warnings else {}),
-        **({DESCRIPTION_TAG: "\n\n".join(notes)[:MAX_TAG_LENGTH]} if notes else {}),
-    }
-
-
-def run_curves(history: Iterable[Mapping[str, float]]) -> list[MetricPoint]:
-    return [
-        MetricPoint(_metric_name(key), value, int(row["step"]))
-        for row in history
-        for key, value in row.items()
-        if key not in ("step", "epoch")
-    ]
-
-
-def run_scores(record: Mapping[str, Any]) -> list[MetricPoint]:
-    """Test scores keep the names that they have in run.json."""
-    training = record.get("training", {})
-    values = {
-        **record["metrics"],
-        **{f"baseline_{key}": value for key, value in record.get("baseline", {}).items()},
-        **{f"validation_{key}": value for key, value in record.get("validation", {}).items()},
-        "best_validation_cross_entropy": training.get("validation_cross_entropy"),
-        "warnings": len(record["warnings"]) if "warnings" in record else None,
-        "best_step": training.get("best_step"),
-        "training_steps": training.get("steps"),
-        "training_seconds": training.get("seconds"),
-        "trainable_parameters": record.get("parameters", {}).get("trainable"),
-        "peak_memory_mb": record["provenance"].get("peak_memory_mb"),
-    }
-    return [
-        MetricPoint(_metric_name(key), value) for key, value in values.items() if value is not None
-    ]
+def _is_readable(run: RunFolder) -> bool:
+    """One damaged run must not keep the others out."""
+    try:
+        predictions.prediction_table(run.path, run.predictions)
+    except (UserError, OSError, ValueError) as error:
+        say(f"Left out {run.spec.name}, whose predictions cannot be read: {error}")
+        return False
+    return True
 
 
 def _run_files(path: Path) -> list[Path]:
@@ -249,23 +226,9 @@ def _run_files(path: Path) -> list[Path]:
     return [file for pattern in ARTIFACT_PATTERNS for file in sorted(path.glob(pattern))]
 
 
-def _as_strings(values: Mapping[str, Any], keys: Iterable[str]) -> dict[str, str]:
-    return {key: str(values[key]) for key in keys if values.get(key) is not None}
-
-
-def _metric_name(key: str) -> str:
-    """MLflow refuses other characters. Plus is spelt out, so that `pa+sa` and `pa_sa` differ."""
-    return re.sub(r"[^\w/.\- ]", "_", key.replace("+", "_plus_").replace("@", "_at_"))
-
-
-def _keep_one(experiment: Experiment, entries: Sequence[RunEntry], since_ms: int) -> bool:
-    """Keep only the latest complete run since `since_ms`. Return False if there is none."""
-    good = [entry for entry in entries if entry.complete and entry.started_ms >= since_ms]
-    kept = max(good, key=lambda entry: (entry.started_ms, entry.run_id), default=None)
-    if kept:
-        experiment.delete([entry for entry in entries if entry is not kept])
-    return kept is not None
-
-
 def _started(run: RunFolder) -> float:
     return float(run.record["provenance"]["started"])
+
+
+def _search_started(search: Search) -> float:
+    return float(min(trial.record["provenance"]["started"] for trial in search.trials))

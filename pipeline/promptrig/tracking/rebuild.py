@@ -16,9 +16,11 @@ from promptrig.files import read_json
 from promptrig.runs.folder import RECORD, RunFolder
 from promptrig.schema import SEARCH_SUFFIX
 from promptrig.search import Search
-from promptrig.tracking import mirror
-from promptrig.tracking.mirror import TableListing, add_runs, add_searches, add_tables, latest
-from promptrig.tracking.store import Experiment, open_store, store_location
+from promptrig.tracking.experiment import Experiment
+from promptrig.tracking.fields import run_name
+from promptrig.tracking.mirror import add_runs, add_searches, latest, organise
+from promptrig.tracking.store import open_store, store_location
+from promptrig.tracking.tables import TableListing, add_tables
 
 Result = TypeVar("Result", RunFolder, TableListing, Search)
 # The other references under refs/exps are DVC's queue and its work in progress.
@@ -32,26 +34,27 @@ Outputs = tuple[tuple[str, str], ...]
 def mirror_everything() -> None:
     """Mirror the workspace and all that DVC has saved. Here a failure of MLflow is an error."""
     root = project_root()
-    with tempfile.TemporaryDirectory() as links:
+    with tempfile.TemporaryDirectory(prefix="promptrig-") as links:
         saved = _saved_roots(root, Path(links))
         runs, saved_runs = _runs([root]), _runs(saved)
         tables, saved_tables = _tables([root]), _tables(saved)
-        with open_store() as store:
+        with open_store(thorough=True) as store:
             experiment = store.runs()
             new_runs = add_runs(experiment, runs + _not_deleted(experiment, saved_runs))
             searches, saved_searches = _searches([root]), _searches(saved)
             new_runs += add_searches(
                 experiment, searches + _not_deleted(experiment, saved_searches)
             )
-            experiment = store.tables()
-            new_tables = add_tables(experiment, tables + _not_deleted(experiment, saved_tables))
+            of_tables = store.tables()
+            tables += _not_deleted(of_tables, saved_tables)
+            new_tables = add_tables(of_tables, tables, experiment, organise(experiment))
     say(f"Added {new_runs} runs and {new_tables} tables to MLflow at {store_location()}.")
 
 
 def every_run() -> list[RunFolder]:
     """The latest run of each key, oldest first. For a run saved by DVC, only `record` is usable."""
     root = project_root()
-    with tempfile.TemporaryDirectory() as links:
+    with tempfile.TemporaryDirectory(prefix="promptrig-") as links:
         runs = _runs([*_saved_roots(root, Path(links)), root])
     return latest(runs)
 
@@ -65,7 +68,7 @@ def _runs(roots: Iterable[Path]) -> list[RunFolder]:
 def _open_run(record: Path) -> RunFolder:
     run = RunFolder.open(record.parent)
     # Reading it now skips a damaged run, which would later stop all the others.
-    mirror.run_name(run.record)
+    run_name(run.record)
     run.history()
     return run
 

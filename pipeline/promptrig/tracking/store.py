@@ -7,13 +7,12 @@ import logging
 import os
 import sqlite3
 import tempfile
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
 from urllib.parse import quote, unquote, urlsplit
 
 from filelock import FileLock
@@ -21,24 +20,24 @@ from filelock import FileLock
 from promptrig.console import say
 from promptrig.environment import project_root, state_folder, turn_telemetry_off
 from promptrig.errors import UserError
+from promptrig.files import value_hash
+from promptrig.tracking.experiment import Experiment
 
 # The names that `mlflow ui` looks for in its working directory.
 DATABASE = "mlflow.db"
 ARTIFACTS = "mlartifacts"
 SQLITE = "sqlite:///"
 PROBE_SECONDS = 3
+# How long stages leave a server alone after it has kept one of them waiting.
+PAUSE_SECONDS = 300
 # Set in Slurm jobs. SQLite's locks do not work across hosts, so the coordinator mirrors their runs.
 ON_ANOTHER_HOST = "PROMPTRIG_ON_ANOTHER_HOST"
-KEY_TAG = "key"
-ERROR_TAG = "error"
 LOCK_SECONDS = 300
-METRICS_PER_BATCH = 1000
-# Servers of some versions choose an experiment's view by this. For the others, see ui_app.
-TRAINING_VIEW = {"mlflow.experimentKind": "custom_model_development"}
 MLFLOW_SETTINGS = {
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
-    "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "10",
     # A pooled connection would keep writing to a database that the user has since deleted.
     "MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool",
 }
@@ -55,43 +54,39 @@ class StoreOnAnotherHost(UserError):
     """The store is a file, which only the host that submitted this job writes."""
 
 
-class MetricPoint(NamedTuple):
-    name: str
-    value: float
-    step: int = 0
-
-
-class RunEntry(NamedTuple):
-    """What is needed of an MLflow run to decide whether to write it again."""
-
-    run_id: str
-    started_ms: int
-    complete: bool
-    deleted: bool
-
-
 @contextmanager
-def open_store() -> Iterator["Store"]:
-    """Open the store under a lock, so that two processes cannot both add the same run."""
+def open_store(thorough: bool = False) -> Iterator["Store"]:
+    """Open the store under a lock, so that two processes cannot both add the same run.
+
+    A `thorough` caller has the whole database checked first, and tries a server that lately hung.
+    """
     turn_telemetry_off()
     for name, value in MLFLOW_SETTINGS.items():
         os.environ.setdefault(name, value)
     where = "the address in MLFLOW_TRACKING_URI"
     try:
-        # MLflow reads this variable only on import, which may already have happened.
-        logging.getLogger("mlflow").setLevel(os.environ["MLFLOW_LOGGING_LEVEL"].upper())
+        _set_logging_level()
         location = store_location()
         where = str(location)
         if isinstance(location, LocalStore) and os.environ.get(ON_ANOTHER_HOST):
             raise StoreOnAnotherHost(f"A cluster's job does not write {where}.")
         state_folder().mkdir(exist_ok=True)
-        with FileLock(state_folder() / "mlflow.lock", timeout=LOCK_SECONDS):
+        lock = FileLock(state_folder() / "mlflow.lock", timeout=LOCK_SECONDS)
+        with lock, location.guarded(thorough):
             yield Store(location)
     except UserError:
         raise
     except Exception as error:
         # The errors of stores, servers and artifact plug-ins share no narrower base class.
         raise TrackingError(where, error) from error
+
+
+def _set_logging_level() -> None:
+    # MLflow reads this variable only on import, which may already have happened.
+    level = os.environ["MLFLOW_LOGGING_LEVEL"].upper()
+    logging.getLogger("mlflow").setLevel(level)
+    # It logs a database's error with a traceback, and then raises it.
+    logging.getLogger("mlflow.store.db").setLevel("CRITICAL" if level == "ERROR" else level)
 
 
 @contextmanager
@@ -132,6 +127,40 @@ class LocalStore:
     @property
     def artifacts(self) -> Path:
         return self.database.with_name(ARTIFACTS)
+
+    @contextmanager
+    def guarded(self, thorough: bool) -> Iterator[None]:
+        """Set a damaged database aside. Checking every page is slow, so a stage does not."""
+        self._set_aside_if_damaged("PRAGMA quick_check" if thorough else "PRAGMA schema_version")
+        try:
+            yield
+        except Exception:
+            self._set_aside_if_damaged("PRAGMA quick_check")
+            raise
+
+    def _set_aside_if_damaged(self, check: str) -> None:
+        # Another name is the user's own choice, and may be a mistake for a file that they need.
+        if self.database.name != DATABASE or not self.database.exists():
+            return
+        try:
+            with closing(sqlite3.connect(self.database, timeout=20)) as database:
+                (answer,) = database.execute(check).fetchone()
+            # Only a fault is a text other than "ok".
+            damaged = isinstance(answer, str) and answer != "ok"
+        except sqlite3.DatabaseError as error:
+            damaged = error.sqlite_errorname.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
+        if damaged:
+            aside = f"{DATABASE}.damaged-{time.time_ns() // 10**6}"
+            # An old journal would be played back into the new database.
+            for ending in ("-journal", "-wal", "-shm", ""):
+                with suppress(FileNotFoundError):
+                    self.database.with_name(DATABASE + ending).rename(
+                        self.database.with_name(aside + ending)
+                    )
+            say(
+                f"Warning: {self.database} was damaged, and is now {aside}. A new store takes its "
+                "place, which `promptrig mirror` and `promptrig ui` fill with every finished run."
+            )
 
     def prepare(self) -> None:
         """Call with the store's lock held."""
@@ -184,102 +213,36 @@ class RemoteStore:
         parts = urlsplit(self.uri)
         return self.uri.replace(parts.netloc, parts.netloc.rpartition("@")[2], 1)
 
+    @contextmanager
+    def guarded(self, thorough: bool) -> Iterator[None]:
+        """A file tells the next stages of a server that hangs, or each would wait for it again."""
+        hung = state_folder() / f"mlflow-{value_hash(str(self))[:8]}.hung"
+        if not thorough and hung.exists() and time.time() - hung.stat().st_mtime < PAUSE_SECONDS:
+            raise ConnectionError(f"it hung less than {PAUSE_SECONDS // 60} minutes ago")
+        started = time.monotonic()
+        try:
+            yield
+        except Exception:
+            if time.monotonic() - started >= PROBE_SECONDS:
+                hung.touch()
+            raise
+        hung.unlink(missing_ok=True)
+
     def prepare(self) -> None:
-        """Fail in seconds on a server that is down, where MLflow would retry for minutes."""
+        """Fail in seconds on a server that is down, or whose database hangs."""
         import requests
 
         if urlsplit(self.uri).scheme not in ("http", "https"):
             return
         try:
-            requests.get(f"{self.uri.rstrip('/')}/health", timeout=PROBE_SECONDS)
+            # Any answer will do. /health would answer without the server's database.
+            address = f"{self.uri.rstrip('/')}/api/2.0/mlflow/experiments/get?experiment_id=0"
+            requests.get(address, timeout=PROBE_SECONDS)
         except requests.exceptions.SSLError:
             # It answered, and MLflow has its own certificate settings.
             return
         except requests.RequestException as error:
             raise ConnectionError("the server does not answer") from error
-
-
-class Experiment:
-    """An MLflow experiment whose runs are found by their key."""
-
-    def __init__(self, client: Any, name: str, artifacts: str | None) -> None:
-        self._client, self._local = client, artifacts is not None
-        found = client.get_experiment_by_name(name)
-        if found is None:
-            self.id: str = client.create_experiment(name, artifacts, TRAINING_VIEW)
-            return
-        self.id = found.experiment_id
-        if found.lifecycle_stage == "deleted":
-            # A deleted experiment keeps its name, so a new one cannot be created.
-            client.restore_experiment(self.id)
-
-    def entries(self, key: str | None = None, deleted: bool = False) -> dict[str, list[RunEntry]]:
-        """The runs by key: all of them, or only those with `key`."""
-        from mlflow.entities import ViewType
-
-        view = ViewType.ALL if deleted else ViewType.ACTIVE_ONLY
-        condition = f"tags.`{KEY_TAG}` = '{key}'" if key else ""
-        found: dict[str, list[RunEntry]] = defaultdict(list)
-        token = None
-        while True:
-            page = self._client.search_runs([self.id], condition, view, page_token=token)
-            for run in page:
-                found[run.data.tags.get(KEY_TAG, "")].append(self._entry(run.info))
-            if not (token := page.token):
-                return found
-
-    def _entry(self, info: Any) -> RunEntry:
-        deleted, address = info.lifecycle_stage == "deleted", urlsplit(info.artifact_uri)
-        lost = self._local and address.scheme == "file" and not Path(unquote(address.path)).exists()
-        complete = info.status == "FINISHED" and not lost
-        return RunEntry(info.run_id, info.start_time, complete, deleted)
-
-    def begin(
-        self, name: str, started: float, tags: Mapping[str, str], params: Mapping[str, str]
-    ) -> str:
-        from mlflow.entities import Param
-
-        run = self._client.create_run(self.id, milliseconds(started), dict(tags), name)
-        if params:
-            self._client.log_batch(run.info.run_id, params=[Param(*p) for p in params.items()])
-        return str(run.info.run_id)
-
-    def reopen(self, run_id: str, params: Mapping[str, str]) -> set[tuple[str, int]] | None:
-        """Reopen an unfinished run, and return its logged (name, step) pairs. None if finished."""
-        from mlflow.entities import Param
-
-        run = self._client.get_run(run_id)
-        if run.info.status == "FINISHED":
-            return None
-        self._client.update_run(run_id, "RUNNING")
-        self._client.log_batch(run_id, params=[Param(*p) for p in params.items()])
-        if ERROR_TAG in run.data.tags:
-            self._client.delete_tag(run_id, ERROR_TAG)
-        curves = (self._client.get_metric_history(run_id, name) for name in run.data.metrics)
-        return {(point.key, point.step) for curve in curves for point in curve}
-
-    def log(self, run_id: str, points: Sequence[MetricPoint], time: float) -> None:
-        from mlflow.entities import Metric
-
-        metrics = [Metric(name, value, milliseconds(time), step) for name, value, step in points]
-        for first in range(0, len(metrics), METRICS_PER_BATCH):
-            self._client.log_batch(run_id, metrics[first : first + METRICS_PER_BATCH])
-
-    def tag(self, run_id: str, tags: Mapping[str, str]) -> None:
-        from mlflow.entities import RunTag
-
-        self._client.log_batch(run_id, tags=[RunTag(*tag) for tag in tags.items()])
-
-    def attach(self, run_id: str, files: Sequence[Path]) -> None:
-        for path in files:
-            self._client.log_artifact(run_id, str(path))
-
-    def end(self, run_id: str, status: str, time: float) -> None:
-        self._client.set_terminated(run_id, status, milliseconds(time))
-
-    def delete(self, entries: Sequence[RunEntry]) -> None:
-        for entry in entries:
-            self._client.delete_run(entry.run_id)
 
 
 class Store:
@@ -298,10 +261,6 @@ class Store:
 
     def tables(self) -> Experiment:
         return Experiment(self._client, f"{self._name}-tables", self._artifacts)
-
-
-def milliseconds(seconds: float) -> int:
-    return round(seconds * 1000)
 
 
 @cache

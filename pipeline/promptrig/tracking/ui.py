@@ -1,12 +1,16 @@
 """Serve MLflow's UI on the loopback interface only."""
 
+import json
 import os
 import socket
 import sys
 
 from promptrig.console import say
 from promptrig.errors import UserError
+from promptrig.tracking.mirror import organise
 from promptrig.tracking.store import LocalStore, open_store, store_location
+from promptrig.tracking.ui_app import START_VIEW
+from promptrig.tracking.views import main_state, view_address
 
 HOST = "127.0.0.1"
 
@@ -20,10 +24,12 @@ def serve(port: int = 5000) -> None:
     _check_free(port)
     environment = dict(os.environ)
     with open_store() as store:
-        experiment = store.runs().id
-    page = f"http://{HOST}:{port}/#/experiments/{experiment}/runs?workflowType=machine_learning"
-    say(f"MLflow starts in a few seconds at {page}\nStop it with Ctrl-C.")
+        organise(experiment := store.runs())
+    address = view_address(experiment.id)
+    view = {"address": address, "experiment": experiment.id, "state": main_state(experiment)}
+    say(f"MLflow starts in a few seconds at http://{HOST}:{port}/{address}\nStop it with Ctrl-C.")
     environment |= {
+        START_VIEW: json.dumps(view),
         "MLFLOW_DISABLE_TELEMETRY": "true",
         # The job runner is a dozen processes that only generative AI features use.
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",

@@ -1,17 +1,33 @@
-"""MLflow's own server, with a front page that starts on training runs.
+"""MLflow's own server, with a front page that starts on the saved view of the runs.
 
-MLflow 3.18 starts every new browser on its view for generative AI, which shows no runs, whatever
-the experiment's kind. The choice lives in the browser's storage, so only a script can preset it.
+MLflow 3.18 starts every new browser on its view for generative AI, which shows no runs, and drops
+a saved view on Back or Reload. What it then shows lives in the browser's storage, and a server
+never sees what follows the # of an address. So only a script can preset these.
 """
 
+import os
 from pathlib import Path
 from typing import Any
 
+# JSON with the saved view's `address`, `experiment` and `state`.
+START_VIEW = "PROMPTRIG_UI_START_VIEW"
 # A choice that the user has made in the UI is kept.
-DEFAULTS = b"""<script>
+DEFAULTS = """<script>{
 localStorage["mlflow.workflowType_v1"] ??= '"machine_learning"';
 localStorage["mlflow.assistant.fab.autoOpenedOnFirstLoad_v1"] ??= "true";
-</script>"""
+const view = %s;
+if (view) {
+  const key = `MLflowLocalStorage-1.1-ExperimentPage-["${view.experiment}"]-ReactComponentState`;
+  const columns = String(JSON.parse(localStorage[key] ?? "{}").selectedColumns ?? "");
+  const preset = `promptrig.columns.${view.experiment}`;
+  const ours = String(view.state.selectedColumns);
+  if (!columns || (columns === localStorage[preset] && columns !== ours)) {
+    localStorage[key] = JSON.stringify(view.state);
+    localStorage[preset] = ours;
+  }
+  if (!location.hash) history.replaceState(null, "", view.address);
+}
+}</script>"""
 
 
 def create_app() -> Any:
@@ -20,5 +36,6 @@ def create_app() -> Any:
     from mlflow.server.fastapi_app import app
 
     page = Path(pages.static_folder, "index.html").read_bytes()
-    pages.view_functions["serve"] = lambda: page.replace(b"<head>", b"<head>" + DEFAULTS, 1)
+    script = (DEFAULTS % os.environ.get(START_VIEW, "null").replace("<", r"\u003c")).encode()
+    pages.view_functions["serve"] = lambda: page.replace(b"<head>", b"<head>" + script, 1)
     return app

@@ -1,10 +1,13 @@
 """Write a workspace. The data is checked first, so that a mistake leaves nothing behind."""
 
 import csv
+import os
 import re
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +20,9 @@ from promptrig.data.datasets.qrecc import QRECC_FILES
 from promptrig.data.origins import SAMPLE
 from promptrig.data.user import prepare
 from promptrig.errors import UserError
-from promptrig.files import read_json, write_text
+from promptrig.files import NO_ROOM, read_json, remove, write_text, writing
 from promptrig.plan.draft import own_data_spec
+from promptrig.workspace.pipeline import has_domains, has_trials, pipeline_text
 
 TEMPLATES = Path(__file__).parent
 DVC_CONFIG = """\
@@ -30,6 +34,7 @@ DVC_CONFIG = """\
 """
 IGNORED = ("/data/", "/results/", "/.promptrig/", "/mlflow.db*", "/mlartifacts/", "/dvc_plots/")
 DVC_IGNORED = ("/.promptrig", "/mlartifacts", ".*.partial")
+WRITTEN = ("data", "params.yaml", "dvc.yaml", ".dvc", ".git", ".gitignore", ".dvcignore")
 SAMPLE_COLUMNS = {"source": ["question", "history"], "target": "rewrite", "group": "conversation"}
 
 
@@ -47,19 +52,45 @@ def create_workspace(
         task["backbone"] = str(model.resolve())
     with tempfile.TemporaryDirectory(prefix="promptrig-") as scratch:
         if data is None:
-            data, task = _write_sample(Path(scratch) / "sample.csv"), SAMPLE_COLUMNS | task
+            with writing(sample := Path(scratch) / "sample.csv"):
+                data, task = _write_sample(sample), SAMPLE_COLUMNS | task
         data = data.expanduser().absolute()
         _check(data, task, Path(scratch) / "prepared")
-        task = {"file": _place(data, folder), **task}
-    name = _task_name(data)
-    for template in ("params.yaml", "dvc.yaml"):
-        shutil.copyfile(TEMPLATES / template, folder / template)
+        with _all_or_nothing(folder), writing(folder):
+            file = _place(data, folder)
+            _write_pipeline(folder, {_task_name(data): {"file": file, **task}}, trials, seeds)
+            _start_version_control(folder)
+        if not (folder / file).samefile(data):
+            say(f"The data is now in {folder / file}. Editing that file retrains what it affects.")
+    if not str(folder).isascii():
+        say(
+            f"Warning: {folder} has letters outside ASCII, under which DVC's `exp run --temp` and "
+            "`--queue` fail. `dvc repro` and plain `dvc exp run` work."
+        )
+    return _task_name(data)
+
+
+@contextmanager
+def _all_or_nothing(folder: Path) -> Iterator[None]:
+    """Half a workspace would make the same command fail again, even with room on the disk."""
+    paths = [*reversed(folder.parents), folder, *(folder / name for name in WRITTEN)]
+    new = [path for path in paths if not os.path.lexists(path)]
+    data_before = set(folder.glob("data/*"))
+    try:
+        yield
+    except BaseException:
+        for path in (*new, *(set(folder.glob("data/*")) - data_before)):
+            remove(path)
+        raise
+
+
+def _write_pipeline(folder: Path, tasks: dict[str, Any], trials: int, seeds: int) -> None:
+    shutil.copyfile(TEMPLATES / "params.yaml", folder / "params.yaml")
     with edit_params(folder / "params.yaml") as params:
-        params["own_tasks"] = {name: task}
+        params["own_tasks"] = tasks
         params["search"]["trials"] = trials
         params["seeds"].extend(range(1, seeds))
-    _start_version_control(folder)
-    return name
+    write_text(folder / "dvc.yaml", pipeline_text(has_trials(params), has_domains(params)))
 
 
 def _check(data: Path, task: dict[str, Any], out: Path) -> None:
@@ -78,7 +109,6 @@ def _place(data: Path, folder: Path) -> str:
         raise UserError(f"{copy} exists already. Give that file as --data, or name another folder.")
     copy.parent.mkdir(parents=True, exist_ok=True)
     shutil.copyfile(data, copy)
-    say(f"The data is now in {copy}. Editing that file retrains what it affects.")
     return f"data/{data.name}"
 
 
@@ -99,7 +129,11 @@ def _write_sample(path: Path) -> Path:
 
 def _start_version_control(folder: Path) -> None:
     def git(*arguments: str) -> bool:
-        return not subprocess.run(["git", *arguments], cwd=folder, capture_output=True).returncode
+        done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True)
+        for number in NO_ROOM:
+            if os.strerror(number).encode() in done.stderr:
+                raise OSError(number, os.strerror(number))
+        return not done.returncode
 
     has_git = shutil.which("git") is not None
     write_text(folder / ".dvc/config", DVC_CONFIG + "    no_scm = true\n" * (not has_git))

@@ -1,6 +1,7 @@
 # `plan` turns params.yaml, the data files and the code into one file for each stage, and a stage
 # runs again only when its file or its inputs change. A training stage leaves a receipt, so that a
 # table can depend on a folder of them, whatever the lists of methods and seeds.
+# `promptrig upgrade` adds the stages for a search or for domains, once params.yaml needs them.
 # Without `exec`, a shell such as dash stays between DVC and the stage, which then misses signals.
 stages:
   plan:
@@ -26,6 +27,8 @@ stages:
     - results/${profile}/tables/${item.task}.json
     - results/${profile}/tables/${item.task}_search.csv
     - results/${profile}/pages/${item.task}.json
+    - results/${profile}/plots/scores/${item.task}.csv
+    - results/${profile}/plots/curves/${item.task}.csv
     metrics:
     - results/${profile}/metrics/${item.task}.json
 
@@ -116,3 +119,16 @@ stages:
     - results/${profile}/tables/claims.csv
     - results/${profile}/tables/claims.md
     - results/${profile}/tables/report.json
+
+plots:
+# Each file in these folders is one task's plot.
+- results/${profile}/plots/scores:
+    title: Test score
+    template: bar_horizontal
+    x: score
+    y: method
+- results/${profile}/plots/curves:
+    title: Mean over the seeds
+    x: step
+    y: ${own_methods}
+    y_label: validation cross-entropy

@@ -1,4 +1,4 @@
-"""Bring an older workspace up to this version's stages. It only adds, so a user's edits stay."""
+"""Give a workspace the stages that it needs. It only adds, so a user's edits stay."""
 
 from pathlib import Path
 from typing import Any
@@ -7,13 +7,15 @@ from ruamel.yaml import YAML, YAMLError
 
 from promptrig.config.validate import edit_params
 from promptrig.errors import UserError
+from promptrig.plan.build import DOMAIN_STAGES
 from promptrig.workspace.create import TEMPLATES
+from promptrig.workspace.pipeline import SEARCH_STAGES, has_domains, has_trials, pipeline_text
 
 NEW_KEYS = ("search", "claims", "margin")
 
 
-def upgrade_workspace(root: Path) -> list[str]:
-    """Returns what it added."""
+def upgrade_workspace(root: Path, search: bool = False, domains: bool = False) -> list[str]:
+    """`search` and `domains` ask for stages that are not needed yet. Returns the additions."""
     files = {name: root / name for name in ("dvc.yaml", "params.yaml")}
     try:
         pipeline, params = (YAML(typ="safe").load(path) for path in files.values())
@@ -24,14 +26,26 @@ def upgrade_workspace(root: Path) -> list[str]:
         is_workspace = False
     if not is_workspace or not isinstance(params, dict):
         raise UserError(f"{root} is no workspace of `promptrig init`. git updates a checkout.")
-    ours, defaults = (YAML(typ="safe").load(TEMPLATES / name) for name in files)
+    # A workspace of version 0.1.0 has no such key, and upgrades in order to search.
+    search |= has_trials(params) or "search" not in params or SEARCH_STAGES[0] in pipeline["stages"]
+    domains |= has_domains(params) or DOMAIN_STAGES[0] in pipeline["stages"]
+    ours = YAML(typ="safe").load(pipeline_text(search, domains))
+    defaults = YAML(typ="safe").load(TEMPLATES / "params.yaml")
     with edit_params(files["dvc.yaml"]) as edited:
         added = _add_stages(edited["stages"], ours["stages"])
+        added += _add_plots(edited, ours["plots"])
     if keys := [key for key in NEW_KEYS if key not in params]:
         # `dvc exp run -S` sets only keys that the file has.
         with edit_params(files["params.yaml"]) as edited:
             edited.update({key: defaults[key] for key in keys})
     return [*added, *(f"the key {key}" for key in keys)]
+
+
+def _add_plots(pipeline: Any, ours: list[dict[str, Any]]) -> list[str]:
+    have = [next(iter(p)) if isinstance(p, dict) else p for p in pipeline.get("plots") or ()]
+    if missing := [plot for plot in ours if next(iter(plot)) not in have]:
+        pipeline["plots"] = [*(pipeline.get("plots") or ()), *missing]
+    return ["the plots"] * bool(missing)
 
 
 def _add_stages(theirs: Any, ours: Any) -> list[str]:

@@ -1,0 +1,69 @@
+"""The test examples on which two methods differ most, in either direction."""
+
+from collections.abc import Iterator, Sequence
+
+from promptrig.claims.rules import Key
+from promptrig.claims.verdicts import Verdict
+from promptrig.report.inputs import score_run
+from promptrig.report.page import Difference, Differences, heading, shortened, short_name
+from promptrig.report.table import Table
+from promptrig.runs.folder import RunFolder
+
+EXAMPLES_EACH_WAY = 2
+
+
+def differences(table: Table, verdicts: Sequence[Verdict]) -> list[Differences]:
+    """For each claim that compares two cells, and for the method to ship and its runner-up."""
+    found = []
+    for claim, keys in _pairs(table, verdicts):
+        ours, theirs = (_by_seed(table.cells[key].runs) for key in keys)
+        if not (seeds := ours.keys() & theirs.keys()):
+            continue
+        first, second = ours[min(seeds)], theirs[min(seeds)]
+        tested_on = {run.record["provenance"]["data_hash"] for run in (first, second)}
+        if len(tested_on) == 1 and first.spec.task_type == "text":
+            found.append(_compared(claim, first, second))
+    return found
+
+
+def _pairs(table: Table, verdicts: Sequence[Verdict]) -> Iterator[tuple[str, Sequence[Key]]]:
+    claimed = [each for each in verdicts if each.effect and len(each.cells) == 2]
+    validation = {row: v for (row, column), v in table.values().items() if column == "validation"}
+    if table.recommendation and len(validation) > 1:
+        chosen = {row: table.cells[row, "recommended"].value for row in validation}
+        rows = sorted(validation, key=lambda row: (not chosen[row], -validation[row]))[:2]
+        scored = [key for key, cell in table.cells.items() if cell.runs]
+        if not any({row for row, _ in each.cells} == set(rows) for each in claimed):
+            yield "", [next(key for key in scored if key[0] == row) for row in rows]
+    yield from ((each.claim, each.cells) for each in claimed)
+
+
+def _by_seed(runs: Sequence[RunFolder]) -> dict[int, RunFolder]:
+    """A cell lists the sources of its transfers first, so the tested run of each seed remains."""
+    return {run.spec.seed: run for run in runs}
+
+
+def _compared(claim: str, first: RunFolder, second: RunFolder) -> Differences:
+    leads = [a - b for a, b in zip(_scores(first), _scores(second), strict=True)]
+    rows = list(zip(first.predictions(), second.predictions(), strict=True))
+    examples = []
+    for better, sign in enumerate((1, -1)):
+        ahead = sorted((-sign * lead, at) for at, lead in enumerate(leads) if sign * lead > 0)
+        for a, b in (rows[at] for _, at in ahead[:EXAMPLES_EACH_WAY]):
+            texts = map(shortened, (a["source"], a["reference"]))
+            outputs = shortened(a["prediction"]), shortened(b["prediction"])
+            examples.append(Difference(*texts, predictions=outputs, better=better))
+    return Differences(
+        claim=claim,
+        heading=heading(first.spec),
+        names=(short_name(first.spec), short_name(second.spec)),
+        wins=(sum(lead > 0 for lead in leads), sum(lead < 0 for lead in leads)),
+        ties=leads.count(0),
+        examples=examples,
+    )
+
+
+def _scores(run: RunFolder) -> list[float]:
+    """An example's part in F1 depends on all the others, so right or wrong stands in for it."""
+    scores = score_run(run, "").scores
+    return scores.get("accuracy", scores[run.spec.metric]).by_example

@@ -1,0 +1,30 @@
+"""What `dvc plots show` draws of a user's task: each method's score and validation curve."""
+
+from collections import defaultdict
+from pathlib import Path
+from statistics import fmean
+
+from promptrig.files import write_text
+from promptrig.report.inputs import Inputs
+from promptrig.report.render import csv_text
+from promptrig.report.table import Table
+
+LOSS = "validation_cross_entropy"
+
+
+def write_plots(table: Table, inputs: Inputs, results: Path) -> None:
+    metric, values = inputs.runs[0].spec.metric, table.values()
+    scores = [(row, value) for (row, column), value in values.items() if column == metric]
+    write_text(results / f"plots/scores/{table.target}.csv", csv_text(("method", "score"), scores))
+    runs = inputs.where(kind="main", variant=None)
+    methods = list(dict.fromkeys(run.spec.method for run in runs))
+    losses: dict[int, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for run in runs:
+        for row in run.history():
+            if LOSS in row:
+                losses[int(row["step"])][run.spec.method].append(row[LOSS])
+    rows = (
+        (step, *(fmean(seeds) if (seeds := losses[step][method]) else None for method in methods))
+        for step in sorted(losses) or [0]
+    )
+    write_text(results / f"plots/curves/{table.target}.csv", csv_text(("step", *methods), rows))

@@ -1,0 +1,148 @@
+"""What MLflow shows of a run's record: its parameters, tags, data set, curves and scores."""
+
+import re
+import subprocess
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from promptrig.methods import without_spc
+from promptrig.specs import RunSpec
+from promptrig.tracking.experiment import (
+    DESCRIPTION_TAG,
+    KEY_TAG,
+    MAX_TAG_LENGTH,
+    Dataset,
+    MetricPoint,
+)
+
+CONFIG_TAGS = ("paper", "profile", "kind", "task", "variant", "source_task", "method", "seed")
+PROVENANCE_TAGS = ("model_revision", "data_hash", "code_hash", "init_from", "device", "precision")
+SCORE = "score"
+# The saved view sorts by this tag, whose values put the main runs first.
+ROLE_TAG = "role"
+MAX_DATASET_NAME, DIGEST_LENGTH = 500, 8
+
+Record = Mapping[str, Any]
+
+
+def run_name(record: Record) -> str:
+    return RunSpec.model_validate(record["config"]).name
+
+
+def run_params(record: Record) -> dict[str, str]:
+    return as_strings(record["config"], record["config"])
+
+
+def run_tags(record: Record) -> dict[str, str]:
+    """A run that is still training has only some of its provenance."""
+    config, provenance = record["config"], record["provenance"]
+    versions = provenance.get("versions", {})
+    warnings = record.get("warnings", ())
+    notes = [f"Warning: {warning}" for warning in warnings]
+    notes += [*record.get("data", {}).get("notes", ()), *record.get("notes", ())]
+    return {
+        KEY_TAG: record["key"],
+        "pair": without_spc(config["method"]),
+        **as_strings(config, CONFIG_TAGS),
+        **as_strings(provenance, PROVENANCE_TAGS),
+        **{f"version.{library}": version for library, version in versions.items()},
+        **({"warnings": " ".join(warnings)} if warnings else {}),
+        **({DESCRIPTION_TAG: description(notes)} if notes else {}),
+    }
+
+
+def description(paragraphs: Iterable[str]) -> str:
+    """MLflow reads a description as Markdown, and these may quote a user's data."""
+    text = re.sub(r"[<>&*`\[\]\\]", lambda found: f"&#{ord(found[0])};", "\n\n".join(paragraphs))
+    return text[:MAX_TAG_LENGTH]
+
+
+def role_tags(tags: Mapping[str, str]) -> dict[str, str]:
+    """From a run's other tags: its place on the first screen, and the data behind its score."""
+    kind = tags.get("kind", "main")
+    role = "sweep" if kind in ("length", "position") else kind
+    if kind == "search" and "source_task" in tags:
+        role = "transfer"
+    return {ROLE_TAG: role, "scored_on": "validation" if kind in ("search", "trial") else "test"}
+
+
+def source_tags(started: float) -> dict[str, str]:
+    """A record holds no commit, so it is HEAD's latest from before the run, where there is one."""
+    command = ["git", "rev-list", "-1", "--first-parent", f"--min-age={int(started)}", "HEAD", "--"]
+    try:
+        commit = subprocess.run(command, capture_output=True, text=True).stdout.strip()
+    except FileNotFoundError:
+        commit = ""
+    source = {"mlflow.source.name": "promptrig", "mlflow.source.type": "LOCAL"}
+    return source | ({"mlflow.source.git.commit": commit} if commit else {})
+
+
+def run_dataset(record: Record) -> Dataset:
+    name = record.get("data", {}).get("description") or record["config"]["task"]
+    digest = record["provenance"].get("data_hash", "unknown")
+    return Dataset(name[:MAX_DATASET_NAME], digest[:DIGEST_LENGTH])
+
+
+def run_curves(
+    history: Sequence[Mapping[str, float]], since: float, until: float
+) -> list[MetricPoint]:
+    """A history holds no times, so its steps are spread evenly over the time that they took."""
+    if not history:
+        return []
+    first, last = history[0]["step"], history[-1]["step"]
+    seconds_per_step = (until - since) / (last - first + 1)
+    return [
+        MetricPoint(
+            metric_name(key),
+            value,
+            int(row["step"]),
+            until - (last - row["step"]) * seconds_per_step,
+        )
+        for row in history
+        for key, value in row.items()
+        if key not in ("step", "epoch")
+    ]
+
+
+def run_scores(record: Record) -> dict[str, float]:
+    """Test scores keep the names that they have in run.json."""
+    training = record.get("training", {})
+    values = {
+        **record["metrics"],
+        **{f"baseline_{key}": value for key, value in record.get("baseline", {}).items()},
+        **{f"validation_{key}": value for key, value in record.get("validation", {}).items()},
+        "best_validation_cross_entropy": training.get("validation_cross_entropy"),
+        "warnings": len(record["warnings"]) if "warnings" in record else None,
+        "best_step": training.get("best_step"),
+        "training_steps": training.get("steps"),
+        "training_seconds": training.get("seconds"),
+        "trainable_parameters": record.get("parameters", {}).get("trainable"),
+        "peak_memory_mb": record["provenance"].get("peak_memory_mb"),
+    }
+    scores = {metric_name(key): value for key, value in values.items() if value is not None}
+    return main_scores(scores, record["config"]["metric"]) | scores
+
+
+def main_scores(scores: Mapping[str, float], metric: str) -> dict[str, float]:
+    """The task's metric as `score`, and under a name with a capital letter.
+
+    The Compare page shows only the first few metrics, and sorts capitals first.
+    """
+    name = metric_name(metric)
+    for title, key in (("Test", name), ("Validation", f"validation_{name}")):
+        if key in scores:
+            return {SCORE: scores[key], f"{title} {name}": scores[key]}
+    return {}
+
+
+def as_points(scores: Mapping[str, float], time: float) -> list[MetricPoint]:
+    return [MetricPoint(name, value, 0, time) for name, value in scores.items()]
+
+
+def as_strings(values: Mapping[str, Any], keys: Iterable[str]) -> dict[str, str]:
+    return {key: str(values[key]) for key in keys if values.get(key) is not None}
+
+
+def metric_name(key: str) -> str:
+    """MLflow refuses other characters. Plus is spelt out, so that `pa+sa` and `pa_sa` differ."""
+    return re.sub(r"[^\w/.\- ]", "_", key.replace("+", "_plus_").replace("@", "_at_"))

@@ -1,0 +1,104 @@
+"""Saved views of the runs. They are tags of the experiment, so a team's server has them too."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from promptrig.tracking.experiment import Experiment, RunEntry
+from promptrig.tracking.fields import CONFIG_TAGS, ROLE_TAG, SCORE
+
+VIEW_TAG = "mlflow.sharedViewState."
+MAIN_VIEW = "scores"
+MAX_SETTINGS = 4
+# The name or another column says these already.
+NOT_COLUMNS = {*CONFIG_TAGS, "family", "spc", "prompt_start", "metric", "backbone_revision"}
+NOT_COLUMNS -= {"profile"}
+FIRST_COLUMNS = ("profile", "learning_rate", "prompt_length", "backbone", "epochs")
+# In pixels.
+LETTER_WIDTH, MAX_NAME_WIDTH = 7, 420
+# In two columns, a legend has room for whole names.
+SECTION = {"uuid": "main", "name": "Scores and losses", "display": True, "columns": 2}
+CHARTS = {SCORE: "BAR", "validation_cross_entropy": "LINE", "cross_entropy": "LINE"}
+
+
+def view_address(experiment_id: str, view: str = MAIN_VIEW) -> str:
+    """What follows the server's own address."""
+    query = f"viewStateShareKey={view}&workflowType=machine_learning"
+    return f"#/experiments/{experiment_id}/runs?{query}"
+
+
+def has_main_view(experiment: Experiment) -> bool:
+    return VIEW_TAG + MAIN_VIEW in experiment.tags
+
+
+def main_state(experiment: Experiment) -> Any:
+    return json.loads(json.loads(experiment.tags[VIEW_TAG + MAIN_VIEW])["state"])
+
+
+def save_main_view(experiment: Experiment, runs: Sequence[RunEntry]) -> None:
+    """With a name, it is in MLflow's list of views."""
+    created = runs[0].started_ms if runs else 0
+    view = {"name": "Scores", "createdAt": created, "state": _state(runs, "")}
+    experiment.set_own_tag(VIEW_TAG + MAIN_VIEW, json.dumps(view))
+
+
+def save_linked_view(
+    experiment: Experiment, view: str, runs: Sequence[RunEntry], condition: str
+) -> None:
+    """Without a name, only a link leads to it."""
+    experiment.set_own_tag(VIEW_TAG + view, _state(runs, condition))
+
+
+def varying_settings(runs: Sequence[RunEntry]) -> list[str]:
+    """Those that tell runs of one name apart come first."""
+    values: dict[str, set[str]] = defaultdict(set)
+    by_name: dict[tuple[str, ...], set[str]] = defaultdict(set)
+    # A run that does not train has placeholders for the settings of training.
+    for run in (run for run in runs if run.params.get("epochs") != "0"):
+        for key in run.params.keys() - NOT_COLUMNS:
+            values[key].add(run.params[key])
+            by_name[key, run.plain_name, run.params.get("profile", "")].add(run.params[key])
+    changed = {key for (key, *_), found in by_name.items() if len(found) > 1}
+    usual = {key: place for place, key in enumerate(FIRST_COLUMNS)}
+    varying = [key for key, found in values.items() if len(found) > 1]
+    return sorted(varying, key=lambda key: (key not in changed, usual.get(key, len(usual)), key))
+
+
+def _state(runs: Sequence[RunEntry], condition: str) -> str:
+    shown = [run for run in runs if run.tags.get(ROLE_TAG) in ("main", "sweep")] or runs
+    settings = varying_settings(shown)[:MAX_SETTINGS]
+    if any(run.tags.get(ROLE_TAG) == "trial" for run in runs):
+        settings = list(dict.fromkeys([*settings, "learning_rate"]))
+    widths = {f"metrics.`{SCORE}`": 90}
+    if any(run.tags.get("scored_on") == "validation" for run in runs):
+        widths["tags.`scored_on`"] = 100
+    widths |= {f"params.`{key}`": max(_width(key), 90) for key in [*settings, "metric"]}
+    widths |= {"metrics.`warnings`": 95, "attributes.`Dataset`": 240, "attributes.`Version`": 90}
+    name_width = max((_width(run.name) + 30 for run in runs), default=0)
+    fixed = {"attributes.`Run Name`": min(max(name_width, 190), MAX_NAME_WIDTH)}
+    fixed["runDateAndNestInfo"] = 150
+    state = {
+        "searchFilter": condition,
+        # MLflow loads 100 runs at a time, nested ones included. Equal ones come newest first.
+        "orderByKey": f"tags.`{ROLE_TAG}`",
+        "orderByAsc": True,
+        "selectedColumns": list(widths),
+        "columnOrder": [*fixed, *widths, "duration"],
+        "columnWidths": fixed | widths,
+        "compareRunSections": [SECTION],
+        "compareRunCharts": [_chart(metric, kind) for metric, kind in CHARTS.items()],
+        # Or else MLflow sorts its own sections before this one.
+        "isAccordionReordered": True,
+    }
+    return json.dumps(state)
+
+
+def _chart(metric: str, kind: str) -> dict[str, Any]:
+    chart = {"uuid": metric, "type": kind, "metricKey": metric, "metricSectionId": "main"}
+    line = {"xAxisKey": "step", "scaleType": "linear", "lineSmoothness": 0}
+    return chart | (line if kind == "LINE" else {})
+
+
+def _width(text: str) -> int:
+    return LETTER_WIDTH * len(text) + 35
