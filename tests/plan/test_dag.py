@@ -51,6 +51,7 @@ def test_dvc_knows_all_that_each_stage_reads_and_writes(project, params):
 
 def test_a_workspace_has_the_checkout_s_stages_for_own_tasks():
     template = (ROOT / "pipeline/promptrig/workspace/dvc.yaml").read_text()
-    own_stages = template[template.index("  own_table:") :]
+    own_stages, plots = template[template.index("  own_table:") :].split("\nplots:\n")
     same_commands = own_stages.replace("promptrig stage ", "python3 -m stages.")
-    assert same_commands in (ROOT / "dvc.yaml").read_text()
+    checkout = (ROOT / "dvc.yaml").read_text()
+    assert same_commands in checkout and plots in checkout

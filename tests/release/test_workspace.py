@@ -42,7 +42,15 @@ def test_its_runs_give_the_same_text(files, expected):
 def test_mirroring_keeps_its_mlflow_runs_and_adds_no_copy(files, workspace):
     usage.shell(workspace, "promptrig mirror")
     assert_mlflow_is_whole(files, workspace)
-    assert len(usage.mlflow_runs(workspace)) == len(usage.read_json(files / "mlflow_runs.json"))
+    after = usage.mlflow_runs(workspace)
+    assert len(after) == len(usage.read_json(files / "mlflow_runs.json"))
+    for run in (run for run in after.values() if run["tags"]["kind"] != "table"):
+        assert run["points"]["score@0"] == run["points"]["rouge2@0"]
+        assert "predictions.json" in run["artifacts"]
+        if run["tags"]["kind"] == "transfer":
+            assert (
+                after[run["tags"]["mlflow.parentRunId"]]["tags"]["key"] == run["tags"]["init_from"]
+            )
 
 
 @pytest.mark.slow

@@ -11,9 +11,12 @@ from urllib.parse import quote
 
 from promptrig.files import value_hash, write_json, write_jsonl, write_text
 from promptrig.runs.folder import RunFolder
-from promptrig.specs import RunSpec
+from promptrig.search import Search, Trial
+from promptrig.specs import RunSpec, SearchSpec
 
 TESTS = Path(__file__).parents[1]
+EXAMPLE = {"id": "1", "source": "Where was <b>he</b> born?", "reference": "Where was Kim born?"}
+RUN_FILES = {"run.json", "history.jsonl", "predictions.jsonl", "predictions.json"}
 HISTORY = [
     {"step": 0, "epoch": 0.0, "validation_cross_entropy": 4.0},
     {"step": 1, "epoch": 0.5, "cross_entropy": 3.5, "spc_loss": 0.5},
@@ -22,15 +25,16 @@ HISTORY = [
 ]
 
 
-def starting_record(started=1000.0, **settings):
+def starting_record(started=1000.0, code="c0de", source=None, **settings):
     base = {"paper": "spc", "profile": "demo", "task": "qrecc", "backbone": "tiny"}
     prompt = {"method": "spc_prompt_vocab", "family": "prompt", "prompt_length": 100}
     config = RunSpec(**base | prompt | settings).model_dump(mode="json")
-    provenance = {"started": started}
-    return {"format": 1, "key": value_hash(config), "config": config, "provenance": provenance}
+    provenance = {"started": started, "data_hash": "d" * 64, "code_hash": code, "init_from": source}
+    record = {"format": 1, "key": value_hash([config, code]), "config": config}
+    return record | {"provenance": provenance, "data": {"description": "Made-up questions"}}
 
 
-def finished_run(root, history=HISTORY, metrics=None, under="runs", **settings):
+def finished_run(root, history=HISTORY, metrics=None, under="runs", answer="né", **settings):
     record = starting_record(**settings)
     record["provenance"] |= {"finished": record["provenance"]["started"] + 60, "device": "abacus"}
     record["metrics"] = metrics or {"rouge2": 41.5}
@@ -38,9 +42,22 @@ def finished_run(root, history=HISTORY, metrics=None, under="runs", **settings):
     path = Path(root, "results", "demo", under, RunSpec(**record["config"]).name)
     write_json(path / "run.json", record)
     write_jsonl(path / "history.jsonl", history)
-    write_jsonl(path / "predictions.jsonl", [{"id": "1", "prediction": "né"}])
+    write_jsonl(path / "predictions.jsonl", [EXAMPLE | {"prediction": answer}])
     write_text(path / "weights.safetensors", "weights")
     return RunFolder.open(path)
+
+
+def finished_search(started=500.0, **settings):
+    """Its second trial wins."""
+    trials = []
+    for number, rate in enumerate((0.1, 0.3)):
+        record = starting_record(started + number, trial=number, learning_rate=rate, **settings)
+        record |= {"metrics": {}, "validation": {"rouge2": 20.0 + number}}
+        record["training"] = {"validation_cross_entropy": 3.0, "best_step": 2}
+        chosen = {"learning_rate": rate}
+        trials.append(Trial(number=number, settings=chosen, record=record, history=HISTORY))
+    spec = RunSpec(**starting_record(**settings)["config"])
+    return Search(spec=spec, search=SearchSpec(trials=2, space={}), trials=trials)
 
 
 def table_listing(root, runs, cell="41.5"):

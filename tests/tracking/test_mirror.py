@@ -4,9 +4,9 @@ import pytest
 
 from promptrig.errors import UserError
 from promptrig.files import read_json, write_json
+from promptrig.tracking.experiment import Experiment
 from promptrig.tracking.mirror import mirror_runs, mirror_table
-from promptrig.tracking.store import Experiment
-from tracking.support import finished_run, table_listing
+from tracking.support import RUN_FILES, finished_run, table_listing
 
 
 def names(runs):
@@ -26,7 +26,7 @@ def test_a_run_shows_its_settings_curves_scores_and_files_but_no_weights(project
     assert view.curve(run, "validation_cross_entropy") == [(0, 4.0), (2, 3.0)]
     scores = {"rouge2": 41.5, "validation_rouge2": 40.0, "baseline_rouge2": 30.0}
     assert scores.items() <= run.data.metrics.items()
-    assert view.files(run) == {"run.json", "history.jsonl", "predictions.jsonl"}
+    assert view.files(run) == RUN_FILES
 
 
 def test_tags_pick_a_method_with_and_without_spc(project, view):
@@ -118,8 +118,9 @@ def test_a_table_stands_apart_from_the_runs_once_for_each_content(project, view)
     for cell in ("41.5", "41.5", "50.0"):
         mirror_table(table_listing(project, runs, cell), runs)
     assert len(view.runs()) == 1
-    assert names(view.tables()) == ["spc_table2", "spc_table2"]
-    latest = view.tables()[0]
+    latest, first = view.tables()
+    assert first.info.run_name == latest.data.tags["name"] == "spc_table2"
+    assert latest.info.run_name == f"spc_table2 (key={latest.data.tags['key'][:6]})"
     assert view.files(latest) == {"spc_table2.md", "spc_table2.svg", "spc_table2.json"}
     assert "50.0" in latest.data.tags["mlflow.note.content"]
     assert latest.data.tags["kind"] == "table"

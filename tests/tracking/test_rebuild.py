@@ -5,7 +5,7 @@ import pytest
 
 from promptrig.files import write_json, write_text
 from promptrig.tracking.rebuild import every_run, mirror_everything
-from tracking.support import View, environment, finished_run, table_listing
+from tracking.support import RUN_FILES, View, environment, finished_run, table_listing
 
 PIPELINE = """
 stages:
@@ -59,7 +59,7 @@ def assert_whole(view, lengths):
     assert view.lengths() == lengths
     assert len(view.tables()) == len(lengths)
     for run in view.runs():
-        assert view.files(run) == {"run.json", "history.jsonl", "predictions.jsonl"}
+        assert view.files(run) == RUN_FILES
         assert view.curve(run, "spc_loss") == [(1, 0.5), (2, 0.25)]
     for table in view.tables():
         assert view.files(table) == {"spc_table2.json", "spc_table2.md", "spc_table2.svg"}
@@ -76,11 +76,12 @@ def test_runs_are_found_at_any_depth_and_a_damaged_one_stops_no_other(project, v
     write_text(finished_run(project, seed=4).path / "run.json", "{")
     write_json(finished_run(project, seed=5).path / "run.json", {"format": 2})
     (finished_run(project, seed=6).path / "history.jsonl").unlink()
+    write_text(finished_run(project, seed=7).path / "predictions.jsonl", "{")
     mirror_everything()
     assert sorted(run.data.tags["seed"] for run in view.runs()) == ["0", "1", "2"]
     assert len(view.tables()) == 1
     said = capsys.readouterr().err
-    assert said.count("Left out") == 3 and "Added 3 runs and 1 tables" in said
+    assert said.count("Left out") == 4 and "Added 3 runs and 1 tables" in said
 
 
 @pytest.mark.slow

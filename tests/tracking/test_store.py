@@ -1,7 +1,11 @@
 import json
 import shutil
 import socket
+import sqlite3
 import subprocess
+import threading
+from contextlib import closing
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -107,11 +111,98 @@ def test_a_file_store_is_refused_with_a_warning(project, monkeypatch, capsys):
     assert "Cannot write to MLflow" in capsys.readouterr().err
 
 
-def test_a_damaged_database_is_named_and_left_alone(project, capsys):
-    (project / "mlflow.db").write_text("not a database, but long enough for a header" * 9)
+def overwritten(database):
+    database.write_text("not a database, but long enough for a header" * 9)
+
+
+def with_a_bad_page(database):
+    with closing(sqlite3.connect(database)) as store:
+        (page,) = store.execute("SELECT rootpage FROM sqlite_master WHERE name='tags'").fetchone()
+        (size,) = store.execute("PRAGMA page_size").fetchone()
+    with database.open("r+b") as stream:
+        stream.seek((page - 1) * size)
+        stream.write(b"\xff" * size)
+
+
+@pytest.mark.parametrize("found_by", ["a stage", "mirror"])
+@pytest.mark.parametrize("damage", [overwritten, with_a_bad_page])
+def test_a_damaged_database_is_set_aside_and_rebuilt(
+    project, view, empty_database, monkeypatch, capsys, damage, found_by
+):
+    # MLflow's migrations are slow, and have their own tests.
+    monkeypatch.setattr(store.LocalStore, "_create", lambda _: shutil.copy(empty_database, project))
     mirror_runs([finished_run(project)])
-    assert "mlflow.db: file is not a database" in capsys.readouterr().err
-    assert (project / "mlflow.db").read_text().startswith("not a database")
+    damage(project / "mlflow.db")
+    damaged, later = (project / "mlflow.db").read_bytes(), finished_run(project, seed=1)
+    if found_by == "a stage":
+        mirror_runs([later])
+    mirror_everything()
+    (aside,) = project.glob("mlflow.db.damaged-*")
+    assert aside.read_bytes() == damaged
+    assert capsys.readouterr().err.count(f"was damaged, and is now {aside.name}") == 1
+    assert sorted(run.data.tags["seed"] for run in view.runs()) == ["0", "1"]
+
+
+def test_a_file_of_another_name_is_never_set_aside(project, monkeypatch, capsys):
+    overwritten(project / "notes.txt")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///notes.txt")
+    mirror_runs([finished_run(project)])
+    assert "notes.txt: file is not a database" in capsys.readouterr().err
+    assert (project / "notes.txt").read_text().startswith("not a database")
+
+
+def test_a_server_whose_api_hangs_is_waited_for_once(project, monkeypatch, capsys):
+    calls, released = [], threading.Event()
+
+    class Hanging(BaseHTTPRequestHandler):
+        def do_GET(self):
+            if self.path != "/health":
+                calls.append(self.path)
+                released.wait()
+                return
+            self.send_response_only(200)
+            self.end_headers()
+
+    monkeypatch.setattr(store, "PROBE_SECONDS", 0.5)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hanging) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{server.server_port}")
+        try:
+            for seed in range(3):
+                # Each stage is a process of its own, and warns for itself.
+                store._warned_stores.cache_clear()
+                mirror_runs([finished_run(project, seed=seed)])
+            assert wait_for(lambda: len(calls)) == 1
+            assert capsys.readouterr().err.count("`promptrig mirror` adds them later") == 3
+            with pytest.raises(UserError, match="does not answer"):
+                mirror_everything()
+            monkeypatch.setattr(store, "PAUSE_SECONDS", 0)
+            mirror_runs([finished_run(project)])
+            wait_for(lambda: len(calls) == 3)
+        finally:
+            released.set()
+            server.shutdown()
+
+
+FULL_DISK = """
+import os, resource
+from promptrig.tracking.mirror import mirror_runs
+from tracking.support import finished_run
+history = [{"step": step, "cross_entropy": 1.0} for step in range(2000)]
+run = finished_run(".", history)
+resource.setrlimit(resource.RLIMIT_FSIZE, (os.path.getsize("mlflow.db"), -1))
+mirror_runs([run])
+"""
+
+
+@pytest.mark.slow
+def test_a_full_disk_is_one_warning_and_the_run_is_added_later(project, view):
+    writer = python(FULL_DISK, project, stderr=subprocess.PIPE, text=True)
+    (warning,) = writer.communicate()[1].splitlines()
+    assert writer.returncode == 0 and warning.startswith("Warning: Cannot write to MLflow")
+    assert "disk" in warning and not list(project.glob("*damaged*"))
+    mirror_everything()
+    assert len(view.curve(view.only_run(), "cross_entropy")) == 2000
 
 
 def test_a_port_in_use_is_a_user_error(project):

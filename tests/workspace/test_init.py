@@ -1,12 +1,18 @@
+import errno
+import os
+import shutil
 from pathlib import Path
 
 import pytest
+from dvc.repo import Repo
 
 from promptrig.cli.main import main
-from promptrig.config.validate import read_params
+from promptrig.config.validate import edit_params, read_params
+from promptrig.errors import UserError
 from promptrig.plan.build import draw_up
 from promptrig.runs.folder import RunFolder
 from promptrig.stages.launch import run
+from promptrig.workspace.upgrade import upgrade_workspace
 from support.checkout import read_cells, set_params
 
 COLUMNS = ["--source", "question", "--target", "rewrite"]
@@ -73,3 +79,71 @@ def test_domains_get_a_grid_of_transfers(project, questions, tiny_bart):
     assert claim.startswith("questions_spc_lora_helps,inconclusive,in this run only,")
     report = (results / "report.html").read_text()
     assert "SPC improves LoRA on questions." in report and "R&amp;D | &lt;b&gt;" in report
+    with Repo(str(project)) as repo:
+        plots = repo.plots.show()["workspace"]
+    shown = {name: plot["data"] for name, plot in plots["sources"]["data"].items()}
+    scores = {
+        row["method"]: row["score"] for row in shown["results/own/plots/scores/questions.csv"]
+    }
+    lora = RunFolder.open(results / "runs/questions-lora-0")
+    assert float(scores["lora"]) == pytest.approx(lora.metrics["rouge2"], abs=1e-5)
+    first = shown["results/own/plots/curves/questions.csv"][0]["lora"]
+    assert float(first) == pytest.approx(lora.history()[0]["validation_cross_entropy"], abs=1e-5)
+
+
+def kinds_of_stage(project):
+    """DVC and the plan must agree on them."""
+    with Repo(str(project)) as repo:
+        names = {stage.name for stage in repo.index.stages}
+    assert names == {"plan", *draw_up(project / "params.yaml", papers=False).stages}
+    return {name.partition("@")[0] for name in names}
+
+
+@pytest.mark.parametrize(
+    ("edit", "flag", "added"),
+    [
+        (lambda params: params["search"].update(trials=2), "search", {"search_own"}),
+        (
+            lambda params: params["own_tasks"]["questions"].update(domain="desk"),
+            "domains",
+            {"train_own_domains", "transfer_own_domains"},
+        ),
+    ],
+)
+def test_stages_come_when_an_edit_needs_them(project, questions, tiny_bart, edit, flag, added):
+    assert init(project, "--data", questions, *COLUMNS, "--model", tiny_bart) == 0
+    usual = {"plan", "prepare_own", "untuned_own", "train_own", "own_table", "report"}
+    assert kinds_of_stage(project) == usual and upgrade_workspace(project) == []
+    plain = (project / "dvc.yaml").read_text()
+    assert upgrade_workspace(project, **{flag: True}) and kinds_of_stage(project) == usual | added
+    (project / "dvc.yaml").write_text(plain)
+    with edit_params(project / "params.yaml") as params:
+        edit(params)
+    with pytest.raises(UserError, match=f"`promptrig upgrade` adds them, or .* --{flag}`"):
+        kinds_of_stage(project)
+    assert upgrade_workspace(project) and kinds_of_stage(project) == usual | added
+
+
+@pytest.mark.parametrize("full_at", ["questions.csv", "params.yaml"])
+def test_a_full_disk_leaves_no_half_workspace(questions, tmp_path, monkeypatch, capsys, full_at):
+    def copy(source, to, copyfile=shutil.copyfile):
+        if to.name != full_at:
+            return copyfile(source, to)
+        to.touch()
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    (study := tmp_path / "study").mkdir()
+    (study / "notes.txt").write_text("mine")
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "copyfile", copy)
+        assert init(study, "--data", questions, *COLUMNS) == 2
+    assert capsys.readouterr().err.count(f"Error: Cannot write {study}: No space left") == 1
+    assert [path.name for path in study.iterdir()] == ["notes.txt"]
+    assert init(study, "--data", questions, *COLUMNS) == 0
+    assert (study / "data/questions.csv").read_bytes() == questions.read_bytes()
+
+
+@pytest.mark.parametrize(("name", "warned"), [("étude", True), ("my study", False)])
+def test_a_path_that_breaks_temporary_experiments_is_named(tmp_path, capsys, name, warned):
+    assert init(tmp_path / name) == 0
+    assert ("`exp run --temp`" in capsys.readouterr().err) == warned

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from promptrig.claims.rules import Key
 from promptrig.claims.verdicts import Verdict
 from promptrig.report.inputs import score_run
-from promptrig.report.page import Difference, Differences, heading, shortened, short_name
+from promptrig.report.page import Difference, Differences, heading, short_name, shortened
 from promptrig.report.table import Table
 from promptrig.runs.folder import RunFolder
 

@@ -91,7 +91,9 @@ def ablation(inputs: Inputs) -> Table:
                     label="with SPC" if prefix else "without SPC",
                 )
                 axes.bar_label(bars, fmt="%.1f", fontsize="x-small", padding=1)
-            labels = [method_name(method).replace(" (", "\n(") for method in families]
+            labels = [
+                method_name(method).replace(" (", "\n(").replace(", ", ",\n") for method in families
+            ]
             axes.set_xticks(range(len(families)), labels, fontsize="small")
             axes.set(title=title, ylim=(0, 110), yticks=range(0, 101, 20))
         figure.axes[0].set_ylabel("ROUGE-L on QReCC")

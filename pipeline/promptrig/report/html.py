@@ -101,7 +101,9 @@ def _row_titles(grid: Grid) -> list[str]:
         # A baseline's row has no first label either, but it occurs once, and is in no group.
         group = first or (group if rest and repeats[tuple(rest)] > 1 else "")
         *outer, last = zip(grid.header, (group, *rest), strict=False)
-        titles.append(", ".join([*(f"{name}: {text}" for name, text in outer if text), last[1]]))
+        titles.append(
+            " \N{MIDDLE DOT} ".join([*(f"{name}: {text}" for name, text in outer if text), last[1]])
+        )
     return titles
 
 

@@ -13,8 +13,10 @@ LOSS = "validation_cross_entropy"
 
 
 def write_plots(table: Table, inputs: Inputs, results: Path) -> None:
-    metric, values = inputs.runs[0].spec.metric, table.values()
-    scores = [(row, value) for (row, column), value in values.items() if column == metric]
+    metric, cells = inputs.runs[0].spec.metric, table.cells.items()
+    scores = [
+        (row, cell.value) for (row, column), cell in cells if column == metric and cell.measured
+    ]
     write_text(results / f"plots/scores/{table.target}.csv", csv_text(("method", "score"), scores))
     runs = inputs.where(kind="main", variant=None)
     methods = list(dict.fromkeys(run.spec.method for run in runs))
