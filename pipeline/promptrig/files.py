@@ -7,6 +7,8 @@ import os
 import re
 import shutil
 import socket
+import tempfile
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,11 +18,27 @@ from promptrig.errors import DiskFull, UserError
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 DRAFT = re.compile(r"\.(?P<name>.+)\.(?:new|old)-(?P<process>\d+)@(?P<host>.*)\.partial")
+SCRATCH = re.compile(r"promptrig-(?P<process>\d+)@(?P<host>.*)-\w+\.scratch")
+# A file system's clock is coarse, so a newer file may change again and keep its timestamps.
+SETTLED_SECONDS = 2
+
+_hashes: dict[tuple[int, ...], str] = {}
 
 
 def file_hash(path: Path, algorithm: str = "sha256") -> str:
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, algorithm).hexdigest()
+
+
+def cached_hash(path: Path) -> str:
+    """`file_hash` for weights and the like. It reads a file again only if that has changed."""
+    stat = path.stat()
+    if time.time() - stat.st_ctime < SETTLED_SECONDS:
+        return file_hash(path)
+    version = (stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+    if version not in _hashes:
+        _hashes[version] = file_hash(path)
+    return _hashes[version]
 
 
 def folder_hash(folder: Path) -> str:
@@ -63,9 +81,11 @@ def share_like(ordinary: Path, weights: Iterable[Path]) -> None:
         shutil.copymode(ordinary, path)
 
 
-def check_format(stored: dict[str, Any], supported: int, path: Path) -> None:
+def check_format(
+    stored: dict[str, Any], supported: int, path: Path, earlier: Iterable[int] = ()
+) -> None:
     """Refuse what a later release wrote, since this one would misread it."""
-    if stored.get("format") != supported:
+    if stored.get("format") not in (supported, *earlier):
         raise UserError(
             f"{path} has format {stored.get('format')}, and this promptrig reads format "
             f"{supported}. Upgrade promptrig."
@@ -104,6 +124,13 @@ def staged_folder(path: Path, durable: bool = False) -> Iterator[Path]:
     with staged(path, durable) as draft:
         draft.mkdir()
         yield draft
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A temporary folder. Its name tells `promptrig clean` whether its process still lives."""
+    with tempfile.TemporaryDirectory(".scratch", f"promptrig-{_process()}-") as folder:
+        yield Path(folder)
 
 
 @contextmanager
@@ -148,5 +175,9 @@ def remove_drafts(path: Path) -> None:
 
 
 def _draft(path: Path, age: str) -> Path:
+    return path.with_name(f".{path.name}.{age}-{_process()}.partial")
+
+
+def _process() -> str:
     # With the host, since the nodes of a cluster share folders and not process ids.
-    return path.with_name(f".{path.name}.{age}-{os.getpid()}@{socket.gethostname()}.partial")
+    return f"{os.getpid()}@{socket.gethostname()}"

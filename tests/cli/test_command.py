@@ -199,7 +199,7 @@ def test_export_writes_an_adapter_or_says_why_not(train, command, project):
     [
         ("run.json", "{", "damaged"),
         ("run.json", "[]", "not written by promptrig"),
-        ("run.json", '{"format": 2}', "Upgrade"),
+        ("run.json", '{"format": 99}', "Upgrade"),
         ("run.json", '{"format": 1, "config": {}, "metrics": {}, "provenance": {}}', "damaged"),
         ("weights.safetensors", "cut", "damaged"),
     ],

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from promptrig.environment import in_project
 from promptrig.errors import UserError
-from promptrig.files import folder_hash, read_json
+from promptrig.files import read_json
 from promptrig.models.architectures import Architecture, get_architecture
+from promptrig.models.model_folder import has_hash, model_hash
 from promptrig.models.revisions import PINNED, known_commit
 
 
@@ -31,9 +32,12 @@ class ModelRef:
 def find_model(name: str, revision: str | None = None) -> ModelRef:
     """Resolve a name and check its architecture, before any weights are fetched."""
     folder = in_project(name).resolve()
-    if not folder.is_dir():
-        revision = known_commit("models", name, revision) or revision
-    ref = _find(name, folder, revision)
+    if folder.is_dir():
+        ref = _in_folder(name, folder, revision)
+    elif name.startswith((".", "/", "~")):
+        raise UserError(f"The model folder {name} does not exist.")
+    else:
+        ref = _find(name, known_commit("models", name, revision) or revision)
     get_architecture(ref.model_type, name)
     return ref
 
@@ -43,26 +47,35 @@ def model_type(name: str, revision: str | None = None) -> str:
     return PINNED[name][0] if name in PINNED else find_model(name, revision).model_type
 
 
-@cache
-def _find(name: str, folder: Path, revision: str | None) -> ModelRef:
-    try:
-        if folder.is_dir():
-            config, location, found = folder / "config.json", str(folder), folder_hash(folder)
-        elif name.startswith((".", "/", "~")):
-            raise UserError(f"The model folder {name} does not exist.")
-        else:
-            from huggingface_hub import hf_hub_download  # Slow to import, and few plans need it.
+def check_unchanged(name: str, revision: str) -> None:
+    """Refuse a model that is no longer the one of a `ModelRef`. Only a folder can change."""
+    if Path(name).is_absolute():
+        _in_folder(name, Path(name), revision)
 
-            config = Path(hf_hub_download(name, "config.json", revision=revision))
-            location, found = name, config.parent.name
-        ref = ModelRef(location, found, read_json(config).get("model_type"))
-    except UserError:
-        raise
+
+def _in_folder(name: str, folder: Path, revision: str | None) -> ModelRef:
+    """Never cached, since the folder may change between two loads."""
+    try:
+        kind = read_json(folder / "config.json").get("model_type")
+    except (OSError, ValueError, AttributeError) as error:
+        raise unavailable(name, error) from error
+    if revision is not None and not has_hash(folder, revision):
+        raise UserError(
+            f"The files in the model folder {name} are not those that this run used. Put its "
+            "weights, configuration and tokenizer back, or train again."
+        )
+    return ModelRef(str(folder), revision or model_hash(folder), kind)
+
+
+@cache
+def _find(name: str, revision: str | None) -> ModelRef:
+    from huggingface_hub import hf_hub_download  # Slow to import, and few plans need it.
+
+    try:
+        config = Path(hf_hub_download(name, "config.json", revision=revision))
+        return ModelRef(name, config.parent.name, read_json(config).get("model_type"))
     except Exception as error:  # The hub client's errors share no narrower base.
         raise unavailable(name, error) from error
-    if folder.is_dir() and revision not in (None, found):
-        raise UserError(f"The files in the model folder {name} are not those that this run used.")
-    return ref
 
 
 def unavailable(name: str, error: Exception) -> UserError:

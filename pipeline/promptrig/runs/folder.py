@@ -1,5 +1,6 @@
 """A run folder: its files, and reading it. This imports nothing heavy."""
 
+import json
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -8,13 +9,24 @@ from typing import Any, Self
 from pydantic import ValidationError
 
 from promptrig.errors import UserError
-from promptrig.files import check_format, read_json, read_jsonl, write_json
+from promptrig.files import (
+    cached_hash,
+    check_format,
+    file_hash,
+    read_json,
+    read_jsonl,
+    value_hash,
+    write_json,
+)
+from promptrig.models.refs import check_unchanged
 from promptrig.specs import RunSpec
 
-FORMAT = 1
+FORMAT = 2
+WITHOUT_CHECKSUMS = 1
 RECORD = "run.json"
 WEIGHTS = "weights.safetensors"
 HISTORY = "history.jsonl"
+CHECKSUMS = "checksums"
 PARTS = ("config", "metrics", "provenance")
 
 
@@ -23,19 +35,68 @@ def predictions_name(test_set: str) -> str:
 
 
 def write_record(path: Path, record: dict[str, Any]) -> None:
-    """The last file of a run folder."""
+    """Add the checksums of the folder's files to `record`, and write it as the last of them."""
+    # Weights are read from disk as they are needed, so even a loaded model can change.
+    check_unchanged(record["provenance"]["model"], record["provenance"]["model_revision"])
+    files = sorted(file for file in path.iterdir() if file.name != RECORD and file.name[0] != ".")
+    record[CHECKSUMS] = {file.name: file_hash(file) for file in files}
+    record[CHECKSUMS][RECORD] = _record_hash(record)
     write_json(path / RECORD, record)
 
 
 def holds_only_a_run(path: Path) -> bool:
-    """Whether replacing this folder would remove a run and nothing else."""
+    """Whether replacing this folder would remove a run, intact or not, and nothing else."""
     try:
-        RunFolder.open(path)
+        record = _read_record(path)
     except UserError:
         return False
     # macOS leaves the last in any folder that was looked at.
     known = {RECORD, WEIGHTS, HISTORY, predictions_name(""), ".DS_Store"}
-    return all(file.name in known for file in path.iterdir())
+    return all(file.name in {*known, *record.get(CHECKSUMS, ())} for file in path.iterdir())
+
+
+def _read_record(path: Path) -> dict[str, Any]:
+    try:
+        record = read_json(path / RECORD)
+    except (FileNotFoundError, NotADirectoryError):
+        raise UserError(f"{path} is not a finished run: it has no {RECORD}.") from None
+    except ValueError as error:
+        raise UserError(f"{path / RECORD} is damaged: {error}") from None
+    if not isinstance(record, dict) or "format" not in record:
+        raise UserError(f"{path / RECORD} was not written by promptrig.")
+    check_format(record, FORMAT, path / RECORD, earlier=[WITHOUT_CHECKSUMS])
+    parts = PARTS if record["format"] == WITHOUT_CHECKSUMS else (*PARTS, CHECKSUMS)
+    if missing := [part for part in parts if not isinstance(record.get(part), dict)]:
+        raise UserError(f"{path / RECORD} is damaged: it has no {missing[0]}.")
+    return record
+
+
+def _record_hash(record: dict[str, Any]) -> str:
+    """Of its values, so that an editor or git may change the file's spaces and line ends."""
+    others = {name: digest for name, digest in record[CHECKSUMS].items() if name != RECORD}
+    # As it will be read: JSON turns keys into texts, which sort in another order.
+    return value_hash(json.loads(json.dumps(record | {CHECKSUMS: others})))
+
+
+def _check_files(path: Path, record: dict[str, Any], weights: bool) -> None:
+    checksums = record[CHECKSUMS]
+    if checksums.get(RECORD) != _record_hash(record):
+        raise _changed(path / RECORD)
+    # A user may copy a run without these. Whoever needs one reports that it is missing.
+    optional = {WEIGHTS, HISTORY, *(name for name in checksums if name.startswith("predictions."))}
+    for name in sorted({*checksums, *optional} - {RECORD}):
+        if not (file := path / name).exists():
+            if name not in optional:
+                raise UserError(f"{path} is damaged: it has no {name}.")
+        elif (weights or name != WEIGHTS) and cached_hash(file) != checksums.get(name):
+            raise _changed(file)
+
+
+def _changed(file: Path) -> UserError:
+    return UserError(
+        f"{file} is damaged or was edited: it does not match the run's checksums. Restore it from "
+        "a copy, or train the run again. In a pipeline, `dvc repro` does that."
+    )
 
 
 @dataclass(frozen=True)
@@ -44,18 +105,11 @@ class RunFolder:
     record: dict[str, Any]
 
     @classmethod
-    def open(cls, path: Path) -> Self:
-        try:
-            record = read_json(path / RECORD)
-        except (FileNotFoundError, NotADirectoryError):
-            raise UserError(f"{path} is not a finished run: it has no {RECORD}.") from None
-        except ValueError as error:
-            raise UserError(f"{path / RECORD} is damaged: {error}") from None
-        if not isinstance(record, dict) or "format" not in record:
-            raise UserError(f"{path / RECORD} was not written by promptrig.")
-        check_format(record, FORMAT, path / RECORD)
-        if missing := [part for part in PARTS if part not in record]:
-            raise UserError(f"{path / RECORD} is damaged: it has no {missing[0]}.")
+    def open(cls, path: Path, weights: bool = True) -> Self:
+        """Refuse a run whose files have changed. Who loads no `weights` can skip reading them."""
+        record = _read_record(path)
+        if record["format"] != WITHOUT_CHECKSUMS:
+            _check_files(path, record, weights)
         return cls(path, record)
 
     @cached_property

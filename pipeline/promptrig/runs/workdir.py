@@ -53,7 +53,7 @@ class RunState:
             if kept.name == f"{self._kind}-{folder_hash(kept)}":
                 _link(kept, self.job.out)
                 say(f"{self.job.spec.name}: finished by an earlier attempt.")
-                return RunFolder.open(self.job.out)
+                return RunFolder.open(self.job.out, weights=False)
             say(f"Warning: The finished run kept in {kept} is damaged, and is run again.")
             remove(kept)
         return None

@@ -32,12 +32,13 @@ class ClaimTarget:
     def verdict(self) -> Verdict:
         """The same as its table gives."""
         jobs = [job for _, job in self.jobs]
+        sources = {job.init_from for job in jobs if job.init_from}
         inputs = Inputs(
             target=self.table.target,
             profile=self.table.profile,
-            runs=[RunFolder.open(job.out) for job in jobs],
+            runs=[RunFolder.open(job.out, weights=False) for job in jobs],
             prepared=[job.data for job in jobs],
-            sources=list(map(RunFolder.open, {job.init_from for job in jobs if job.init_from})),
+            sources=[RunFolder.open(source, weights=False) for source in sources],
         )
         measured = {}
         for key, source in self.cells.items():

@@ -71,7 +71,7 @@ def _run_jobs(jobs: Sequence[Job], stage: Stage, receipt: Path, choose: Choose) 
 def _searched_earlier(job: Job) -> dict[str, Any]:
     """The settings that a search stage chose for this run, or for the source of this transfer."""
     if job.init_from:
-        inherited = RunFolder.open(job.init_from).record.get("searched", {})
+        inherited = RunFolder.open(job.init_from, weights=False).record.get("searched", {})
         return {key: value for key, value in inherited.items() if key not in OF_A_TRANSFER}
     return dict(read_json(job.chosen)["chosen"][job.spec.search_name]) if job.chosen else {}
 
