@@ -58,6 +58,32 @@ def test_a_broken_tree_is_counted_and_costs_no_other(broken):
     assert found.phrases == {"the mill", "of the mill", "the barge", "of the barge"}
 
 
+@pytest.mark.parametrize(
+    "brackets", [("(( ()", "() ))"), ("(-LRB- ()", "(-RRB- ))"), ("(PUNCT ()", "(PUNCT ))")]
+)
+def test_unescaped_brackets_are_words(brackets, tmp_path):
+    tree = "(NP (NP (DT the) (NN {})) (PRN {} (NP (NN oak)) {}))\n"
+    text = "".join(tree.format(noun, *brackets) for noun in ("table", "chair"))
+    mined = command("mine", write(tmp_path / "raw.trees", text)).stdout
+    assert mined == "the chair\tthe chair ( oak )\tthe table\tthe table ( oak )\n"
+
+
+@pytest.mark.parametrize("word", ["f(x)", "(x)", "()", "word(s)", "(a)b", ":-(", ":-)"])
+def test_a_tree_with_brackets_inside_a_word_is_counted_and_gives_no_phrase(word):
+    odd = f"(NP (DT the) (JJ odd) (NN {word}))\n"
+    found = extract_phrases(read_trees(odd + MILL + BARGE + "(X (A a) (B b) (SYM :)))\n"), 2, 6)
+    assert (found.sentences, found.unparsed) == (4, 2)
+    assert found.phrases == {"the mill", "of the mill", "the barge", "of the barge"}
+
+
+@pytest.mark.parametrize(
+    "tree",
+    ["(VP (VB go) (RB on) (NP ))", "(VP go (RB on))", "(VP(VB go)(RB on))", "( (VP go on) )"],
+)
+def test_empty_nodes_and_other_layouts_are_no_brackets_of_the_text(tree):
+    assert extract_phrases(read_trees(tree), 2, 6).phrases == {"go on"}
+
+
 def test_masc_gives_phrases_without_traces_or_codes(real_data):
     texts = [path.read_text(encoding="utf-8") for path in sorted(real_data.glob("masc/*.mrg"))]
     found = extract_phrases((tree for text in texts for tree in read_trees(text)), 2, 6)
@@ -174,3 +200,20 @@ def test_solve_names_the_fault(project, arguments, message):
     error = command("solve", *arguments.split("|")).exception
     assert isinstance(error, UserError)
     assert message in str(error)
+
+
+@pytest.mark.slow
+def test_solve_names_its_limit_on_long_terms_within_a_cap_on_memory():
+    """Without a trie of answers, these take 1.8 GB. Every word of A is in B or C, in order."""
+    words = [f"w{n * n % 499}" for n in range(4000)]
+    p, q, s, t = (" ".join(words[start::4]) for start in range(4))
+    program = (
+        "import resource, nltk, psutil; from promptrig.cli.main import main\n"
+        "cap = psutil.Process().memory_info().vms + 400 * 2**20\n"
+        "resource.setrlimit(resource.RLIMIT_AS, (cap, cap))\n"
+        "resource.setrlimit(resource.RLIMIT_CPU, (60, 60))\n"
+        "main()"
+    )
+    arguments = ["analogy", "solve", f"{p} {s}", f"{p} {t}", f"{q} {s}"]
+    done = subprocess.run([sys.executable, "-c", program, *arguments], capture_output=True)
+    assert done.returncode == 2 and b"its limit of 200,000 states" in done.stderr, done.stderr

@@ -15,6 +15,7 @@ from promptrig.analogy.definition import canonical, forms, is_analogy, pattern, 
 from promptrig.analogy.solver import solve, solve_position
 from promptrig.analogy.templates import answered, draw_mask, mask_term, overlaps, question
 from promptrig.analogy.text import normalise
+from promptrig.errors import UserError
 
 ANALOGY = ("the mill", "of the mill", "a barge", "of a barge")
 pieces = [
@@ -134,3 +135,14 @@ def test_the_solver_can_find_no_answer(terms):
 def test_the_solver_gives_up_on_endless_walks(monkeypatch):
     monkeypatch.setattr(solver, "MAX_STATES", 2000)
     assert solve("a b " * 30 + "x y", "b a " * 40 + "y x", "a b " * 40) is None
+
+
+def test_the_solver_answers_for_long_terms():
+    words = " ".join(f"w{n % 50}" for n in range(20_000))
+    assert solve("x", "x y", f"{words} x") == f"{words} x y"
+
+
+def test_terms_past_the_limit_are_refused_before_they_are_tokenized(monkeypatch):
+    monkeypatch.delattr(solver, "normalise")
+    with pytest.raises(UserError, match="200,001 words, and the solver's limit is 200,000"):
+        solve("x", "x", "y " * 200_000)

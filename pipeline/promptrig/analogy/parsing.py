@@ -97,6 +97,10 @@ BRACKET_CODE = re.compile("|".join(map(re.escape, BRACKET_CODES)))
 NOT_TEXT = ("-NONE-", "CODE")
 TREE_START = re.compile(r"^\s*\(\s*[^\s()]*\s*\(", re.MULTILINE)
 LINE_AT_MARGIN = re.compile(r"^(?=\()", re.MULTILINE)
+# Some parsers leave a bracket as it is, both as a word and as its tag: `(( ()` or `(-RRB- ))`.
+RAW_BRACKET = re.compile(r"\(([^\s()]+|[()])[ \t]+([()])\)")
+# One inside a word, as in `(NN f(x))`, cannot be told from the tree's own.
+BRACKET_IN_WORD = re.compile(r"[^\s(]\s+[^\s()]+\(")
 
 
 @dataclass
@@ -129,14 +133,18 @@ def extract_phrases(trees: Iterable[Tree | None], shortest: int, longest: int) -
 
 def read_trees(text: str) -> Iterator[Tree | None]:
     """Each tree, on one line or several, or None for a broken one."""
-    # After a broken tree the brackets do not match, so an unindented line starts the next tree.
-    blocks = [text] if _outermost(text) is not None else LINE_AT_MARGIN.split(text)
-    for block in blocks:
-        sources = _outermost(block)
-        if sources is None:
-            yield None
+    sources = _outermost(RAW_BRACKET.sub(_escaped, text))
+    # What looks like a raw bracket may be an empty node, as in `(VP (VB go) (NP ))`.
+    if sources is None:
+        sources = _outermost(text)
+    for source in [text] if sources is None else sources:
+        if sources is not None and (tree := _tree(source)) is not None:
+            yield tree
+        # A broken tree runs into the next, so an unindented line starts that one.
+        elif len(blocks := list(filter(str.strip, LINE_AT_MARGIN.split(source)))) > 1:
+            yield from chain.from_iterable(map(read_trees, blocks))
         else:
-            yield from map(_tree, sources)
+            yield None
 
 
 def looks_like_trees(text: str) -> bool:
@@ -160,11 +168,26 @@ def _outermost(text: str) -> list[str] | None:
     return None if depth else found
 
 
+def _escaped(raw: re.Match[str]) -> str:
+    codes = {"(": "-LRB-", ")": "-RRB-"}
+    return f"({codes.get(raw[1], raw[1])} {codes[raw[2]]})"
+
+
 def _tree(source: str) -> Tree | None:
+    """None also if brackets of the text were read as the tree's, which would drop words."""
     try:
-        return Tree.fromstring(source)
-    except ValueError:
+        tree = Tree.fromstring(source)
+        is_sound = not BRACKET_IN_WORD.search(source) and not any(tree.subtrees(_lost_a_word))
+    except (ValueError, RecursionError):
         return None
+    return tree if is_sound else None
+
+
+def _lost_a_word(node: Tree) -> bool:
+    """Whether an empty node stands where a word should, as `(NN (x))` or `(-LRB- ())` give."""
+    empty = [child for child in node if isinstance(child, Tree) and not child]
+    among_words = len(empty) == len(node) or any(isinstance(child, str) for child in node)
+    return bool(empty) and (among_words or not all(child.label() for child in empty))
 
 
 def _words(node: Tree | str, spans: list[list[str]]) -> list[str]:

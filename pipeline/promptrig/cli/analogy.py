@@ -56,7 +56,12 @@ def _symbolic_answer(terms: list[str]) -> str:
     from promptrig.analogy.definition import is_analogy
     from promptrig.console import say
 
-    answer = solver.solve(*terms)
+    answer, gave_up = solver.search(*terms)
+    stopped = f"The solver stopped at its limit of {solver.MAX_STATES:,} states"
+    if answer is None and gave_up:
+        raise UserError(
+            f"{stopped}, before it found a D. Give shorter terms, or ones that repeat fewer words."
+        )
     if answer is None:
         raise UserError(
             "The solver finds no D. Each word of A must be in B or in C, in the same order and "
@@ -64,6 +69,8 @@ def _symbolic_answer(terms: list[str]) -> str:
         )
     if terms[0] not in terms[1:] and not is_analogy((*terms, answer)):
         say("This answer has the right words, but not the distances of a formal analogy.")
+    if gave_up:
+        say(f"{stopped}, so there may be a better answer.")
     return answer
 
 
