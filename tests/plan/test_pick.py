@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from promptrig.errors import UserError
-from promptrig.plan.pick import rank
+from promptrig.plan.pick import Candidate, keep_winner, rank
 from promptrig.runs.folder import RunFolder
 from promptrig.specs import RunSpec
 
@@ -40,3 +40,34 @@ def test_the_mean_validation_score_decides_among_comparable_runs():
 def test_without_a_choice_there_is_no_winner(runs):
     with pytest.raises(UserError, match="Run a grid first"):
         rank(runs, "small", "qrecc", "lora")
+
+
+def test_a_tie_is_told_and_a_clear_winner_is_not(capsys):
+    runs = [run(0, learning_rate=0.1, started=2), run(0, learning_rate=0.2)]
+    assert rank(runs, "small", "qrecc", "lora")[0].settings == {"learning_rate": 0.2}
+    assert "2 settings tie at a validation score of 0.00" in capsys.readouterr().err
+    rank([*runs, run(1, learning_rate=0.3)], "small", "qrecc", "lora")
+    assert not capsys.readouterr().err
+
+
+WINNER = "overrides:\n  qrecc:\n    lora:\n      learning_rate: 0.2\n"
+LATER = "\n# The sizes.\ndata_overrides: {}\n"
+XSUM = "  # Summaries are long.\n  xsum:\n    all: {epochs: 1}\n"
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("overrides: {}\n", WINNER),
+        ("overrides: null\n", WINNER),
+        (WINNER.replace("0.2", "0.1"), WINNER),
+        (
+            WINNER.replace("learning_rate: 0.2", "epochs: 3") + XSUM,
+            WINNER.replace("learning_rate", "epochs: 3\n      learning_rate") + XSUM,
+        ),
+    ],
+)
+def test_writing_the_winner_leaves_each_comment_above_its_key(before, after, tmp_path):
+    (path := tmp_path / "params.yaml").write_text(f"# By task.\n{before}{LATER}")
+    keep_winner(path, "qrecc", "lora", Candidate({"learning_rate": 0.2}, 60, 1))
+    assert path.read_text() == f"# By task.\n{after}{LATER}"

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from ruamel.yaml import YAML, YAMLError
 
 from promptrig.config import catalogue
+from promptrig.config.comments import put_comments, take_comments
 from promptrig.config.params import (
     AnalogySources,
     ExtraSeeds,
@@ -40,6 +41,7 @@ SECTIONS: dict[str, type[Spec]] = {
     "search": SearchSettings,
 }
 TASK_NAME = re.compile(r"[a-z][a-z0-9_]*")
+INTERPOLATED = re.compile(r"\$\{([\w.]+)\}")
 OF_A_FILE = ("validation_file", "test_file", "domain", "group", "encoding")
 SCOPES = (*PAPER_SCOPES, "own")
 
@@ -65,7 +67,32 @@ def read_params(path: Path) -> tuple[Params, list[str]]:
                 _remove(sound, fault["loc"][: -1 if fault["type"] == "missing" else None])
     named = written.get("own_tasks")
     mistakes += _unknown_names(params, list(map(str, named)) if isinstance(named, dict) else [])
+    if params.own_tasks and not written.get("own_methods"):
+        mistakes.append("own_methods: name at least one method.")
     return params, mistakes + list(_own_task_mistakes(params))
+
+
+def check_for_dvc(path: Path, pipeline: Path) -> None:
+    """Raise the mistakes if a key that dvc.yaml loops over, or puts into a path, is among them.
+
+    DVC reads these keys before the plan stage can check them, and fails without naming them.
+    """
+    if not path.is_file() or not pipeline.is_file():
+        return
+    named = INTERPOLATED.findall(pipeline.read_text(encoding="utf-8", errors="replace"))
+    used = {key for key in named if key.partition(".")[0] in Params.model_fields}
+    mistakes, written = read_params(path)[1], YAML(typ="safe").load(path.read_bytes())
+    for key in sorted(used):
+        first, _, second = key.partition(".")
+        if first not in written:
+            mistakes.append(f"{first}: this key is needed, since dvc.yaml uses it.")
+        elif second and isinstance(written[first], dict) and second not in written[first]:
+            mistakes.append(f"{key}: this key is needed, since dvc.yaml uses it.")
+    sections = tuple(key.partition(".")[0] + end for key in used for end in ":.")
+    if any(mistake.startswith(sections) for mistake in mistakes):
+        mistakes = list(dict.fromkeys(mistakes))
+        count = f"{len(mistakes)} mistakes" if len(mistakes) > 1 else "a mistake"
+        raise UserError("\n  ".join([f"{path} has {count}:", *mistakes]))
 
 
 def describe(fault: Any) -> str:
@@ -138,8 +165,6 @@ def _own_task_mistakes(params: Params) -> Iterator[str]:
             yield f"own_tasks.{name}: give either file or hub, or a built-in dataset."
         elif task.dataset and (keys := [key for key in OF_A_FILE if getattr(task, key)]):
             yield f"own_tasks.{name}.{keys[0]}: a built-in dataset does not take this key."
-    if params.own_tasks and not params.own_methods:
-        yield "own_methods: name at least one method."
 
 
 def task_name_problem(name: str) -> str | None:
@@ -176,6 +201,7 @@ def edit_params(path: Path) -> Iterator[Any]:
     yaml.representer.add_representer(
         type(None), lambda dumper, _: dumper.represent_scalar("tag:yaml.org,2002:null", "null")
     )
-    yield (params := yaml.load(path))
+    bare, comments = take_comments(path.read_text(encoding="utf-8-sig"))
+    yield (params := yaml.load(bare))
     yaml.dump(params, text := io.StringIO())
-    write_text(path, text.getvalue())
+    write_text(path, put_comments(text.getvalue(), comments))

@@ -23,7 +23,7 @@ class Candidate:
 
 
 def rank(runs: Sequence[RunFolder], profile: str, task: str, method: str) -> list[Candidate]:
-    """The best first. `task` is named as under `overrides`."""
+    """The best first, and of equal ones the earliest. `task` is named as under `overrides`."""
     tried = _comparable([run for run in runs if _is_of(run, profile, task, method)])
     varied = [
         key
@@ -43,7 +43,15 @@ def rank(runs: Sequence[RunFolder], profile: str, task: str, method: str) -> lis
         Candidate(dict(zip(varied, settings, strict=True)), fmean(seeds.values()), len(seeds))
         for settings, seeds in scores.items()
     ]
-    return sorted(candidates, key=lambda candidate: -candidate.score)
+    ranked = sorted(candidates, key=lambda candidate: -candidate.score)
+    # As the scores are printed.
+    best = f"{ranked[0].score:.2f}"
+    if (tied := sum(f"{each.score:.2f}" == best for each in ranked)) > 1:
+        say(
+            f"Warning: {tied} settings tie at a validation score of {best}, so the first is no "
+            "better than the others. More seeds or more validation data may separate them."
+        )
+    return ranked
 
 
 def keep_winner(params_file: Path, task: str, method: str, winner: Candidate) -> None:
