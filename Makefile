@@ -16,6 +16,7 @@ PYTEST = $(IN_VENV) pytest --numprocesses $(JOBS) --maxprocesses 8 --dist loadfi
 .PHONY: repro ui test test-all lint benchmark gpu-check setup lock
 
 repro: setup
+	$(IN_VENV) promptrig check
 	$(IN_VENV) dvc repro $(TARGET)
 
 ui: setup

@@ -105,16 +105,18 @@ def test_the_advice_for_a_zip_download_gives_a_commit_and_then_ends(download, ca
 
 
 @pytest.mark.skipif(not shutil.which("make"), reason="needs make")
-def test_make_repro_runs_dvc_in_the_environment_without_telemetry(download, monkeypatch):
+def test_make_repro_checks_and_runs_dvc_in_the_environment_without_telemetry(download, monkeypatch):
     set_up(download)
     for name in ("DVC_NO_ANALYTICS", "MAKEFLAGS"):
         monkeypatch.delenv(name, raising=False)
     dvc = download / ".venv" / "bin" / "dvc"
     dvc.write_text('#!/bin/sh\necho "$*, $DVC_NO_ANALYTICS, $(command -v python3)"\n')
     dvc.chmod(0o755)
+    shutil.copy(dvc, dvc.with_name("promptrig"))
     command = ["make", "-s", "repro", "TARGET=spc_table2", f"PYTHON={sys.executable}"]
     output = subprocess.check_output(command, cwd=download, text=True)
-    assert output == f"repro spc_table2, 1, {download}/.venv/bin/python3\n"
+    where = f"1, {download}/.venv/bin/python3"
+    assert output == f"check, {where}\nrepro spc_table2, {where}\n"
 
 
 def test_the_lock_pins_every_dependency_within_its_range_and_names_no_registry():

@@ -3,14 +3,17 @@
 import io
 import os
 import shutil
+import signal
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 from promptrig.cli.main import main
-from promptrig.files import staged_folder, write_text
+from promptrig.files import scratch_folder, staged_folder, write_text
 from promptrig.plan.build import draw_up
 from promptrig.runs.workdir import EXPERIMENT_VARIABLE
 from support.checkout import ROOT, set_params
@@ -22,6 +25,20 @@ pytestmark = pytest.mark.usefixtures("stage_project")
 DATA = Path("results/demo/data/qrecc")
 DRAFT = "import os, sys, pathlib, promptrig.files as f\n"
 DRAFT += "with f.staged_folder(pathlib.Path(sys.argv[1])): os._exit(0)"
+KILLED_TRAIN = """
+import signal, promptrig.cli.main as cli, promptrig.cli.standalone as train
+train.workdir = lambda _: signal.raise_signal(signal.SIGKILL)
+cli.main()
+"""
+
+
+@pytest.fixture(autouse=True)
+def temporary(stage, tmp_path_factory, monkeypatch):
+    """The machine's own temporary folder is not for a test to clean. The model stays there."""
+    folder = tmp_path_factory.mktemp("temporary")
+    monkeypatch.setenv("TMPDIR", str(folder))
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    return folder
 
 
 @pytest.fixture(autouse=True)
@@ -116,3 +133,31 @@ def test_a_terminal_is_asked(answer, stays, clean, monkeypatch):
     terminal.isatty = lambda: True
     assert clean().startswith("remove\t6 bytes\t.promptrig/encoder_cache")
     assert cached.exists() == stays and download.exists()
+
+
+@pytest.mark.parametrize("in_project", [True, False])
+def test_the_data_of_a_killed_train_goes_and_no_other_temporary_file(in_project, clean, temporary):
+    if not in_project:
+        Path("params.yaml").unlink()
+    Path("data.csv").write_text("q,a\n" + "".join(f"who {i}?,it is {i}\n" for i in range(20)))
+    words = (
+        f"train data.csv --source q --target a --method lora --out run --model {backbone('bart')}"
+    )
+    killed = subprocess.run([sys.executable, "-c", KILLED_TRAIN, *words.split()])
+    assert killed.returncode == -signal.SIGKILL
+    (left,) = temporary.iterdir()
+    assert (left / "data/train.jsonl").exists()
+    (theirs := temporary / "promptrig-checkout").mkdir()
+    with scratch_folder() as alive:
+        assert str(left) in clean("--yes")
+        assert set(temporary.iterdir()) == {theirs, alive}
+
+
+def test_an_unfinished_mlflow_store_goes_unless_it_is_being_made(clean):
+    write_text(Path(tempfile.mkdtemp(prefix=".mlflow-", dir="."), "mlflow.db"), "half")
+    write_text(Path(".mlflow-notes/plan.txt"), "mine")
+    with FileLock(".promptrig/mlflow.lock"):
+        clean("--yes")
+        assert len(list(Path().glob(".mlflow-*"))) == 2
+    clean("--yes")
+    assert list(Path().glob(".mlflow-*")) == [Path(".mlflow-notes")]

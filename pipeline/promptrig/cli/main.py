@@ -2,22 +2,29 @@
 
 import io
 import sys
-from typing import Annotated
-
-import typer
+from typing import TYPE_CHECKING, Annotated
 
 import promptrig
-from promptrig.cli import analogy, project
-from promptrig.cli.own_data import export, init, inspect, predict, train
-from promptrig.cli.project import clean, run
 from promptrig.console import say
 from promptrig.environment import turn_telemetry_off
-from promptrig.errors import UserError
+from promptrig.errors import Stopped, UserError
+from promptrig.stages.interrupts import interrupts_as_stops
+
+if TYPE_CHECKING:
+    from typer import Typer
 
 USER_ERROR = 2
 
 
-def build_app() -> typer.Typer:
+def build_app() -> "Typer":
+    # Imported here, where Ctrl-C is already handled.
+    import typer
+
+    from promptrig.cli import analogy, project
+    from promptrig.cli.own_data import export, init, inspect, predict, train
+    from promptrig.cli.project import run
+    from promptrig.cli.upkeep import check, clean
+
     app = typer.Typer(
         no_args_is_help=True,
         add_completion=False,
@@ -25,7 +32,15 @@ def build_app() -> typer.Typer:
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
-    app.callback()(_options)
+
+    @app.callback()
+    def options(
+        version: Annotated[
+            bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+        ] = False,
+    ) -> None:
+        """Compare prompt-learning methods, on two papers' tasks or on your own data."""
+
     for command in (init, inspect, train, predict, export):
         app.command()(command)
     for in_project in (
@@ -34,6 +49,7 @@ def build_app() -> typer.Typer:
         project.pick,
         project.ui,
         project.mirror,
+        check,
         clean,
         project.upgrade,
     ):
@@ -49,21 +65,17 @@ def main(arguments: list[str] | None = None) -> None:
         # Results are UTF-8 in every locale, like the files that they come from.
         sys.stdout.reconfigure(encoding="utf-8")
     try:
-        build_app()(arguments, prog_name="promptrig")
+        with interrupts_as_stops():
+            build_app()(arguments, prog_name="promptrig")
     except (UserError, OSError) as error:
         say(f"Error: {error}")
         raise SystemExit(USER_ERROR) from None
+    except Stopped as stop:
+        say(str(stop))
+        raise SystemExit(stop.status) from None
 
 
 def _show_version(wanted: bool) -> None:
     if wanted:
         print(promptrig.__version__)
-        raise typer.Exit
-
-
-def _options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
-    ] = False,
-) -> None:
-    """Compare prompt-learning methods, on two papers' tasks or on your own data."""
+        raise SystemExit(0)

@@ -1,6 +1,5 @@
 """The work of `promptrig train`: one run from a user's files, outside any pipeline."""
 
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from promptrig.data.user import prepare
 from promptrig.environment import project_root
 from promptrig.errors import UserError
 from promptrig.evaluation.metrics import get_metric
+from promptrig.files import scratch_folder
 from promptrig.fingerprint import fingerprint
 from promptrig.methods import method_settings, own_settings
 from promptrig.plan.code import run_code
@@ -59,8 +59,8 @@ def train_on_files(
     folder = destination(out, holds_only_a_run)
     if start and start.path.resolve() == folder:
         raise UserError(f"{out} is the run that this one starts from. Name a new folder.")
-    with tempfile.TemporaryDirectory(prefix="promptrig-") as scratch:
-        data = Path(scratch) / "data"
+    with scratch_folder() as scratch:
+        data = scratch / "data"
         prepare(files.spec(labels=get_metric(spec.metric).labels), data)
         with workdir(folder) as place:
             # Only now, so that a mistake in the flags or the data is reported at once.

@@ -1,7 +1,6 @@
 """`promptrig run --dry`: the stale stages, and the steps, time and disk space that they need."""
 
 import math
-import tempfile
 from collections.abc import Collection, Sequence
 from itertools import permutations
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import NamedTuple
 from promptrig.analogy.templates import MASKINGS
 from promptrig.config.catalogue import DOMAINS
 from promptrig.data import user
-from promptrig.files import read_json
+from promptrig.files import read_json, scratch_folder
 from promptrig.scheduler.attempts import earlier_attempts
 from promptrig.scheduler.dvc_adapter import Node
 from promptrig.scheduler.stale import forecast, planned_jobs, planned_stage
@@ -82,8 +81,8 @@ def listing(nodes: Sequence[Node], timer: Timer | None = None) -> str:
     if not (stale := forecast(nodes)):
         return "Every stage is up to date."
     to_run, started = [each.node for each in stale if not each.cached], earlier_attempts()
-    with tempfile.TemporaryDirectory(prefix="promptrig-") as scratch:
-        costs = Costs(nodes, [each.node for each in stale], Path(scratch))
+    with scratch_folder() as scratch:
+        costs = Costs(nodes, [each.node for each in stale], scratch)
         steps = {node: costs.steps(node) for node in to_run}
         disks = {node: costs.disk(node) for node in to_run}
         times = {node: costs.seconds(node, timer) for node in to_run} if timer else {}

@@ -22,13 +22,15 @@ from dvc.exceptions import DvcException, NotDvcRepoError
 from dvc.lock import LockError
 from dvc.repo import Repo, lock_repo
 from dvc.repo.reproduce import get_active_graph
-from dvc.rwlock import rwlock
+from dvc.rwlock import RWLOCK_FILE, rwlock
 from dvc.stage import PipelineStage, cache, run
 from dvc.stage.serialize import to_single_stage_lockfile
 
+from promptrig.config.validate import check_for_dvc
 from promptrig.errors import UserError, suggestion
 from promptrig.files import staged, value_hash
 from promptrig.runs.folder import RECORD, RunFolder
+from promptrig.scheduler.recovery import mend_lock, mend_rwlock
 from promptrig.schema import SEARCH_SUFFIX
 from promptrig.search import Search
 from promptrig.tracking.mirror import mirror_runs, mirror_searches
@@ -211,6 +213,7 @@ def open_project(root: Path) -> Iterator[Project]:
             try:
                 repo = stack.enter_context(Repo(str(root)))
                 stack.enter_context(lock_repo(repo))
+                mend_rwlock(Path(repo.tmp_dir, RWLOCK_FILE))
                 # While `dvc repro` waits for a command, it locks only that stage's paths.
                 with rwlock(repo.tmp_dir, repo.fs, "promptrig run", [], [repo.root_dir], False):
                     pass
@@ -220,7 +223,12 @@ def open_project(root: Path) -> Iterator[Project]:
                 ) from None
             except LockError:
                 raise UserError(BUSY_MESSAGE) from None
-            project = Project(repo)
+            mend_lock(root)
+            try:
+                project = Project(repo)
+            except Exception:  # Given a number to loop over, DVC raises a bare TypeError.
+                check_for_dvc(root / "params.yaml", root / "dvc.yaml")
+                raise
         yield project
 
 
@@ -238,7 +246,7 @@ class Recorder:
         self._unwritten.append(node)
         if mirror:
             records = [record for out in node.outs for record in sorted(out.rglob(RECORD))]
-            mirror_runs([RunFolder.open(record.parent) for record in records])
+            mirror_runs([RunFolder.open(record.parent, weights=False) for record in records])
             searches = [path for out in node.outs for path in out.glob(f"*{SEARCH_SUFFIX}")]
             mirror_searches(list(map(Search.open, sorted(searches))))
 

@@ -13,6 +13,7 @@ from promptrig.console import say
 from promptrig.environment import turn_telemetry_off
 from promptrig.errors import Stopped, UserError
 from promptrig.stages import warm_client
+from promptrig.stages.interrupts import interrupts_as_stops
 from promptrig.training import stopping
 
 # These import torch or MLflow, and so gain from a warm process.
@@ -26,7 +27,12 @@ def launch(step: str, arguments: list[str]) -> None:
     if "DVC_STAGE" in os.environ:
         threading.Thread(target=_stop_without, args=[os.getppid()], daemon=True).start()
     is_heavy = step in HEAVY_STEPS and not _is_idle_search(step, arguments)
-    status = warm_client.delegate(__name__, [step, *arguments]) if is_heavy else None
+    try:
+        with interrupts_as_stops():
+            status = warm_client.delegate(__name__, [step, *arguments]) if is_heavy else None
+    except Stopped as stop:
+        say(str(stop))
+        status = stop.status
     sys.exit(run([step, *arguments]) if status is None else status)
 
 
@@ -46,12 +52,10 @@ def _stop_without(parent: int) -> None:
 def run(command: list[str]) -> int:
     step, *arguments = command
     try:
-        if step in ("plan", "plan_own"):
-            from promptrig.plan.build import write_plan
-
-            write_plan(Path("params.yaml"), papers=step == "plan")
-        else:
-            with stopping.on_signals() if step in HEAVY_STEPS else nullcontext():
+        with interrupts_as_stops(), stopping.on_signals() if step in HEAVY_STEPS else nullcontext():
+            if step in ("plan", "plan_own"):
+                _plan(papers=step == "plan")
+            else:
                 _run_planned(step, arguments)
     except (UserError, OSError) as error:
         say(f"Error: {error}")
@@ -59,9 +63,15 @@ def run(command: list[str]) -> int:
     except Stopped as stop:
         say(str(stop))
         return stop.status
-    except KeyboardInterrupt:
-        return 130
     return 0
+
+
+def _plan(papers: bool) -> None:
+    from promptrig.plan.build import write_plan
+    from promptrig.stages.dvc_cache import drop_changed_results
+
+    write_plan(Path("params.yaml"), papers)
+    drop_changed_results()
 
 
 def _run_planned(step: str, arguments: list[str]) -> None:

@@ -4,7 +4,9 @@ It never lists a result, and keeps anything that it is unsure about.
 """
 
 import os
+import re
 import socket
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -20,7 +22,7 @@ from promptrig.console import say
 from promptrig.data.prepared import data_hash
 from promptrig.environment import project_root, state_folder
 from promptrig.errors import UserError
-from promptrig.files import DRAFT, read_json, remove
+from promptrig.files import DRAFT, SCRATCH, read_json, remove
 from promptrig.fingerprint import is_current
 from promptrig.plan.build import draw_up
 from promptrig.runs.workdir import (
@@ -37,6 +39,8 @@ from promptrig.specs import RunSpec
 
 # Another host's processes cannot be seen, so its drafts are judged by their age.
 MAX_DRAFT_AGE_SECONDS = 7 * 24 * 3600
+# As tempfile names it.
+NEW_STORE = re.compile(r"\.mlflow-[a-z0-9_]{8}")
 
 
 @dataclass(frozen=True)
@@ -63,9 +67,14 @@ class Item:
 class Scanner:
     """It reads the plan at most once, however often it scans."""
 
+    def __init__(self) -> None:
+        self.in_project = (project_root() / "params.yaml").is_file()
+
     def scan(self) -> list[Item]:
+        if not self.in_project:
+            return list(_scratch_folders())
         runs = [self._unfinished_run(folder) for folder in sorted(checkpoints_folder().glob("*"))]
-        return [*runs, *_encoder_cache(), *_drafts()]
+        return [*runs, *_encoder_cache(), *_drafts(), *_new_stores(), *_scratch_folders()]
 
     def _unfinished_run(self, folder: Path) -> Item:
         if is_held(lock_file(folder.name)):
@@ -127,15 +136,38 @@ def _drafts() -> Iterator[Item]:
     """The temporary files and folders of `files.staged`."""
     places = (project_root() / "results", state_folder() / "downloads")
     found = sorted(path for place in places for path in place.rglob(".*.partial"))
+    for place in (project_root(), state_folder()):
+        found += sorted(place.glob(".*.partial"))
     for path in found:
         if (name := DRAFT.fullmatch(path.name)) and not any(p in found for p in path.parents):
-            if name["host"] == socket.gethostname():
-                dead = not psutil.pid_exists(int(name["process"]))
-            else:
-                written = max((file.st_mtime for file in _file_stats(path)), default=time.time())
-                dead = time.time() - written > MAX_DRAFT_AGE_SECONDS
-            writer = "a killed process" if dead else f"process {name['process']} on {name['host']}"
-            yield Item(path, dead, f"a draft of {writer}")
+            yield _of_a_process(path, name, "a draft")
+
+
+def _scratch_folders() -> Iterator[Item]:
+    """Those of `files.scratch_folder`, such as the prepared data of `promptrig train`."""
+    for path in sorted(Path(tempfile.gettempdir()).glob("promptrig-*")):
+        with suppress(FileNotFoundError):  # Its command has just ended.
+            if (name := SCRATCH.fullmatch(path.name)) and path.lstat().st_uid == os.getuid():
+                yield _of_a_process(path, name, "temporary files")
+
+
+def _new_stores() -> Iterator[Item]:
+    """MLflow's database is made in such a folder, under the store's lock."""
+    for path in sorted(project_root().glob(".mlflow-*")):
+        if NEW_STORE.fullmatch(path.name) and path.is_dir():
+            dead = not is_held(state_folder() / "mlflow.lock")
+            writer = "a killed process" if dead else "a running process"
+            yield Item(path, dead, f"an unfinished MLflow store of {writer}")
+
+
+def _of_a_process(path: Path, name: re.Match[str], what: str) -> Item:
+    if name["host"] == socket.gethostname():
+        dead = not psutil.pid_exists(int(name["process"]))
+    else:
+        written = max((file.st_mtime for file in _file_stats(path)), default=time.time())
+        dead = time.time() - written > MAX_DRAFT_AGE_SECONDS
+    writer = "a killed process" if dead else f"process {name['process']} on {name['host']}"
+    return Item(path, dead, f"{what} of {writer}")
 
 
 def _file_stats(path: Path) -> Iterator[os.stat_result]:
