@@ -11,8 +11,10 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from promptrig import load_run
+from promptrig.cli.standalone import resolve
 from promptrig.errors import UserError
 from promptrig.models.refs import find_model
+from promptrig.runs.folder import RunFolder
 from promptrig.runs.model import build_model
 from support.engine import SOURCES, TARGETS, backbone, prepare, run, spec_of
 from support.stages import at_step
@@ -100,6 +102,22 @@ def test_a_hash_that_the_release_recorded_still_names_the_model(model):
     change_weights(model)
     with pytest.raises(UserError, match=CHANGED):
         find_model(str(model), recorded)
+
+
+def test_a_readme_retrains_nothing(model):
+    before = resolve("lora", str(model), {"seed": 0}, None)
+    add(model, "README.md")
+    assert resolve("lora", str(model), {"seed": 0}, None) == before
+    change_weights(model)
+    assert resolve("lora", str(model), {"seed": 0}, None) != before
+
+
+def test_training_starts_from_a_run_of_the_release_whose_model_has_moved(model):
+    add(model, "README.md")
+    used = {"model": "/where/it/was", "model_revision": release_hash(model)}
+    record = {"config": spec_of("bart", "lora").model_dump(), "provenance": used}
+    spec = resolve("lora", str(model), {"seed": 0}, RunFolder(Path(), record))
+    assert find_model(spec.backbone, spec.backbone_revision).revision == used["model_revision"]
 
 
 def test_each_load_checks_the_folder_again(model):

@@ -3,10 +3,9 @@
 Each imports what it needs in its body, so that `--help` and the other commands start quickly.
 """
 
-import sys
 from typing import Annotated
 
-from typer import Argument, Option, confirm
+from typer import Argument, Option
 
 from promptrig.console import say
 from promptrig.environment import project_root
@@ -61,37 +60,6 @@ def run(
     elif devices is not None:
         local = resources.on_gpus(resources.parse_devices(devices), threads)
     session.build(targets or [], local, threads, preflight)
-
-
-def clean(yes: Annotated[bool, Option("--yes", "-y", help="Do not ask.")] = False) -> None:
-    """Show, then remove, orphaned checkpoints and caches."""
-    from rich.filesize import decimal
-
-    from promptrig.workspace.clean import Scanner
-
-    root = project_root()
-    if not (root / "params.yaml").is_file():
-        raise UserError(f"{root} has no params.yaml. Run this in a checkout or a workspace.")
-    scanner = Scanner()
-    found = scanner.scan()
-    for each in found:
-        action = "remove" if each.removable else "keep"
-        print(action, decimal(each.size), each.path.relative_to(root), each.reason, sep="\t")
-    removable = [each for each in found if each.removable]
-    if not removable:
-        say("There is nothing to remove.")
-        return
-    size = decimal(sum(each.size for each in removable))
-    if not yes and not (sys.stdin.isatty() and confirm(f"Remove {size}?", err=True)):
-        say(f"Nothing was removed. With --yes, this frees {size}.")
-        return
-    # Scan again, since a stage may have started while the user was deciding.
-    freed = 0
-    for each in scanner.scan():
-        if each in removable:
-            freed += each.size
-            each.remove()
-    say(f"Freed {decimal(freed)}.")
 
 
 def mirror() -> None:

@@ -15,6 +15,7 @@ from promptrig.evaluation.metrics import get_metric
 from promptrig.files import scratch_folder
 from promptrig.fingerprint import fingerprint
 from promptrig.methods import method_settings, own_settings
+from promptrig.models.model_folder import has_hash
 from promptrig.plan.code import run_code
 from promptrig.runs.folder import RunFolder, holds_only_a_run
 from promptrig.runs.workdir import destination, workdir
@@ -87,7 +88,9 @@ def resolve(
         if start.spec.family != family:
             raise UserError(f"{start.path} is a {start.spec.method} run, no start for {method}.")
         used = start.record["provenance"]
-        if values.setdefault("backbone", used["model"]) == used["model"]:
+        place = Path(values.setdefault("backbone", used["model"]))
+        is_a_copy = place.is_absolute() and has_hash(place, used["model_revision"])
+        if values["backbone"] == used["model"] or is_a_copy:
             values["backbone_revision"] = used["model_revision"]
         # Weights fit only a method of the same shape.
         values = (

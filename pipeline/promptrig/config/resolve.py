@@ -18,8 +18,8 @@ from promptrig.config.params import (
     given,
 )
 from promptrig.environment import in_project
-from promptrig.files import folder_hash
 from promptrig.models.architectures import get_architecture
+from promptrig.models.model_folder import model_hash
 from promptrig.models.refs import model_type
 from promptrig.models.revisions import known_commit
 from promptrig.specs import Decoding, RunSpec, Spec
@@ -139,7 +139,7 @@ class Resolver:
         """A hub commit, or the hash of a folder's files."""
         asked = chosen.get("backbone_revision")
         if (folder := in_project(backbone)).is_dir():
-            return asked or _hash_once(folder)
+            return asked or model_hash(folder)
         pinned = self._pin(backbone, asked) if self._pin else None
         return pinned or asked or known_commit("models", backbone)
 
@@ -178,6 +178,3 @@ def _own_defaults(family: str, chosen: dict[str, Any]) -> dict[str, Any]:
 def _merged(scoped: Scoped, scopes: Sequence[str], selectors: Sequence[str]) -> dict[str, Any]:
     layers = (scoped.get(scope, {}).get(selector) for scope in scopes for selector in selectors)
     return {key: value for layer in layers if layer for key, value in given(layer).items()}
-
-
-_hash_once = cache(folder_hash)

@@ -16,7 +16,7 @@ from promptrig.models.hf import TransformersModel
 from promptrig.models.loading import cache_first, load_backbone, load_tokenizer
 from promptrig.models.packed.bart import PackedBart
 from promptrig.models.packed.t5 import PackedT5
-from promptrig.models.refs import ModelRef, find_model
+from promptrig.models.refs import ModelRef, check_unchanged, find_model
 from promptrig.models.tokenizer import TextTokenizer
 from promptrig.runs.folder import WEIGHTS, RunFolder
 from promptrig.specs import Decoding, ModelSpec, RunSpec
@@ -74,6 +74,7 @@ def build_model(spec: RunSpec) -> LoadedModel:
     ref = find_model(spec.backbone, spec.backbone_revision)
     pretrained = cache_first(load_tokenizer, ref)
     backbone = cache_first(load_backbone, ref)
+    check_unchanged(ref.name, ref.revision)
     torch.manual_seed(spec.seed)
     model = attach_method(backbone, spec)
     lengths = (model.max_source_length, spec.max_target_length)

@@ -84,6 +84,8 @@ def _work(connection: socket.socket) -> NoReturn:
         connection.sendall(f"{os.getpid()}\n".encode())
         threading.Thread(target=_die_with, args=[connection], daemon=True).start()
         status = import_module(request["module"]).run(request["arguments"])
+    except BrokenPipeError:  # The stage was stopped while the libraries were imported.
+        pass
     except BaseException:
         traceback.print_exc()
     finally:
