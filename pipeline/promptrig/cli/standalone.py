@@ -1,6 +1,5 @@
 """The work of `promptrig train`: one run from a user's files, outside any pipeline."""
 
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +10,10 @@ from promptrig.console import say
 from promptrig.data.user import prepare
 from promptrig.environment import project_root
 from promptrig.errors import UserError
+from promptrig.files import scratch_folder
 from promptrig.fingerprint import fingerprint
 from promptrig.methods import method_settings, own_settings
+from promptrig.models.model_folder import has_hash
 from promptrig.plan.code import run_code
 from promptrig.plan.draft import own_data_spec
 from promptrig.runs.folder import RunFolder, holds_only_a_run
@@ -35,8 +36,8 @@ def train_on_files(
     folder = destination(out, holds_only_a_run)
     if start and start.path.resolve() == folder:
         raise UserError(f"{out} is the run that this one starts from. Name a new folder.")
-    with tempfile.TemporaryDirectory(prefix="promptrig-") as scratch:
-        data = Path(scratch) / "data"
+    with scratch_folder() as scratch:
+        data = scratch / "data"
         prepare(own_data_spec(task, Params()), data)
         with workdir(folder) as place:
             # Only now, so that a mistake in the flags or the data is reported at once.
@@ -63,7 +64,9 @@ def resolve(
         if start.spec.family != family:
             raise UserError(f"{start.path} is a {start.spec.method} run, no start for {method}.")
         used = start.record["provenance"]
-        if values.setdefault("backbone", used["model"]) == used["model"]:
+        place = Path(values.setdefault("backbone", used["model"]))
+        is_a_copy = place.is_absolute() and has_hash(place, used["model_revision"])
+        if values["backbone"] == used["model"] or is_a_copy:
             values["backbone_revision"] = used["model_revision"]
         # Weights fit only a method of the same shape.
         values = (

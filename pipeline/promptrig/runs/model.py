@@ -19,7 +19,7 @@ from promptrig.models.loading import cache_first, load_backbone, load_tokenizer
 from promptrig.models.packed.bart import PackedBart
 from promptrig.models.packed.causal import PackedCausal
 from promptrig.models.packed.t5 import PackedT5
-from promptrig.models.refs import ModelRef, find_model
+from promptrig.models.refs import ModelRef, check_unchanged, find_model
 from promptrig.models.tokenizer import TextTokenizer
 from promptrig.runs.folder import WEIGHTS, RunFolder
 from promptrig.specs import Decoding, ModelSpec, RunSpec
@@ -92,6 +92,7 @@ def build_model(
     ref = find_model(spec.backbone, spec.backbone_revision)
     pretrained = cache_first(load_tokenizer, ref)
     backbone = cache_first(partial(load_backbone, as_stored=as_stored), ref)
+    check_unchanged(ref.name, ref.revision)
     shape = spec
     if spec.prompt_start == "text":
         words = " ".join(Template(spec.template).literals).strip() if spec.template else ""
