@@ -52,7 +52,7 @@ def compare(options: argparse.Namespace, scratch: Path) -> None:
             pool = data.random_pool(case)
         else:
             pool = data.real_pool(case, options.data_dir, scratch)
-        examples = data.chosen(pool, case.batches)
+        examples = data.chosen(pool, case.batches, case.shots)
         usual = case.cpu_attention if hardware.device.type == "cpu" else "sdpa"
         sides, repeats = (None, options.peer_attention or usual), []
         for seed in range(options.repeats):

@@ -8,7 +8,7 @@ from promptrig.methods import known_methods
 from promptrig.specs import RunSpec
 
 BATCH = 16
-BART, T5 = "facebook/bart-base", "google/flan-t5-small"
+BART, T5, LLAMA = "facebook/bart-base", "google/flan-t5-small", "HuggingFaceTB/SmolLM2-135M"
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,8 @@ class Case:
     generates: bool = False
     # The quicker of transformers' two on a CPU. A GPU takes sdpa.
     cpu_attention: str = "sdpa"
+    # This many answered examples go before every source.
+    shots: int = 0
 
     def changed(self, **settings: Any) -> "Case":
         return replace(self, spec=self.spec.model_copy(update=settings))
@@ -45,6 +47,16 @@ ENCODER_PROMPT = {"prompt_length": 120, "prompt_position": "encoder"}
 SEARCH = {"num_beams": 4, "max_new_tokens": 32}
 # With dropout nothing is kept between epochs, so a few cost as much each as ten.
 DROPOUT = {"backbone_dropout": True, "epochs": 2}
+SHORT = {"max_source_length": 60}
+LLAMA_PROMPT = _spec(
+    "qrecc",
+    "prompt_vocab",
+    backbone=LLAMA,
+    prompt_length=100,
+    prompt_position="decoder",
+    learning_rate=1e-2,
+)
+FEW_SHOT = _spec("qrecc", "few_shot", backbone=LLAMA, max_new_tokens=32, **SHORT)
 
 CASES = {
     "prefix": Case("Decoder prefix, XSum", PREFIX),
@@ -74,4 +86,14 @@ CASES = {
         _spec("qrecc", "prompt_vocab", **ENCODER_PROMPT, **SEARCH),
         generates=True,
     ),
+    "llama_prompt": Case("Llama prompt, 60 tokens", LLAMA_PROMPT, batches=4).changed(**SHORT),
+    "llama_prompt_long": Case("Llama prompt, untruncated", LLAMA_PROMPT),
+    "llama_prefix": Case(
+        "Llama prefix", _spec("qrecc", "prefix_dec_vocab", backbone=LLAMA, prompt_length=100)
+    ),
+    "llama_lora": Case(
+        "Llama LoRA", _spec("qrecc", "lora", backbone=LLAMA, lora_rank=8, learning_rate=1e-3)
+    ),
+    "llama_4_shots": Case("Llama generation, 4 examples", FEW_SHOT, 1, generates=True, shots=4),
+    "llama_16_shots": Case("Llama generation, 16 examples", FEW_SHOT, 1, generates=True, shots=16),
 }

@@ -36,7 +36,7 @@ class Pairs:
         return [self.sources[i] for i in indices], [self.targets[i] for i in indices]
 
 
-def chosen(pool: Pairs, batches: int) -> tuple[Pairs, Pairs]:
+def chosen(pool: Pairs, batches: int, shots: int = 0) -> tuple[Pairs, Pairs]:
     """Training and validation examples.
 
     The first are whole batches of a sorted pool, evenly spaced from short to long. So the peer's
@@ -45,7 +45,10 @@ def chosen(pool: Pairs, batches: int) -> tuple[Pairs, Pairs]:
     rows = sorted(range(VALIDATION_ROWS, len(pool)), key=lambda row: len(pool.sources[row]))
     starts = [int((i + 0.5) / batches * (len(rows) // BATCH)) * BATCH for i in range(batches)]
     train = [row for start in starts for row in rows[start : start + BATCH]]
-    return Pairs(*pool.batch(train)), Pairs(*pool.batch(range(VALIDATION_ROWS)))
+    sources, targets = pool.batch(train)
+    context = [tokens for pair in zip(*pool.batch(range(shots)), strict=True) for tokens in pair]
+    sources = [np.concatenate([*context, source]) for source in sources]
+    return Pairs(sources, targets), Pairs(*pool.batch(range(VALIDATION_ROWS)))
 
 
 def random_pool(case: Case) -> Pairs:

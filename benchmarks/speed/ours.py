@@ -42,7 +42,8 @@ class Ours:
         return cross_entropy(self.model, examples, self._spec)
 
     def cache_bytes(self) -> int:
-        assert isinstance(self.model, PackedModel)
+        if not isinstance(self.model, PackedModel):
+            return 0
         known = (*self.model.known_sources.values(), *self.model.known_projections.values())
         return sum(each.nbytes for each in known)
 

@@ -82,8 +82,9 @@ class Peer:
         model, found = self.model.to(self._hardware.device, dtype).eval(), []
         start = 2 if self._config.model_type == "bart" else 1
         for first in range(0, len(examples), BATCH):
-            inputs = self._on_device(examples, range(first, first + BATCH))
-            del inputs["labels"]
+            inputs = self._on_device(examples, range(first, first + BATCH), labels=False)
+            if not self._config.is_encoder_decoder:
+                start = inputs["input_ids"].shape[1]
             found += model.generate(**inputs)[:, start:].tolist()
         end = self._config.eos_token_id
         return [tokens[: tokens.index(end) + 1] if end in tokens else tokens for tokens in found]
@@ -97,19 +98,23 @@ class Peer:
     def cache_bytes(self) -> int:
         return 0
 
-    def _collate(self, rows: list[tuple[Tokens, Tokens]]) -> dict[str, Tensor]:
+    def _collate(self, rows: list[tuple[Tokens, Tokens]], labels: bool = True) -> dict[str, Tensor]:
+        causal = not self._config.is_encoder_decoder
+        if causal and labels:
+            rows = [(np.r_[s, t], np.r_[np.full(len(s), IGNORED), t]) for s, t in rows]
+
         def padded(side: int, value: int) -> Tensor:
             tensors = [torch.from_numpy(row[side]).long() for row in rows]
-            return pad_sequence(tensors, batch_first=True, padding_value=value)
+            return pad_sequence(tensors, True, value, "left" if causal and not labels else "right")
 
         return {
-            "input_ids": padded(0, self._config.pad_token_id),
+            "input_ids": padded(0, self._config.pad_token_id or 0),
             "attention_mask": (padded(0, -1) >= 0).long(),
-            "labels": padded(1, IGNORED),
+            **({"labels": padded(1, IGNORED)} if labels else {}),
         }
 
-    def _on_device(self, examples: Pairs, indices: range) -> dict[str, Tensor]:
-        batch = self._collate(list(zip(*examples.batch(indices), strict=True)))
+    def _on_device(self, examples: Pairs, indices: range, labels: bool = True) -> dict[str, Tensor]:
+        batch = self._collate(list(zip(*examples.batch(indices), strict=True)), labels)
         return {name: tensor.to(self._hardware.device) for name, tensor in batch.items()}
 
     def _generation_config(self) -> Any:
@@ -118,10 +123,10 @@ class Peer:
             num_beams=self._spec.num_beams,
             max_new_tokens=self._spec.max_new_tokens,
             early_stopping=self._spec.num_beams > 1,
-            decoder_start_token_id=config.decoder_start_token_id,
+            decoder_start_token_id=getattr(config, "decoder_start_token_id", None),
             forced_bos_token_id=config.bos_token_id if config.model_type == "bart" else None,
             eos_token_id=config.eos_token_id,
-            pad_token_id=config.pad_token_id,
+            pad_token_id=config.pad_token_id or 0,
             use_cache=True,
         )
 

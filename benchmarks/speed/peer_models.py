@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from promptrig.methods.lora import lora_config
 from promptrig.methods.prefix import HIDDEN_WIDTH
 from promptrig.runs.model import attach_method
 from promptrig.specs import RunSpec
@@ -17,6 +18,8 @@ IGNORED = -100
 @torch.no_grad()
 def peer_model(backbone: Any, spec: RunSpec) -> nn.Module:
     torch.manual_seed(spec.seed)
+    if not backbone.config.is_encoder_decoder:
+        return _decoder_only(backbone, spec)
     # It also freezes the backbone, but for the layers that fine-tuning trains.
     start: Any = attach_method(backbone, spec)
     if spec.family == "finetune":
@@ -32,6 +35,24 @@ def peer_model(backbone: Any, spec: RunSpec) -> nn.Module:
     )
     model = peft.get_peft_model(backbone, config)
     model.prompt_encoder.default.embedding.weight.copy_(start.method.prompts["encoder"])
+    return model
+
+
+def _decoder_only(backbone: Any, spec: RunSpec) -> nn.Module:
+    if spec.family == "lora":
+        return peft.get_peft_model(backbone, lora_config(backbone.config.model_type, spec))
+    # The packed backend would replace the model's attention.
+    start = attach_method(backbone, spec.model_copy(update={"backend": "transformers"})).method()[1]
+    if start.prompt is not None:
+        kind, weights = peft.PromptTuningConfig, start.prompt
+    elif start.prefix is not None:
+        # PEFT's prefix network cannot start from given keys and values, so these are its weights.
+        kind, weights = peft.PrefixTuningConfig, start.prefix.permute(3, 0, 1, 2, 4).flatten(1)
+    else:
+        return backbone
+    config = kind(task_type="CAUSAL_LM", num_virtual_tokens=spec.prompt_length)
+    model = peft.get_peft_model(backbone, config)
+    model.prompt_encoder.default.embedding.weight.copy_(weights)
     return model
 
 

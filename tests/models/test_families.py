@@ -41,6 +41,9 @@ def methods_of(kind):
 
 
 CASES = [(kind, method) for kind in (*DECODERS, *ENCODER_DECODERS) for method in methods_of(kind)]
+# PEFT's prompt tuning skips the scaling of their embeddings.
+SCALED = [("marian", "prompt_encoder"), ("pegasus", "prompt_encoder")]
+PEFT_CASES = [case for case in CASES if case not in SCALED]
 PACKED_CASES = [(kind, method) for kind, method in CASES if kind in PACKED]
 
 
@@ -56,7 +59,7 @@ def exported(tmp_path_factory):
     """Each case after a little training with SPC: its run, and its export."""
     data = prepare(tmp_path_factory.mktemp("data"), list(zip(SOURCES, TARGETS, strict=True))[:3])
     found = {}
-    for kind, method in [*CASES, ("llama", "finetune"), ("marian", "finetune")]:
+    for kind, method in [*PEFT_CASES, ("llama", "finetune"), ("marian", "finetune")]:
         folder = tmp_path_factory.mktemp(kind)
         settings = SETTINGS | {"learning_rate": 0.003, "num_beams": 2, "max_new_tokens": 5}
         trained = run(spec_of(kind, method, spc=True, **settings), data, folder / "run")
@@ -64,7 +67,7 @@ def exported(tmp_path_factory):
     return found
 
 
-@pytest.mark.parametrize(("kind", "method"), CASES)
+@pytest.mark.parametrize(("kind", "method"), PEFT_CASES)
 def test_logits_equal_pefts(kind, method, exported):
     trained, folder = exported[kind, method]
     loaded = load_trained(trained)
@@ -84,6 +87,31 @@ def test_logits_equal_pefts(kind, method, exported):
         expected.append(logits[-len(target) :] if causal else logits[: len(target)])
     found = loaded.model.eval().teacher_force(sources, targets)[0]
     assert_close(found, torch.cat(expected), tolerance=1e-4)
+
+
+@pytest.mark.parametrize(("kind", "method"), SCALED)
+def test_a_prompt_on_scaled_embeddings_acts_as_tokens_and_has_no_export(kind, method, tmp_path):
+    data = prepare(tmp_path / "data", [(SOURCES[0], TARGETS[0])])
+    trained = run(
+        spec_of(kind, method, prompt_start="vocab", learning_rate=0), data, tmp_path / "a"
+    )
+    loaded = load_trained(trained)
+    sources, targets = batch_of(loaded, SOURCES[:1], TARGETS[:1])
+    tokens = np.concatenate([np.arange(loaded.spec.prompt_length), sources[0]])
+    expected = loaded.model.backbone.eval()(**inputs_of([tokens], targets)).logits[0]
+    assert_close(loaded.model.eval().teacher_force(sources, targets)[0], expected, tolerance=1e-4)
+    with pytest.raises(UserError, match="scales its embeddings"):
+        export_run(trained.path, tmp_path / "export")
+
+
+@pytest.mark.parametrize("kind", ["llama", "gemma2", "gpt2"])
+def test_bf16_attention_on_a_cpu_is_close_to_fp32(kind):
+    loaded = build(kind, "prompt_decoder", spc=True, **SETTINGS)
+    loss, _, gradient, *_ = loss_and_gradients(loaded)
+    loaded.model.put_on(Hardware(torch.device("cpu"), bf16=True))
+    rounded_loss, _, rounded, *_ = loss_and_gradients(loaded)
+    assert rounded_loss.item() == pytest.approx(loss.item(), rel=0.01)
+    assert 0 < (rounded - gradient).norm() < 0.1 * gradient.norm()
 
 
 def test_exports_give_the_same_text_without_promptrig(exported):

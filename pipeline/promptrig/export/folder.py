@@ -49,7 +49,11 @@ def check_exportable(run: RunFolder) -> None:
         reason = f"neither transformers nor PEFT knows the method {spec.method}"
     else:
         return
-    raise UserError(
+    raise _refusal(run, reason)
+
+
+def _refusal(run: RunFolder, reason: str) -> UserError:
+    return UserError(
         f"{run.path} cannot be exported: {reason}. To use this run, call `promptrig predict`, "
         "or promptrig.load_run in Python."
     )
@@ -161,7 +165,17 @@ def export_run(run: str | PathLike[str], out: str | PathLike[str]) -> Path:
     check_exportable(opened)
     folder = destination(Path(out))
     loaded = load_trained(opened)
-    backbone = loaded.model.backbone
+    backbone, encoder = loaded.model.backbone, loaded.model.network.encoder
+    if (
+        opened.spec.family == "prompt"
+        and encoder
+        and vars(encoder.module).get("embed_scale", 1) != 1
+    ):
+        raise _refusal(
+            opened,
+            "this model's encoder scales its embeddings, and PEFT's prompt tuning leaves that out, "
+            "so it would give other text. LoRA and a prefix can be exported",
+        )
     backbone.generation_config = generation_config(loaded)
     with staged_folder(folder) as draft:
         if opened.spec.family in WHOLE_MODELS:

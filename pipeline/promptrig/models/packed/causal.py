@@ -29,6 +29,8 @@ from promptrig.models.spc import SPCInputs
 from promptrig.specs import Decoding, ModelSpec
 
 ATTENTION = "promptrig"
+# Up to this many scores for each head, two plain products in bf16 beat a CPU's fused kernel.
+MAX_PLAIN_SCORES = 700**2
 
 
 def _attention(
@@ -51,10 +53,9 @@ AttentionInterface.register(ATTENTION, _attention)
 AttentionMaskInterface.register(ATTENTION, sdpa_mask)
 
 
-def _scaled(scores: Tensor, options: dict[str, Any]) -> Tensor:
-    scores = scores.float() * options["scaling"]
+def _capped(scores: Tensor, options: dict[str, Any]) -> Tensor:
     cap = options.get("softcap")
-    return scores if cap is None else cap * torch.tanh(scores / cap)
+    return scores if cap is None else cap * torch.tanh(scores.float() / cap)
 
 
 def _attend(
@@ -62,7 +63,9 @@ def _attend(
 ) -> Tensor:
     """[B, H x G, length, E]. No `mask` is the causal one."""
     rate = options.get("dropout", 0.0)
-    if options.get("softcap") is None:
+    is_small = query.shape[2] * key.shape[2] <= MAX_PLAIN_SCORES
+    is_quicker_plain = query.is_cpu and query.dtype == torch.bfloat16 and is_small
+    if options.get("softcap") is None and not is_quicker_plain:
         grouped = query.shape[1] != key.shape[1]
         if grouped and mask is not None and not query.is_cpu:
             # On a GPU, only the slowest kernel takes both a mask and grouped heads.
@@ -78,10 +81,14 @@ def _attend(
             scale=options["scaling"],
             enable_gqa=grouped,
         )
-    key, value = (_for_each_query_head(each, query) for each in (key, value))
-    assert mask is not None
-    weights = _scaled(query @ key.mT, options).masked_fill(~mask, -1e30).softmax(3)
-    return functional.dropout(weights.to(value.dtype), rate) @ value
+    if mask is None:
+        mask = _mask(query.shape[2], key.shape[2], None, query.device)
+    # The query heads that share a key head become rows of one product.
+    rows = (query * options["scaling"]).reshape(*key.shape[:2], -1, query.shape[3])
+    scores = _capped((rows @ key.mT).view(*query.shape[:3], -1), options)
+    bias = scores.new_zeros(mask.shape).masked_fill_(~mask, torch.finfo(scores.dtype).min)
+    weights = functional.dropout((scores + bias).softmax(3).to(value.dtype), rate)
+    return (weights.view(*rows.shape[:3], -1) @ value).view(query.shape)
 
 
 def _for_each_query_head(states: Tensor, query: Tensor) -> Tensor:
@@ -207,7 +214,8 @@ class _CachedDecoder:
             4,
         )
         hidden = self._hidden(options.get("sliding_window"))[:, None, None]
-        weights = _scaled(scores, options).masked_fill_(hidden, -torch.inf).softmax(4)
+        scores = _capped(scores.float() * options["scaling"], options)
+        weights = scores.masked_fill_(hidden, -torch.inf).softmax(4)
         pieces = weights.to(value.dtype).split([part.shape[-2] for part, _ in parts], 4)
         outputs = [
             (piece.flatten(fold, 3) @ part[1]).view(query.shape)
