@@ -39,6 +39,7 @@ def test_every_mistake_is_reported_at_once_by_key(plan):
         ({"learning_rate": float("nan")}, "learning_rate: "),
         ({"seeds": [1, 1]}, "seeds: a seed stands twice"),
         ({"own_methods": ["lora", "lora"]}, "own_methods: a method stands twice"),
+        ({"transfer_methods": ["few_shot"]}, "few_shot is a baseline for own_methods alone"),
         ({"seeds": []}, "seeds: "),
         ({"methods": ["finetune", "promt_vocab"]}, "Did you mean prompt_vocab?"),
         ({"methods": ["finetune"]}, "transfer_methods: prefix_dec_vocab must be in methods"),
@@ -71,8 +72,12 @@ def test_a_file_that_is_no_mapping_is_refused(project, text):
         draw_up(project / "params.yaml")
 
 
-def test_another_architecture_is_refused_by_name(plan, project):
-    (project / "config.json").write_text('{"model_type": "llama"}')
+@pytest.mark.parametrize(
+    ("kind", "method", "message"),
+    [("vit", "lora", "is a vit model"), ("llama", "prefix_both_rand", "has no encoder")],
+)
+def test_what_a_model_cannot_do_is_refused_with_the_reason(plan, project, kind, method, message):
+    (project / "config.json").write_text(f'{{"model_type": "{kind}"}}')
     task = {"hub": "x", "source": "s", "target": "t", "backbone": str(project)}
-    with pytest.raises(UserError, match=r"own_tasks.mine.backbone: .* is a llama model"):
-        plan(own_tasks={"mine": task})
+    with pytest.raises(UserError, match=rf"own_tasks.mine.backbone: .* {message}"):
+        plan(own_tasks={"mine": task}, own_methods=[method])

@@ -130,7 +130,9 @@ def _unknown_names(params: Params, own_tasks: list[str]) -> Iterator[str]:
         if len(set(listed)) < len(listed):
             yield f"{key}: a method stands twice."
         for method in listed:
-            if method not in trained:
+            if method == "few_shot" and key != "own_methods":
+                yield f"{key}: few_shot is a baseline for own_methods alone."
+            elif method not in trained:
                 yield f"{key}: no method {method}. {suggestion(method, trained)}"
             elif key.startswith(("transfer", "extra")) and method not in params.methods:
                 yield f"{key}: {method} must be in methods too."
