@@ -50,7 +50,7 @@ def test_beam_search_gives_pefts_tokens(name, device):
 @pytest.mark.parametrize("name", ["llama_prompt", "llama_lora", "llama_4_shots"])
 def test_a_decoder_only_model_trains_and_generates_as_under_peft(name):
     ours, peer, train, validation = both_sides(
-        name, choose_hardware("fp32").device.type, epochs=4, max_new_tokens=6
+        name, choose_hardware("fp32").device.type, epochs=4, learning_rate=0.01, max_new_tokens=6
     )
     if CASES[name].generates:
         assert ours.generate(train) == peer.generate(train)

@@ -16,7 +16,7 @@ from promptrig.data.user import check_source
 from promptrig.environment import in_project
 from promptrig.errors import UserError, suggestion
 from promptrig.files import staged_folder, write_json
-from promptrig.methods import known_methods
+from promptrig.methods import UNTRAINED, known_methods
 from promptrig.plan.draft import PARAMS_COPY, Draft, own_data_spec, plan_own
 from promptrig.plan.papers import plan_analogy, plan_spc
 from promptrig.plan.pinning import Pinner
@@ -141,9 +141,10 @@ def _no_stages(key: str, kind: str, flag: str) -> str:
 
 def can_be_drafted(params: Params, papers: bool) -> bool:
     """Whether the names are sound enough to resolve every run, and so to check each."""
-    named = {*params.methods, *params.transfer_methods, *params.own_methods}
+    named = {*params.methods, *params.transfer_methods}
     named |= {*params.extra_seeds.methods} if params.extra_seeds.seeds else set()
-    return named <= known_methods().keys() and not (papers and params.profile == "own")
+    are_known = {*named, *params.own_methods} <= known_methods().keys()
+    return are_known and named.isdisjoint(UNTRAINED) and not (papers and params.profile == "own")
 
 
 def impossible_runs(draft: Draft) -> list[str]:
