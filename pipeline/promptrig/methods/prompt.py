@@ -15,6 +15,7 @@ VARIANTS = {
 SETTINGS = {"prompt_length": 20, "prompt_position": None}
 DEFAULTS = {
     "all": {"learning_rate": 1e-2},
+    "decoder_only": {"learning_rate": 3e-2, "spc_learning_rate": 1e-2},
     # T5's embeddings are far larger than BART's, so a prompt must move further. Its gradient from
     # the cross-entropy is also far smaller, and the SPC term's would drown it.
     "t5": {"learning_rate": 1.0, "spc_learning_rate": 1e-2, "spc_weight": 0.01},
