@@ -21,10 +21,11 @@ from promptrig.data.template import Input
 from promptrig.errors import UserError
 from promptrig.models.architectures import get_architecture
 from promptrig.models.base import Tokens
-from promptrig.models.hardware import Hardware, choose_hardware
+from promptrig.models.hardware import choose_hardware
 from promptrig.models.spc import SPCInputs
 from promptrig.runs.folder import RunFolder
-from promptrig.runs.model import attach_method, input_columns, is_too_large_for_fp32, load_trained
+from promptrig.runs.model import attach_method, check_beams
+from promptrig.runs.trained import Predictor
 from promptrig.specs import Decoding, Initialisation, ModelSpec, Position, RunSpec
 from promptrig.tasks import Output, texts_of
 
@@ -87,6 +88,7 @@ class SteeredModel(nn.Module):
         decoding = Decoding(**checked({"num_beams": num_beams, "max_new_tokens": max_new_tokens}))
         real, engine = self._real(input_ids, attention_mask), self.engine
         sources = self._sources(input_ids, real, max_new_tokens)
+        check_beams(engine, decoding)
         try:
             with self._autocast():
                 found = engine.eval().search(sources, decoding)
@@ -180,12 +182,10 @@ class TrainedRun:
         self.metrics: dict[str, float] = run.metrics
         self.warnings: list[str] = run.warnings
         self.record: dict[str, Any] = run.record
-        self._loaded = load_trained(run)
-        self._inputs = input_columns(run)
+        self._predictor = Predictor(run, device)
+        self._inputs = run.inputs
         # The columns that it was trained on.
         self.columns: tuple[str, ...] = self._inputs.columns
-        # In bf16, a text's output would depend on the other texts in its batch.
-        self._loaded.model.put_on(Hardware(device, bf16=is_too_large_for_fp32(run)))
 
     def generate(
         self,
@@ -208,14 +208,8 @@ class TrainedRun:
         if isinstance(texts, str | Mapping):
             raise UserError("generate takes a list of texts. Put a single text in a list.")
         changes = checked({"num_beams": num_beams, "max_new_tokens": max_new_tokens})
-        tokenizer = self._loaded.tokenizer
-        tokenizer.truncated.clear()
-        tokenizer.unreadable.clear()
-        sources = tokenizer.sources(list(map(self._input, texts)), "given")
-        outputs = self._loaded.answer(sources, self.spec.model_copy(update=changes))
-        if tokenizer.truncated or tokenizer.unreadable:
-            say("\n".join(self._loaded.notes()))
-        return outputs
+        inputs = list(map(self._input, texts))
+        return self._predictor.answer(inputs, self.spec.model_copy(update=changes))
 
     def _input(self, given: str | Mapping[str, str]) -> Input:
         if isinstance(given, str):

@@ -163,7 +163,7 @@ def _examples(run: RunFolder, test_set: str) -> list[Any]:
     rows = run.predictions(test_set)
     if test_set:
         return [row["terms"] for row in rows if row["position"] == "D"]
-    return [(row["id"], references_of(row)) for row in rows]
+    return [(row.get("content_id", row["id"]), references_of(row)) for row in rows]
 
 
 def _estimate(runs: Runs, name: str, any_script: bool) -> Estimate:

@@ -49,6 +49,11 @@ class OwnSource(Spec):
     target: str
     domain: str | None = None
     group: str | None = None
+    # The column that names each row in the predictions. None takes any that is called `id`.
+    id: str | None = None
+    # Whether an input may have several right answers. None takes a list for them, and also
+    # held-out rows that share their source, unless the targets are labels.
+    several_references: bool | None = None
     # Of the text files. None detects UTF-8, UTF-16, UTF-32 or Windows-1252.
     encoding: str | None = None
 

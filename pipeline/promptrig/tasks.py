@@ -13,12 +13,14 @@ from promptrig.analogy.definition import POSITIONS, Analogy
 from promptrig.analogy.solver import solve_position
 from promptrig.analogy.store import Analogies, load_set
 from promptrig.analogy.templates import MASKINGS, answered, draw_mask, mask_term, question
-from promptrig.data.prepared import Row, read_manifest, read_split
+from promptrig.data.labels import known_labels
+from promptrig.data.prepared import SPLITS, Row, answers_of, read_manifest, read_split
 from promptrig.data.template import Input
 from promptrig.errors import UserError
 from promptrig.evaluation.analogy import score_answers, score_each_answer
-from promptrig.evaluation.metrics import Score, get_metric, score, score_examples
+from promptrig.evaluation.metrics import Score, get_metric, score_examples
 from promptrig.models.formatting import Example
+from promptrig.models.round_trip import MAX_ROWS_CHECKED, round_trip_warnings
 from promptrig.models.tokenizer import TextTokenizer
 from promptrig.specs import RunSpec
 from promptrig.training.batches import Batch, Examples, TokenizedExamples
@@ -86,6 +88,14 @@ class Task(ABC):
     def context(self) -> Context:
         return Context()
 
+    def summary(self) -> dict[str, Any]:
+        """What a run remembers of its data, in order to be scored on other data later."""
+        return {}
+
+    def check(self, tokenizer: TextTokenizer) -> list[str]:
+        """Warnings about text that the model cannot read or write, before it is trained."""
+        return []
+
     @abstractmethod
     def training_examples(self, tokenizer: TextTokenizer) -> Examples: ...
 
@@ -118,6 +128,27 @@ class TextTask(Task):
             )
         return Context([(input_of(row), row["target"]) for row in shots], labels)
 
+    def summary(self) -> dict[str, Any]:
+        if self.spec.trial is not None or not get_metric(self.spec.metric).labels:
+            return {}
+        labels = known_labels([row["target"] for row in read_split(self.folder, "train")], True)
+        return {
+            "labels": labels if len(labels) <= MAX_LABELS else [],
+            "baseline_label": next(read_split(self.folder, "test"))["baseline"],
+        }
+
+    def check(self, tokenizer: TextTokenizer) -> list[str]:
+        spec = self.spec
+        if spec.trial is not None:
+            return []
+        # The test split is otherwise tokenised only after training.
+        tokenizer.check_tokens((row["source"] for row in read_split(self.folder, "test")), "source")
+        # A domain's or a transfer's rows were checked by the run on the whole task.
+        if spec.paper != "own" or spec.kind != "main" or spec.variant:
+            return []
+        rows = [row for split in SPLITS for row in read_split(self.folder, split, MAX_ROWS_CHECKED)]
+        return round_trip_warnings(tokenizer, spec, rows, sum(map(self._count, SPLITS)))
+
     def training_examples(self, tokenizer: TextTokenizer) -> TokenizedExamples:
         if self.spec.shots is None:
             return _examples(self._share_of("train", self.spec.train_share), tokenizer, "train")
@@ -138,19 +169,19 @@ class TextTask(Task):
     def evaluate(self, tokenizer: TextTokenizer, answer: Answer) -> Evaluation:
         rows = list(read_split(self.folder, "test"))
         metric = self.spec.metric
-        sources, references = list(map(input_of, rows)), [row["target"] for row in rows]
+        sources, references = list(map(input_of, rows)), list(map(answers_of, rows))
         main = MainTest(
             sources,
             answer(sources, "test"),
-            lambda texts: score_examples(metric, references[: len(texts)], texts)[metric],
-            self._labels(references),
+            lambda texts: score_rows(self.spec, rows[: len(texts)], texts)[metric],
+            self._labels([row["target"] for row in rows]),
         )
         outputs = texts_of(main.outputs)
         evaluation = Evaluation(
             main,
             metrics=self._score(rows, outputs),
             sizes={"test": len(rows)},
-            predictions={"": [_prediction(*pair) for pair in zip(rows, main.outputs, strict=True)]},
+            predictions={"": list(map(prediction_row, rows, main.outputs))},
             baseline=self._score(rows, [row["baseline"] for row in rows]),
             notes=get_metric(metric).notes(references),
         )
@@ -190,7 +221,12 @@ class TextTask(Task):
         return int(read_manifest(self.folder)["splits"][split]["rows"])
 
     def _score(self, rows: list[Row], outputs: list[str]) -> dict[str, float]:
-        return score(self.spec.metric, [row["target"] for row in rows], outputs)
+        return {name: each.value for name, each in score_rows(self.spec, rows, outputs).items()}
+
+
+def score_rows(spec: RunSpec, rows: Sequence[Row], outputs: Sequence[str]) -> dict[str, Score]:
+    """The papers' tasks keep rouge-score's own words, so that they compare with published ones."""
+    return score_examples(spec.metric, list(map(answers_of, rows)), outputs, spec.paper == "own")
 
 
 def input_of(row: Row) -> Input:
@@ -201,10 +237,19 @@ def _examples(rows: Iterable[Row], tokenizer: TextTokenizer, label: str) -> Toke
     return TokenizedExamples(((input_of(row), row["target"]) for row in rows), tokenizer, label)
 
 
-def _prediction(row: Row, output: Output) -> Row:
-    texts = {"source": row["source"], "reference": row["target"], "prediction": output.text}
-    optional = {"group": row.get("group"), "probabilities": output.probabilities}
-    return {"id": row["id"], **texts} | {key: value for key, value in optional.items() if value}
+def prediction_row(row: Row, output: Output) -> Row:
+    """Of several references, `reference` is the one that the output equals, or else the first."""
+    matching = (text for text in answers_of(row) if text.strip() == output.text.strip())
+    texts = {"source": row["source"], "reference": next(matching, row["target"])}
+    optional = {
+        "references": row.get("references"),
+        "group": row.get("group"),
+        "probabilities": output.probabilities,
+        # A user's ids may repeat, and do not show whether two runs had the same test set.
+        "content_id": row["id"] if "user_id" in row else None,
+    }
+    named = {"id": row.get("user_id", row["id"]), **texts, "prediction": output.text}
+    return named | {key: value for key, value in optional.items() if value}
 
 
 TEST_SETS = ("pa", "unseen", "sa")

@@ -1,7 +1,5 @@
 """inspect, train, predict and export, through the command's entry point."""
 
-import csv
-import io
 import json
 import re
 import shlex
@@ -9,50 +7,13 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from safetensors.torch import load_file
 
-from promptrig.cli.main import main
 from promptrig.runs.folder import RunFolder
+from support.commands import COLUMNS, ROWS, assert_refused, write_csv
 from support.engine import assert_close, backbone
-
-ROWS = [(f"ask {i} now", f"say {i}", f"g{i // 4}") for i in range(40)]
-COLUMNS = ("--source", "q", "--target", "a")
-QUICK = ("--epochs", 1, "--max-target-length", 8, "--num-beams", 2)
-
-
-def write_csv(path, rows):
-    with path.open("w", newline="", encoding="utf-8") as stream:
-        csv.writer(stream).writerows([("q", "a", "g"), *rows])
-
-
-@pytest.fixture
-def command(project, capsys, monkeypatch):
-    write_csv(project / "data.csv", ROWS)
-
-    def call(*arguments, stdin=b""):
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
-        capsys.readouterr()
-        with pytest.raises(SystemExit) as stop:
-            main(list(map(str, arguments)))
-        out, err = capsys.readouterr()
-        return SimpleNamespace(code=stop.value.code, out=out, err=err)
-
-    return call
-
-
-@pytest.fixture
-def train(command):
-    """A later flag wins over an earlier one."""
-    usual = ("--method", "spc_prompt_vocab", "--out", "run", "--model", backbone("bart"), *QUICK)
-    return lambda *flags: command("train", "data.csv", *COLUMNS, *usual, *flags)
-
-
-def assert_refused(result, cause):
-    assert (result.code, result.out) == (2, "")
-    assert cause in result.err and result.err.count("Error:") == 1
 
 
 def test_help_imports_nothing_heavy():
@@ -165,7 +126,7 @@ def test_train_replaces_an_earlier_run_and_nothing_else(train, project):
         (("--epochs", 0, "--learning-rate", "nan"), "--epochs: "),
         (("--epochs", "many"), "--epochs"),
         (("--seed", -1), "--seed: "),
-        (("--metric", "bleu"), "rouge2"),
+        (("--metric", "meteor"), "rouge2"),
         (("--precision", "fp16"), "--precision: "),
         (("--target", "answer"), "answer"),
         (("--test", "gone.csv"), "gone.csv"),
@@ -180,8 +141,12 @@ def test_a_mistake_gives_one_message_and_no_run(flags, cause, train, project):
     assert [path.name for path in project.iterdir()] == ["data.csv"]
 
 
-def test_another_architecture_is_refused_by_name(train):
-    assert_refused(train("--model", backbone("gpt2")), "is a gpt2 model")
+def test_a_model_that_cannot_generate_is_refused_by_name(train, command, project):
+    (project / "bert").mkdir()
+    (project / "bert/config.json").write_text('{"model_type": "bert"}')
+    assert_refused(train("--model", "bert"), "is a bert model")
+    assert_refused(command("init", "study", "--model", "bert"), "is a bert model")
+    assert not (project / "study").exists()
 
 
 def test_export_writes_an_adapter_or_says_why_not(train, command, project):

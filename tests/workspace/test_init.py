@@ -29,7 +29,7 @@ def init(*arguments):
     [
         (["--source", "questoin", "--target", "rewrite"], "questoin"),
         (["--source", "question"], "needs --source and --target"),
-        ([*COLUMNS, "--metric", "bleu"], "--metric: "),
+        ([*COLUMNS, "--metric", "meteor"], "--metric: "),
         ([*COLUMNS, "--group", "none"], "none"),
     ],
 )

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from promptrig.cli.own_data import Encoding
+from promptrig.cli.options import Encoding
 from promptrig.errors import UserError
 
 app = typer.Typer(help="Mine and solve formal analogies.", no_args_is_help=True)

@@ -21,8 +21,9 @@ def build_app() -> "Typer":
     import typer
 
     from promptrig.cli import analogy, project
-    from promptrig.cli.own_data import export, init, inspect, predict, train
+    from promptrig.cli.own_data import init, inspect, train
     from promptrig.cli.project import run
+    from promptrig.cli.trained import evaluate, export, predict
     from promptrig.cli.upkeep import check, clean
 
     app = typer.Typer(
@@ -41,7 +42,7 @@ def build_app() -> "Typer":
     ) -> None:
         """Compare prompt-learning methods, on two papers' tasks or on your own data."""
 
-    for command in (init, inspect, train, predict, export):
+    for command in (init, inspect, train, evaluate, predict, export):
         app.command()(command)
     for in_project in (
         run,

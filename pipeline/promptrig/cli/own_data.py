@@ -1,41 +1,28 @@
-"""The commands for a user's own files: init, inspect, train, predict and export."""
+"""The commands for a user's own files: init, inspect and train."""
 
 import json
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
+from promptrig.cli.options import (
+    Beams,
+    Encoding,
+    Group,
+    IdColumn,
+    Metric,
+    Model,
+    ScoreLabels,
+    SeveralReferences,
+    Source,
+    TableFile,
+    Target,
+    TemplateText,
+)
+from promptrig.cli.scores import print_scores
 from promptrig.console import say
 from promptrig.errors import Stopped, UserError
-
-TableFile = Annotated[
-    Path,
-    Argument(metavar="FILE", help="CSV, TSV, JSON, JSON Lines, Parquet or xlsx, gzipped or not."),
-]
-Source = Annotated[
-    list[str] | None, Option(metavar="COL", help="The input column. Repeat it to join several.")
-]
-TemplateText = Annotated[
-    str | None,
-    Option(metavar="TEXT", help="The input, with columns in braces: 'Rewrite: {question}'."),
-]
-ScoreLabels = Annotated[
-    bool, Option("--score-labels", help="Answer with the likeliest of the training labels.")
-]
-Model = Annotated[
-    str | None, Option(metavar="NAME", help="A language model: a hub name or a folder.")
-]
-Metric = Annotated[
-    str | None, Option(metavar="NAME", help="rouge2, rougeL, bleu, chrf, accuracy or f1.")
-]
-Target = Annotated[str, Option(metavar="COL", help="The output column.")]
-Encoding = Annotated[
-    str | None, Option(metavar="NAME", help="Of a text file, if it is not UTF-8, UTF-16 or cp1252.")
-]
-Run = Annotated[Path, Argument(metavar="RUN", help="A run's folder.")]
-Beams = Annotated[int | None, Option(metavar="N", help="Beams in search; 1 is greedy.")]
 
 
 def init(
@@ -49,9 +36,9 @@ def init(
     domain: Annotated[
         str | None, Option(metavar="COL", help="Adds few-shot transfer between its values.")
     ] = None,
-    group: Annotated[
-        str | None, Option(metavar="COL", help="Keep each of its values in one split.")
-    ] = None,
+    group: Group = None,
+    id: IdColumn = None,
+    several_references: SeveralReferences = None,
     metric: Metric = None,
     score_labels: ScoreLabels = False,
     model: Model = None,
@@ -64,12 +51,13 @@ def init(
     ] = 1,
 ) -> None:
     """Make a workspace in which `dvc repro` compares the methods on your data."""
-    from promptrig.cli.checks import proposed_for_labels, task_of
+    from promptrig.cli.checks import check_model, pairs_of, proposed_for_labels, task_of
     from promptrig.cli.standalone import model_location
     from promptrig.models.refs import find_model
     from promptrig.workspace.create import create_workspace
 
     columns = {"source": source or None, "target": target, "domain": domain, "group": group}
+    columns["id"] = id
     if data is None and any(columns.values()):
         raise UserError("Columns need a file. Give --data too.")
     if data is not None and not ((source or template) and target):
@@ -78,13 +66,18 @@ def init(
         "template": template,
         "metric": metric or ("accuracy" if score_labels else "rouge2"),
         "score_labels": score_labels or None,
-        "backbone": model,
+        "several_references": several_references,
+        "backbone": None if model is None else model_location(model),
         "encoding": encoding,
     }
-    if data is not None:
-        settings |= proposed_for_labels(task_of(data, **settings), metric)
     if model is not None:
-        find_model(model_location(model))
+        find_model(settings["backbone"])
+    if data is not None:
+        pairs = list(pairs_of(given := task_of(data, **settings)))
+        settings |= proposed_for_labels(given, pairs, metric)
+        if model is not None:
+            check_model(task_of(data, **settings), pairs)
+        del pairs
     task = create_workspace(folder, data, settings, trials, seeds)
     say(f"Now run `dvc repro` in {folder}. The table will be results/own/tables/{task}.md.")
 
@@ -102,6 +95,7 @@ def inspect(
         str | None, Option(metavar="NAME", help="Add its chat template and special tokens.")
     ] = None,
     max_source_length: Annotated[int | None, Option(metavar="N", help="With --model.")] = None,
+    several_references: SeveralReferences = None,
     encoding: Encoding = None,
 ) -> None:
     """Print each row's source and target as the model will see them, in JSON Lines."""
@@ -112,7 +106,8 @@ def inspect(
     backbone = None if model is None else model_location(model)
     keys = {"source": source, "template": template, "target": target, "encoding": encoding}
     settings = checked({"max_source_length": max_source_length}, flags=True)
-    for pair in as_the_model_sees(task_of(file, backbone=backbone, **keys), **settings):
+    task = task_of(file, backbone=backbone, several_references=several_references, **keys)
+    for pair in as_the_model_sees(task, **settings):
         print(json.dumps(pair, ensure_ascii=False).translate(LINE_BREAKS))
 
 
@@ -130,7 +125,9 @@ def train(
     model: Model = None,
     test: Annotated[Path | None, _option("FILE", "Default: a tenth of FILE.")] = None,
     validation: Annotated[Path | None, _option("FILE", "Default: a tenth of FILE.")] = None,
-    group: Annotated[str | None, _option("COL", "Keep each of its values in one split.")] = None,
+    group: Group = None,
+    id: IdColumn = None,
+    several_references: SeveralReferences = None,
     metric: Metric = None,
     score_labels: ScoreLabels = False,
     shots: Annotated[int | None, Option(metavar="N", min=1, help="few_shot's examples.")] = None,
@@ -188,8 +185,10 @@ def train(
         template=template,
         target=target,
         group=group,
+        id=id,
+        several_references=several_references,
         metric=metric,
-        score_labels=score_labels,
+        score_labels=score_labels or None,
         encoding=encoding,
         **{key: str(path.expanduser().absolute()) for key, path in splits.items() if path},
     )
@@ -201,59 +200,7 @@ def train(
         say(str(stop))
         raise Exit(stop.status) from None
     say(f"Saved in {out}. Scores on {run.record['data']['rows']['test']:,} test rows:")
-    print("metric", method, "baseline", sep="\t")
-    for name, value in run.metrics.items():
-        print(name, f"{value:.2f}", f"{run.record['baseline'][name]:.2f}", sep="\t")
+    baseline = run.record["baseline"]
+    print_scores(method, {name: (value, baseline[name]) for name, value in run.metrics.items()})
     for warning in run.warnings:
         say(f"Warning: {warning}")
-
-
-# Enough to fill batches of similar length, and few enough that output flows.
-LINES_AT_ONCE = 4096
-
-
-def predict(
-    run: Run,
-    file: Annotated[
-        Path | None, Argument(metavar="[FILE]", help="One source a line. Default: standard input.")
-    ] = None,
-    num_beams: Beams = None,
-    encoding: Encoding = None,
-) -> None:
-    """Print a run's output for each line of text."""
-    from promptrig.config.validate import checked
-    from promptrig.data.text import decode_lines, read_lines
-    from promptrig.runs.folder import RunFolder
-
-    checked({"num_beams": num_beams}, flags=True)
-    RunFolder.open(run.expanduser())
-    if file is None or str(file) == "-":
-        lines = decode_lines(sys.stdin.buffer.read(), "Standard input", encoding)
-    else:
-        lines = read_lines(file.expanduser(), encoding)
-
-    from promptrig.api import load_run
-
-    trained = load_run(run)
-    for first in range(0, len(lines), LINES_AT_ONCE):
-        chunk = lines[first : first + LINES_AT_ONCE]
-        texts = [line for line in chunk if line.strip()]
-        outputs = iter(trained.generate(texts, num_beams=num_beams))
-        for line in chunk:
-            print(" ".join(next(outputs).splitlines()) if line.strip() else "")
-        sys.stdout.flush()
-
-
-def export(
-    run: Run, folder: Annotated[Path, Argument(metavar="DIR", help="A new or empty folder.")]
-) -> None:
-    """Write a run as a folder that transformers or PEFT loads."""
-    from promptrig.runs.folder import RunFolder
-
-    # A wrong folder is reported before torch is imported.
-    RunFolder.open(run.expanduser())
-
-    from promptrig.export.folder import export_run
-
-    export_run(run, folder)
-    say(f"Exported. {folder / 'README.md'} shows how to load it.")

@@ -5,7 +5,7 @@ from typing import Any
 
 from promptrig.config.params import OwnTask, Params, RunSettings
 from promptrig.config.resolve import Resolver
-from promptrig.config.validate import flag
+from promptrig.config.validate import endless_run_problem, flag
 from promptrig.console import say
 from promptrig.data.user import prepare
 from promptrig.environment import project_root
@@ -79,6 +79,8 @@ def resolve(
         shots=settings.get("shots", Params().shots),
     )
     spec = Resolver(params).run(TASK, method, settings["seed"])
+    if problem := endless_run_problem(spec):
+        raise UserError(f"--{problem}")
     if unused := [flag(key) for key, value in settings.items() if getattr(spec, key) != value]:
         say(f"{method} does not use {' or '.join(unused)}.")
     return spec

@@ -52,8 +52,15 @@ else:
     )
     DataName = _one_of([*DATASETS, "analogy"])
 MAX_TRIALS = 1000
+# A run's devices are those of one machine.
+MAX_DEVICES = 128
+# A model's vocabulary and the memory set a lower limit, once the model is loaded.
+MAX_BEAMS = 100_000
+# Without `patience`, which may end a run after any epoch.
+MAX_EPOCHS = 10_000_000
 Count = Annotated[int, Field(strict=True, ge=0)]
 Positive = Annotated[int, Field(strict=True, ge=1)]
+Devices = Annotated[Positive, Field(le=MAX_DEVICES)]
 Seed = Annotated[int, Field(strict=True, ge=0, lt=2**32)]
 # Room for the start and end tokens, and one more.
 Length = Annotated[int, Field(strict=True, ge=3)]
@@ -74,7 +81,7 @@ class TopLevelSettings(Spec):
     warmup: Warmup | None = None
     batch_size: Positive | None = None
     epochs: Positive | None = None
-    num_beams: Positive | None = None
+    num_beams: Annotated[Positive, Field(le=MAX_BEAMS)] | None = None
 
 
 class SharedSettings(TopLevelSettings):
@@ -89,7 +96,7 @@ class SharedSettings(TopLevelSettings):
     min_new_tokens: Count | None = None
     length_penalty: Number | None = None
     micro_batch_size: Positive | None = None
-    devices_per_run: Positive | None = None
+    devices_per_run: Devices | None = None
     spc_learning_rate: PositiveNumber | None = None
     spc_weight: Annotated[Number, Field(ge=0)] | None = None
     joint_clipping: Switch | None = None
@@ -207,6 +214,7 @@ class OwnTask(OwnSource, DataSettings):
     dataset: DatasetName | None = None
     template: Annotated[str, AfterValidator(_template)] | None = None
     score_labels: Switch | None = None
+    several_references: Switch | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -270,7 +278,7 @@ class Params(TopLevelSettings):
     shots: Count = 16
     keep_weights: Switch = False
     allow_cpu: Switch = False
-    devices_per_run: Positive | None = None
+    devices_per_run: Devices | None = None
     analogy: AnalogySources = AnalogySources()
     own_methods: list[str] = []
     own_tasks: dict[str, OwnTask] = {}

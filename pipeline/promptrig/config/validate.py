@@ -14,6 +14,7 @@ from ruamel.yaml import YAML, YAMLError
 from promptrig.config import catalogue
 from promptrig.config.comments import put_comments, take_comments
 from promptrig.config.params import (
+    MAX_EPOCHS,
     AnalogySources,
     ExtraSeeds,
     OwnTask,
@@ -29,7 +30,7 @@ from promptrig.config.resolve import PAPER_SCOPES
 from promptrig.errors import UserError, suggestion
 from promptrig.files import write_text
 from promptrig.methods import known_methods
-from promptrig.specs import Initialisation, Spec
+from promptrig.specs import Initialisation, RunSpec, Spec
 
 SECTIONS: dict[str, type[Spec]] = {
     "overrides": RunSettings,
@@ -42,7 +43,7 @@ SECTIONS: dict[str, type[Spec]] = {
 }
 TASK_NAME = re.compile(r"[a-z][a-z0-9_]*")
 INTERPOLATED = re.compile(r"\$\{([\w.]+)\}")
-OF_A_FILE = ("validation_file", "test_file", "domain", "group", "encoding")
+OF_A_FILE = ("validation_file", "test_file", "domain", "group", "id", "encoding")
 SCOPES = (*PAPER_SCOPES, "own")
 
 
@@ -165,6 +166,13 @@ def _own_task_mistakes(params: Params) -> Iterator[str]:
             yield f"own_tasks.{name}: give either file or hub, or a built-in dataset."
         elif task.dataset and (keys := [key for key in OF_A_FILE if getattr(task, key)]):
             yield f"own_tasks.{name}.{keys[0]}: a built-in dataset does not take this key."
+
+
+def endless_run_problem(spec: RunSpec) -> str | None:
+    if spec.epochs <= MAX_EPOCHS or spec.patience is not None:
+        return None
+    key = "transfer_steps" if spec.kind == "transfer" else "epochs"
+    return f"{key}: {spec.epochs:,} is past the limit of {MAX_EPOCHS:,}."
 
 
 def task_name_problem(name: str) -> str | None:

@@ -1,8 +1,9 @@
 """The prepared format: a JSON Lines file for each split, and a manifest that accounts for them.
 
 A row has `id`, `source`, `target` and `baseline` (the trivial answer), `group` where rows
-belong together, and `fields` where a template is filled with them. Training rows are shuffled by
-the data seed, so any prefix is a random sample.
+belong together, `fields` where a template is filled with them, `references` where several answers
+are right, and `user_id` where the user's file names it. Training rows are shuffled by the data
+seed, so any prefix is a random sample.
 """
 
 from collections import Counter
@@ -106,6 +107,11 @@ def read_manifest(folder: Path) -> dict[str, Any]:
 def data_hash(folder: Path) -> str:
     """What a run records of its data. Analogies have a manifest of the same form."""
     return value_hash(read_json(folder / "manifest.json")["splits"])
+
+
+def answers_of(row: Row) -> list[str]:
+    """Every right answer. The first is the row's `target`."""
+    return list(row.get("references") or [row["target"]])
 
 
 def read_split(folder: Path, split: str, limit: int | None = None) -> Iterator[Row]:

@@ -10,9 +10,9 @@ import math
 import re
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import combinations, islice
 from pathlib import Path
 from typing import Any
 
@@ -81,14 +81,38 @@ class NotATable(UserError):
         self.looks_like_table = looks_like_table
 
 
-def read_columns(path: Path, columns: Sequence[str], encoding: str | None = None) -> list[Fields]:
+def read_columns(
+    path: Path, columns: Sequence[str], encoding: str | None = None, optional: Sequence[str] = ()
+) -> list[Fields]:
     """The rows of a table, each a dict of texts under the names in `columns`.
 
     The file's first bytes and its name give the format. Empty rows are skipped, and a missing
     value is "". `encoding` applies to the text formats. `fields.parts` splits a list's text again.
     """
     check_encoding(encoding)
-    return _read(read_bytes(path), str(path), columns, encoding, whole=False).fields
+    name = str(path)
+    content = _decoded(read_bytes(path), name, encoding)
+    if isinstance(content, str):
+        # JSON is read to its end before a key counts as missing, and this look is far quicker.
+        optional = [each for each in optional if _may_hold(content, each)]
+    return with_optional(lambda all_: _read(content, name, all_, False).fields, columns, optional)
+
+
+def with_optional(
+    read: Callable[[Sequence[str]], list[Fields]], columns: Sequence[str], optional: Sequence[str]
+) -> list[Fields]:
+    """The rows with `columns`, and with each `optional` one that is there and holds text."""
+    for count in range(len(optional), 0, -1):
+        for chosen in combinations(optional, count):
+            with suppress(UserError):
+                return read([*columns, *chosen])
+    return read(columns)
+
+
+def _may_hold(text: str, column: str) -> bool:
+    name = column.partition(".")[0]
+    # JSON may escape other letters.
+    return not name.isascii() or bool(re.search(rf"(?i)(?<!\w){re.escape(name)}(?!\w)", text))
 
 
 def read_table(path: Path, columns: Sequence[str], encoding: str | None = None) -> Table:
@@ -97,7 +121,7 @@ def read_table(path: Path, columns: Sequence[str], encoding: str | None = None) 
     It raises NotATable for a text file without `columns`, and a plain UserError for a bad table.
     """
     check_encoding(encoding)
-    return _read(read_bytes(path), str(path), columns, encoding, whole=True)
+    return _read(_decoded(read_bytes(path), str(path), encoding), str(path), columns, whole=True)
 
 
 def decode_table(
@@ -105,37 +129,39 @@ def decode_table(
 ) -> Table:
     """Like `read_table`, for bytes that are already in memory. Messages call them `name`."""
     check_encoding(encoding)
-    return _read(decompress(content, name), name, columns, encoding, whole=True)
+    return _read(_decoded(decompress(content, name), name, encoding), name, columns, whole=True)
 
 
-def _read(
-    content: bytes, name: str, columns: Sequence[str], encoding: str | None, *, whole: bool
-) -> Table:
-    suffix = format_suffix(Path(name))
+def _decoded(content: bytes, name: str, encoding: str | None) -> str | bytes:
+    """The text of a file. Parquet and xlsx stay bytes."""
     for magic, kind in UNREADABLE.items():
         if content.startswith(magic):
             raise UserError(f"{name} is {kind}. Use CSV, TSV, JSON, JSON Lines, Parquet or xlsx.")
-    if content.startswith(PARQUET_MAGIC) or suffix == ".parquet":
-        return _read_parquet(content, columns, name, whole)
-    if content.startswith(ZIP_MAGIC):
-        return _read_xlsx(content, columns, name, whole)
-    text = decode(content, name, encoding)
-    del content
-    is_json = suffix in JSON_SUFFIXES or bool(JSON_START.match(text))
+    if content.startswith((PARQUET_MAGIC, ZIP_MAGIC)) or format_suffix(Path(name)) == ".parquet":
+        return content
+    return decode(content, name, encoding)
+
+
+def _read(content: str | bytes, name: str, columns: Sequence[str], whole: bool) -> Table:
+    suffix = format_suffix(Path(name))
+    if isinstance(content, bytes):
+        is_xlsx = content.startswith(ZIP_MAGIC) and suffix != ".parquet"
+        return (_read_xlsx if is_xlsx else _read_parquet)(content, columns, name, whole)
+    is_json = suffix in JSON_SUFFIXES or bool(JSON_START.match(content))
     try:
-        if not text or text.isspace():
+        if not content or content.isspace():
             raise MissingColumns(f"{name} is empty.")
         if is_json:
-            return _read_json(text, columns, name, whole)
+            return _read_json(content, columns, name, whole)
         separator = "," if suffix == ".csv" else "\t"
         # In a file of plain lines, one that spells a column's name would hide those above it.
         titles = not whole or suffix in TABLE_SUFFIXES
-        return read_delimited(text, columns, name, separator, whole=whole, titles=titles)
+        return read_delimited(content, columns, name, separator, whole=whole, titles=titles)
     except MissingColumns as error:
         if not whole:
             raise
         looks_like_table = is_json or suffix in TABLE_SUFFIXES
-        raise NotATable(str(error), split_lines(text), looks_like_table) from None
+        raise NotATable(str(error), split_lines(content), looks_like_table) from None
 
 
 def format_suffix(path: Path) -> str:

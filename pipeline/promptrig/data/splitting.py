@@ -41,12 +41,20 @@ class UserExample:
     # A hash of the content, so that it does not depend on the order of the rows.
     id: str
     source: str
-    target: str
+    # Every right answer.
+    references: tuple[str, ...]
     first_column: str
     group: str
     domain: str
     # What a template is filled with, if the task has one.
     fields: Mapping[str, str] | None = None
+    # From the user's id column.
+    user_id: str = ""
+
+    @property
+    def target(self) -> str:
+        """The answer that training teaches."""
+        return self.references[0]
 
 
 UserSplits = dict[str, list[UserExample]]

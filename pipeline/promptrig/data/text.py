@@ -4,6 +4,7 @@ import gzip
 import io
 import math
 import re
+import sys
 import zlib
 from pathlib import Path
 
@@ -41,6 +42,13 @@ def read_bytes(path: Path) -> bytes:
         return decompress(path.read_bytes(), str(path))
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def read_standard_input() -> bytes:
+    """It stops just past the limit, since a pipe may never end."""
+    content = sys.stdin.buffer.read(MAX_BYTES + 1)
+    check_bytes(len(content), "Standard input")
+    return content
 
 
 def decode(content: bytes, name: str, encoding: str | None = None) -> str:

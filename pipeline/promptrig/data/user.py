@@ -3,15 +3,18 @@
 import hashlib
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from promptrig.console import say
+from promptrig.data.labels import known_labels, most_common_label, unseen_label_warnings
 from promptrig.data.origins import hub_commit, hub_dataset
 from promptrig.data.prepared import ReadLog, Row, write_sampled
-from promptrig.data.readers import arrow_rows, read_columns
+from promptrig.data.readers import hub_rows, read_columns, with_optional
+from promptrig.data.references import answers, list_notes, merge_references
 from promptrig.data.splitting import (
     UserExample,
     UserSplits,
@@ -22,7 +25,7 @@ from promptrig.data.splitting import (
     rows_text,
     usable_domains,
 )
-from promptrig.data.tables import Fields, fold_name, positions
+from promptrig.data.tables import Fields, fold_name
 from promptrig.data.template import InputColumns
 from promptrig.data.text import check_encoding
 from promptrig.environment import in_project
@@ -36,6 +39,10 @@ HUB_SPLIT_NAMES = {
     "validation": ("validation", "valid", "val", "dev"),
     "test": ("test",),
 }
+HELD_OUT = ("validation", "test")
+ID_COLUMN = "id"
+# What a run remembers of its task, in order to read a new file in the same way.
+REMEMBERED = {"source", "template_fields", "target", "group", "id", "several_references"}
 MAX_SPELLINGS_SHOWN = 5
 MAX_FILES_SUGGESTED = 20
 
@@ -44,10 +51,12 @@ def prepare(spec: OwnDataSpec, out: Path) -> None:
     """Write the task's splits to `out`, and each domain's to `out/domains/<slug>`."""
     check_source(spec)
     log = ReadLog(_description(spec))
-    log.columns = spec.model_dump(mode="json", include={"source", "template_fields", "target"})
+    log.columns = spec.model_dump(mode="json", include=REMEMBERED)
     given, names = _read_examples(spec, log)
     check_domain_count(given, spec, log)
     splits = complete_splits(given, names, spec, log)
+    splits |= {split: merge_references(splits[split], split, spec, log) for split in HELD_OUT}
+    log.notes += _label_warnings(_sampled(splits, spec), spec)
     examples = [example for rows in splits.values() for example in rows]
     _note_spellings("domains", (example.domain for example in examples), log)
     if spec.labels:
@@ -76,8 +85,9 @@ def read_pairs(
     target: str,
     encoding: str | None = None,
     template_fields: tuple[str, ...] | None = None,
+    several_references: bool | None = None,
 ) -> Iterator[dict[str, Any]]:
-    """Each row's `source` and `target` as training reads them. Errors come before any row."""
+    """Each row's `source`, `target` and any `references`. Errors come before any row."""
     inputs = InputColumns(tuple(source), template_fields)
     rows = read_columns(path, [*inputs.columns, target], encoding)
     kept = [row for row in rows if _pair(row, inputs, target)]
@@ -85,7 +95,24 @@ def read_pairs(
         raise _no_pairs_error(str(path), len(rows))
     if empty := len(rows) - len(kept):
         say(f"{path}: left out {rows_text(empty)} with an {EMPTY}.")
-    return ({"source": inputs.of_row(row), "target": row[target]} for row in kept)
+    return (
+        {"source": inputs.of_row(row), **_targets(answers(row[target], several_references))}
+        for row in kept
+    )
+
+
+def read_test_rows(spec: OwnDataSpec, optional: Collection[str]) -> list[Row]:
+    """All of `spec.file` as prepared test rows, in its order, with a copy as their baseline.
+
+    `optional` holds `group` or `id` if the file may lack that column.
+    """
+    check_source(spec)
+    log = ReadLog(_description(spec))
+    (examples,) = _read_examples(spec, log, optional)[0].values()
+    examples = merge_references(examples, "test", spec, log)
+    for note in log.notes:
+        say(f"{log.description}: {note}")
+    return [_row(example, None) for example in examples]
 
 
 # Files
@@ -124,15 +151,19 @@ def _suggest_file(path: Path) -> str:
 # Reading
 
 
-def _read_examples(spec: OwnDataSpec, log: ReadLog) -> tuple[UserSplits, dict[str, str]]:
+def _read_examples(
+    spec: OwnDataSpec, log: ReadLog, optional_keys: Collection[str] = ()
+) -> tuple[UserSplits, dict[str, str]]:
     """The examples of each split that the user gave, and the name of its file or hub split."""
     inputs = InputColumns(spec.source, spec.template_fields)
-    named = (*inputs.columns, spec.target, spec.domain, spec.group)
+    needed = [getattr(spec, key) for key in ("domain", "group", "id") if key not in optional_keys]
+    named = (*inputs.columns, spec.target, *needed)
     columns = [column for column in named if column is not None]
-    tables = {} if spec.hub is None else _read_hub(spec, columns, log)
+    optional = [each for each in (spec.id or ID_COLUMN, spec.group) if each and each not in columns]
+    tables = {} if spec.hub is None else _read_hub(spec, columns, optional, log)
     names = {split: f"{log.description} {split}" for split in tables} | given_files(spec)
     for split, file in given_files(spec).items():
-        tables[split] = read_columns(in_project(file), columns, spec.encoding)
+        tables[split] = read_columns(in_project(file), columns, spec.encoding, optional)
         log.inputs[file] = f"sha256:{file_hash(in_project(file))}"
 
     copies: Counter[str] = Counter()
@@ -150,6 +181,7 @@ def _read_examples(spec: OwnDataSpec, log: ReadLog) -> tuple[UserSplits, dict[st
             raise _no_pairs_error(names[split], len(rows))
     if empty := log.dropped[EMPTY]:
         log.notes.append(f"Left out for an {EMPTY}: {rows_text(empty)}.")
+    log.notes += list_notes([example for rows in splits.values() for example in rows], spec.target)
     return splits, names
 
 
@@ -159,7 +191,9 @@ def _description(spec: OwnDataSpec) -> str:
     return f"{spec.hub}/{spec.hub_config}" if spec.hub_config else spec.hub
 
 
-def _read_hub(spec: OwnDataSpec, columns: Sequence[str], log: ReadLog) -> dict[str, list[Fields]]:
+def _read_hub(
+    spec: OwnDataSpec, columns: Sequence[str], optional: Sequence[str], log: ReadLog
+) -> dict[str, list[Fields]]:
     """The rows of each split that the hub data set has, under our names for the splits."""
     name = log.description
     hub = hub_dataset(str(spec.hub), spec.hub_config, spec.hub_revision)
@@ -179,22 +213,11 @@ def _read_hub(spec: OwnDataSpec, columns: Sequence[str], log: ReadLog) -> dict[s
     if unused := [split for split in hub if split not in theirs.values()]:
         log.notes.append(f"These splits of {name} are not used: {', '.join(unused)}.")
     return {
-        ours: _hub_rows(hub[split], columns, f"{name} {split}") for ours, split in theirs.items()
+        ours: with_optional(
+            partial(hub_rows, hub[split], name=f"{name} {split}"), columns, optional
+        )
+        for ours, split in theirs.items()
     }
-
-
-def _hub_rows(dataset: Any, columns: Sequence[str], name: str) -> list[Fields]:
-    from datasets import ClassLabel
-
-    rows = arrow_rows(dataset.with_format("arrow")[:], columns, name)
-    for column, at in positions(dataset.column_names, columns, name).items():
-        feature = dataset.features[dataset.column_names[at]]
-        if isinstance(feature, ClassLabel):
-            # A model writes words, not class numbers. The number -1 means no label.
-            words = {str(number): word for number, word in enumerate(feature.names)}
-            for row in rows:
-                row[column] = words.get(row[column], "")
-    return rows
 
 
 def _example(
@@ -202,13 +225,15 @@ def _example(
 ) -> UserExample | None:
     if not (texts := _pair(row, inputs, spec.target)):
         return None
-    group, domain = ("" if c is None else comparable(row[c]) for c in (spec.group, spec.domain))
+    group, domain = (comparable(row.get(c, "")) if c else "" for c in (spec.group, spec.domain))
     name = hashlib.sha256(json.dumps([*texts, group, domain]).encode()).hexdigest()[:12]
     copies[name] += 1
     if copies[name] > 1:
         name += f"-{copies[name]}"
     fields = None if isinstance(given := inputs.of_row(row), str) else given
-    return UserExample(name, *texts, row[spec.source[0]], group, domain, fields)
+    references = answers(row[spec.target], spec.several_references)
+    first, user_id = row[spec.source[0]], row.get(spec.id or ID_COLUMN, "")
+    return UserExample(name, texts[0], references, first, group, domain, fields, user_id)
 
 
 def _pair(row: Fields, inputs: InputColumns, target: str) -> tuple[str, str] | None:
@@ -223,6 +248,12 @@ def _no_pairs_error(name: str, rows: int) -> UserError:
     return UserError(f"{name} has {rows_text(rows)}, and none has both a source and a target.")
 
 
+def _label_warnings(splits: UserSplits, spec: OwnDataSpec) -> Iterator[str]:
+    known = known_labels([example.target for example in splits["train"]], spec.labels)
+    for split in HELD_OUT:
+        yield from unseen_label_warnings(known, [row.references for row in splits[split]], split)
+
+
 def _note_spellings(kind: str, values: Iterable[str], log: ReadLog) -> None:
     spellings = defaultdict(list)
     for value in sorted(set(values)):
@@ -235,21 +266,24 @@ def _note_spellings(kind: str, values: Iterable[str], log: ReadLog) -> None:
 # Writing
 
 
-def _write(folder: Path, splits: UserSplits, spec: OwnDataSpec, log: ReadLog) -> None:
+def _sampled(splits: UserSplits, spec: OwnDataSpec) -> UserSplits:
     sizes = {"train": spec.train_rows, "validation": spec.validation_rows, "test": spec.test_rows}
-    kept = {split: rows[: sizes[split]] for split, rows in splits.items()}
-    label = _most_common_label(kept["train"]) if spec.labels else None
+    return {split: rows[: sizes[split]] for split, rows in splits.items()}
+
+
+def _write(folder: Path, splits: UserSplits, spec: OwnDataSpec, log: ReadLog) -> None:
+    kept = _sampled(splits, spec)
+    label = most_common_label(row.target for row in kept["train"]) if spec.labels else None
     rows = {split: (_row(example, label) for example in kept[split]) for split in kept}
     write_sampled(folder, rows, log, sum(len(splits[split]) - len(kept[split]) for split in splits))
 
 
-def _most_common_label(examples: list[UserExample]) -> str:
-    counts = Counter(example.target.strip() for example in examples)
-    return max(sorted(counts), key=counts.__getitem__, default="")
-
-
 def _row(example: UserExample, label: str | None) -> Row:
     baseline = example.first_column if label is None else label
-    row = {"id": example.id, "source": example.source, "target": example.target}
-    optional = {"group": example.group, "fields": example.fields}
+    row = {"id": example.id, "source": example.source, **_targets(example.references)}
+    optional = {"group": example.group, "fields": example.fields, "user_id": example.user_id}
     return row | {"baseline": baseline} | {key: value for key, value in optional.items() if value}
+
+
+def _targets(references: Sequence[str]) -> Row:
+    return {"target": references[0]} | ({"references": list(references)} if references[1:] else {})

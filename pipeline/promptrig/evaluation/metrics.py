@@ -18,6 +18,8 @@ ROUGE = ("rouge2", "rougeL")
 POSITIVE, NEGATIVE = "same", "different"
 ROUGE_WORDS = {"rouge2": 2, "rougeL": 1}
 NOTABLE_SHARE = 0.05
+# Far more than any output. ROUGE-L's time and memory grow with the product of two lengths.
+MAX_CHARACTERS_SCORED = 1_000_000
 
 Pairs = list[tuple[str, str]]
 # An example's right answer, or several of which any is right.
@@ -72,6 +74,7 @@ def score_examples(
     metric: str, references: Sequence[Reference], outputs: Sequence[str], any_script: bool = False
 ) -> dict[str, Score]:
     entry, listed = get_metric(metric), _listed(references)
+    outputs = [text[:MAX_CHARACTERS_SCORED] for text in outputs]
     if entry.compute_corpus:
         return entry.compute_corpus(listed, outputs)
     compute = (entry.compute_any_script if any_script else None) or entry.compute
@@ -87,7 +90,7 @@ def _listed(references: Sequence[Reference]) -> References:
     listed = [[each] if isinstance(each, str) else list(each) for each in references]
     if not all(listed):
         raise UserError(f"Example {listed.index([]) + 1} has no reference to be scored against.")
-    return listed
+    return [[text[:MAX_CHARACTERS_SCORED] for text in texts] for texts in listed]
 
 
 def _best_match(by_pair: Score, references: References) -> Score:

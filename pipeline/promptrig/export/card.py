@@ -6,7 +6,7 @@ from typing import Any
 from promptrig.data.template import SEPARATOR
 from promptrig.models.formatting import MAX_CHARACTERS_PER_TOKEN
 from promptrig.runs.folder import RunFolder
-from promptrig.runs.model import LoadedModel, input_columns, is_too_large_for_fp32
+from promptrig.runs.model import LoadedModel, is_too_large_for_fp32
 
 CARD = """\
 # {name}
@@ -123,7 +123,7 @@ def card(run: RunFolder, loaded: LoadedModel, whole_model: bool) -> str:
 def _encoding(run: RunFolder, loaded: LoadedModel) -> str:
     if not (formatter := loaded.tokenizer.formatter):
         return PLAIN_SOURCE
-    fields, template = input_columns(run).fields, formatter.template
+    fields, template = run.inputs.fields, formatter.template
     literals = [text.replace("{", "{{").replace("}", "}}") for text in template.literals]
     slots = [f"{{{fields.index(name)}}}" for name in template.slots]
     start, end = loaded.tokenizer.frames["source"]

@@ -155,11 +155,14 @@ MAX_FP32_PARAMETERS = 3e9
 BYTES_IN_BOTH_TYPES, USABLE_SHARE = 6, 0.8
 
 
-def fits_in_fp32(parameters: int, device: torch.device) -> bool:
+def total_memory(device: torch.device) -> int:
     if device.type == "cuda":
-        memory = torch.cuda.get_device_properties(device).total_memory
-    else:
-        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        return int(torch.cuda.get_device_properties(device).total_memory)
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def fits_in_fp32(parameters: int, device: torch.device) -> bool:
+    memory = total_memory(device)
     return bool(parameters <= min(MAX_FP32_PARAMETERS, USABLE_SHARE * memory / BYTES_IN_BOTH_TYPES))
 
 

@@ -11,6 +11,7 @@ import transformers
 from huggingface_hub import constants, try_to_load_from_cache
 
 from promptrig.errors import UserError
+from promptrig.models.added_tokens import with_task_tokens_as_text
 from promptrig.models.refs import ModelRef, unavailable
 
 NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
@@ -45,7 +46,7 @@ def load_tokenizer(ref: ModelRef) -> Any:
     # Given no files, transformers makes a tokenizer that knows only its special tokens.
     if len(tokenizer) <= len(tokenizer.all_special_tokens) + 1:
         raise UserError(f"{ref.name} has no tokenizer files.")
-    return tokenizer
+    return with_task_tokens_as_text(tokenizer)
 
 
 @contextmanager

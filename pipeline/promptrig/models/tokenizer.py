@@ -1,7 +1,7 @@
 """Text to tokens and back."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -23,6 +23,24 @@ SEAM = 8
 Frame = tuple[list[int], list[int]]
 
 
+def embedding_count(config: Any) -> int | None:
+    text = config if config.is_encoder_decoder else config.get_text_config()
+    # Marian may have a second vocabulary for its targets.
+    sizes = (getattr(text, name, None) for name in ("vocab_size", "decoder_vocab_size"))
+    return max(filter(None, sizes), default=None)
+
+
+def check_embedded(tokenizer: Any, config: Any, tokens: Sequence[int]) -> None:
+    """It goes by the tokens in use, since some working models have a larger tokenizer."""
+    count, last = embedding_count(config), max(tokens, default=0)
+    if count and last >= count:
+        raise UserError(
+            f"The data uses the token {tokenizer.convert_ids_to_tokens(last)!r} (id {last}), which "
+            f"is past the model's {count} embeddings. Call resize_token_embeddings(len(tokenizer)) "
+            "on the model and save it again, or use the tokenizer that it was trained with."
+        )
+
+
 class TextTokenizer:
     def __init__(
         self, tokenizer: Any, config: Any, spec: RunSpec, max_source_length: int | None = None
@@ -30,6 +48,8 @@ class TextTokenizer:
         """Text that spells a special token is plain text, unless the run's sources hold masks."""
         architecture = get_architecture(config.model_type)
         self._tokenizer, self._masks = tokenizer, spec.masking is not None
+        self._config = config
+        self._exceeds_embeddings = len(tokenizer) > (embedding_count(config) or len(tokenizer))
         self._limits = {
             "source": max_source_length or spec.max_source_length,
             "target": spec.max_target_length,
@@ -126,9 +146,17 @@ class TextTokenizer:
         return self._framed(self._encode(cast(Sequence[str], inputs), "source"), "source", label)
 
     def targets(self, texts: Sequence[str], label: str = "") -> list[Tokens]:
-        if self.formatter and self.decoder_only:
-            texts = [self.formatter.answer_space + text.strip() for text in texts]
         return self._framed(self._encode(texts, "target"), "target", label)
+
+    def round_trip(self, texts: Sequence[str], side: str) -> Iterator[tuple[str, bool]]:
+        """Each source or target as its tokens give it back, and whether it was truncated."""
+        for tokens, truncated in self._encode(texts, side):
+            yield self.decode([tokens])[0], truncated
+
+    def check_tokens(self, texts: Iterable[str], side: str) -> None:
+        """Refuse now what `sources` or `targets` would refuse later."""
+        if self._exceeds_embeddings:
+            self._framed(self._encode(list(texts), side), side, "")
 
     def plain(self, text: str) -> list[int]:
         """Its tokens, with nothing around them."""
@@ -148,6 +176,8 @@ class TextTokenizer:
 
     def _encode(self, texts: Sequence[str], side: str) -> Iterator[tuple[list[int], bool]]:
         """Each text's tokens, and whether they were truncated."""
+        if side == "target" and self.formatter and self.decoder_only:
+            texts = [self.formatter.answer_space + text.strip() for text in texts]
         room = self._room(side)
         longest = MAX_CHARACTERS_PER_TOKEN * room
         # Marian has a second vocabulary for its targets.
@@ -174,5 +204,7 @@ class TextTokenizer:
                 self.truncated[f"{label} {side}s"] += 1
             if label and not self._lost.isdisjoint(tokens):
                 self.unreadable[f"{label} {side}s"] += 1
+            if self._exceeds_embeddings:
+                check_embedded(self._tokenizer, self._config, before + tokens + after)
             framed.append(np.array(before + tokens + after, np.int32))
         return framed

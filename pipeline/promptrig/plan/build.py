@@ -10,7 +10,7 @@ from promptrig.claims.rules import Claim, declared, own_claims
 from promptrig.config.catalogue import MAX_POSITIONS
 from promptrig.config.params import Params, SearchSettings
 from promptrig.config.search import search_mistakes, trial_count
-from promptrig.config.validate import read_params
+from promptrig.config.validate import endless_run_problem, read_params
 from promptrig.console import say
 from promptrig.data.user import check_source
 from promptrig.environment import in_project
@@ -154,6 +154,8 @@ def _problems(spec: RunSpec) -> Iterator[str]:
     is_path = spec.backbone.startswith((".", "/", "~"))
     if is_path and not in_project(spec.backbone).is_dir():
         yield f"backbone: the model folder {spec.backbone} does not exist."
+    if problem := endless_run_problem(spec):
+        yield problem
     if spec.min_new_tokens > spec.max_new_tokens:
         yield f"min_new_tokens: {spec.min_new_tokens} exceeds max_new_tokens."
     lead = (spec.prompt_length or 0) if spec.prompt_position != "encoder" else 0

@@ -1,8 +1,10 @@
 """A plan while it is drawn up: stages by their names in dvc.yaml, and the jobs in them."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from promptrig.config.params import OwnTask, Params
 from promptrig.config.resolve import PinRevision, Resolver
@@ -139,7 +141,7 @@ class Draft:
             prepared=list(dict.fromkeys(job.data for job in jobs)),
             data=self.results / "data" / data if data else None,
             dataset=own.dataset if own else None,
-            overrides=sorted({each for job in (*jobs, *job_groups) for each in self._changes(job)}),
+            overrides=self._changes([job.spec for job in (*jobs, *job_groups)]),
             specs=list(specs),
             searched=sorted({key for search in searches if search for key in search.space}),
             searches=list(dict.fromkeys(filter(None, (job.search_file for job in jobs)))),
@@ -157,18 +159,36 @@ class Draft:
         args = ReportArgs(profile=self.params.profile, results=self.results, pages=pages)
         self.add("report", args, sorted((PACKAGE / "report/templates").iterdir()))
 
-    def _changes(self, job: Job) -> list[str]:
-        """The settings of a run that the user moved away from the profile's."""
-        spec = job.spec
-        ours, usual = (
-            resolver.settings(spec.task, spec.method, spec.variant)
-            for resolver in (self.resolver, self._defaults)
-        )
-        axis = {"length": "prompt_length", "position": "prompt_position"}.get(spec.kind)
-        ignored = {axis, "backbone_revision"}
-        if spec.kind != "transfer":
-            ignored |= {"transfer_steps", "transfer_learning_rate"}
-        return [f"{k}={v}" for k, v in ours.items() if v != usual.get(k) and k not in ignored]
+    def _changes(self, specs: Sequence[RunSpec]) -> list[str]:
+        """The settings that the user moved away from the profile's, and for which of these runs."""
+        values: dict[str, list[tuple[RunSpec, Any]]] = defaultdict(list)
+        changed = []
+        for spec in specs:
+            ours, usual = (_settings(each, spec) for each in (self.resolver, self._defaults))
+            changed += [(key, value) for key, value in ours.items() if value != usual.get(key)]
+            for key, value in ours.items():
+                values[key].append((spec, value))
+        return sorted({f"{key}={value}{_scope(value, values[key])}" for key, value in changed})
+
+
+def _settings(resolver: Resolver, spec: RunSpec) -> dict[str, Any]:
+    """Those that have an effect on this run."""
+    axis = {"length": "prompt_length", "position": "prompt_position"}.get(spec.kind)
+    ignored = {axis, "backbone_revision"}
+    if spec.kind != "transfer":
+        ignored |= {"transfer_steps", "transfer_learning_rate"}
+    settings = resolver.settings(spec.task, spec.method, spec.variant)
+    return {key: value for key, value in settings.items() if key not in ignored}
+
+
+def _scope(value: Any, values: Sequence[tuple[RunSpec, Any]]) -> str:
+    """The methods and tasks that have this value of a setting, unless all that use it do."""
+    having = [spec for spec, own in values if own == value]
+    parts = []
+    for name in (lambda s: s.method, lambda s: "_".join(filter(None, (s.task, s.variant)))):
+        named = dict.fromkeys(map(name, having))
+        parts += [", ".join(named)] * any(name(spec) not in named for spec, _ in values)
+    return f" ({' on '.join(parts)})" if parts else ""
 
 
 def plan_own(draft: Draft, name: str) -> None:

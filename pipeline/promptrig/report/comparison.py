@@ -116,6 +116,7 @@ def own_task(inputs: Inputs) -> Table:
     else:
         baseline = ("copy_source", "Copy the source")
     compare(table, inputs, metrics, baseline)
+    table.notes += inputs.metric_notes()
     headline(table, task, metric, inputs.distinct("method"))
     recommend(table, inputs, metric, baseline)
     if get_metric(metric).labels:

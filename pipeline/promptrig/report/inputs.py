@@ -160,7 +160,7 @@ class Inputs:
         A table scores the predictions again, so these are made again too.
         """
         notes = []
-        for run in {_tested_on(run): run for run in self.runs}.values():
+        for run in {_tested_on(run): run for run in self.where(variant=None)}.values():
             notes += get_metric(run.spec.metric).notes(list(map(references_of, run.predictions())))
         return list(dict.fromkeys(notes))
 

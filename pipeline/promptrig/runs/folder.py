@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from pydantic import ValidationError
 
+from promptrig.data.template import SOURCE, InputColumns
 from promptrig.errors import UserError
 from promptrig.files import (
     cached_hash,
@@ -129,6 +130,13 @@ class RunFolder:
     def key(self) -> str:
         """The hash of the run's settings, data and code."""
         return str(self.record["key"])
+
+    @property
+    def inputs(self) -> InputColumns:
+        """A run on a built-in data set, or from before columns were recorded, has only `source`."""
+        read = self.record.get("data", {}).get("columns", {})
+        fields = read.get("template_fields")
+        return InputColumns(tuple(read.get("source", (SOURCE,))), fields and tuple(fields))
 
     @property
     def metrics(self) -> dict[str, float]:

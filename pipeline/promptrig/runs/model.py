@@ -9,18 +9,19 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
-from promptrig.data.template import SOURCE, Input, InputColumns, Template
+from promptrig.data.template import Input, Template
 from promptrig.errors import UserError
 from promptrig.methods import load_build
 from promptrig.models.architectures import get_architecture
 from promptrig.models.base import Tokens, TunedModel
+from promptrig.models.hardware import total_memory
 from promptrig.models.hf import TransformersModel
 from promptrig.models.loading import cache_first, load_backbone, load_tokenizer
 from promptrig.models.packed.bart import PackedBart
 from promptrig.models.packed.causal import PackedCausal
 from promptrig.models.packed.t5 import PackedT5
 from promptrig.models.refs import ModelRef, check_unchanged, find_model
-from promptrig.models.tokenizer import TextTokenizer
+from promptrig.models.tokenizer import TextTokenizer, check_embedded
 from promptrig.runs.folder import WEIGHTS, RunFolder
 from promptrig.specs import Decoding, ModelSpec, RunSpec
 from promptrig.tasks import Context, Output
@@ -51,6 +52,7 @@ class LoadedModel:
             found = label_probabilities(self.model, sources, self.tokenizer.targets(labels))
             rows = [dict(zip(labels, row, strict=True)) for row in found]
             return [Output(max(row, key=row.__getitem__), False, row) for row in rows]
+        check_beams(self.model, decoding)
         tokens = generate(self.model, sources, decoding)
         cut_off = map(self.tokenizer.is_cut_off, tokens)
         return list(map(Output, self.tokenizer.decode(tokens), cut_off))
@@ -79,6 +81,19 @@ def _listed(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{count} {what}" for what, count in sorted(counts.items()))
 
 
+def check_beams(model: TunedModel, decoding: Decoding) -> None:
+    """Refuse a search that could not even take its first step."""
+    if (beams := decoding.num_beams) == 1:
+        return
+    # Each beam needs a candidate that goes on, and one for every way to end.
+    by_vocabulary = len(model.network.decoder.token_embedding.weight) // (1 + len(model.end_tokens))
+    one_step = model.search_bytes(1, Decoding(num_beams=beams, max_new_tokens=1))
+    by_memory = total_memory(model.device) * beams // one_step
+    limit, cause = min((by_vocabulary, "the model's vocabulary"), (by_memory, "memory"))
+    if beams > limit:
+        raise UserError(f"num_beams is {beams:,}, and {cause} sets a limit of {limit:,}.")
+
+
 def attach_method(backbone: Any, spec: ModelSpec) -> TunedModel:
     """Freeze a transformers model, and give it the spec's method and backend."""
     backend = get_architecture(backbone.config.model_type).backend(spec)
@@ -97,6 +112,7 @@ def build_model(
     if spec.prompt_start == "text":
         words = " ".join(Template(spec.template).literals).strip() if spec.template else ""
         tokens = pretrained.encode(spec.initial_text or words, add_special_tokens=False)
+        check_embedded(pretrained, backbone.config, tokens)
         shape = spec.model_copy(update={"initial_tokens": tokens})
     torch.manual_seed(spec.seed)
     model = attach_method(backbone, shape)
@@ -125,13 +141,6 @@ def load_trained(run: RunFolder) -> LoadedModel:
     loaded = build_model(run.spec.model_copy(update=pinned), context, is_too_large_for_fp32(run))
     load_weights(loaded.model, run)
     return loaded
-
-
-def input_columns(run: RunFolder) -> InputColumns:
-    """A run on a built-in data set, or from before columns were recorded, has only `source`."""
-    read = run.record["data"].get("columns", {})
-    fields = read.get("template_fields")
-    return InputColumns(tuple(read.get("source", (SOURCE,))), fields and tuple(fields))
 
 
 def is_too_large_for_fp32(run: RunFolder) -> bool:

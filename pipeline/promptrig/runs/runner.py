@@ -27,7 +27,7 @@ from promptrig.models.hardware import (
 from promptrig.models.refs import find_model
 from promptrig.runs import folder
 from promptrig.runs.folder import RunFolder
-from promptrig.runs.model import LoadedModel, build_model, build_untuned, load_weights
+from promptrig.runs.model import LoadedModel, build_model, build_untuned, check_beams, load_weights
 from promptrig.runs.processes import Send, run_on_devices
 from promptrig.runs.provenance import machine, reset_peak_memory
 from promptrig.runs.resume import DiskCheckpointer
@@ -123,6 +123,7 @@ class Runner:
         provenance |= {**machine(hardware.device), "precision": hardware.precision}
         with memory_for("loading the model"):
             loaded = self._build_model(hardware)
+        self._check_data(loaded)
         checkpointer = DiskCheckpointer(checkpoints, loaded, self.record, self.history, log)
         with memory_for("training"):
             self._train(loaded, cache, log, checkpointer)
@@ -164,7 +165,16 @@ class Runner:
         if self._init_from:
             load_weights(loaded.model, self._init_from)
         loaded.model.put_on(hardware)
+        if not loaded.context.labels:
+            check_beams(loaded.model, self.spec)
         return loaded
+
+    def _check_data(self, loaded: LoadedModel) -> None:
+        """Tables print the data's notes. `warnings` would mark the training itself as failed."""
+        found, data = self._task.check(loaded.tokenizer), self.record["data"]
+        data |= self._task.summary() | {"notes": [*data.get("notes", ()), *found]}
+        for warning in found if distributed.is_writer() else ():
+            say(warning)
 
     def _train(
         self,

@@ -72,7 +72,7 @@ class BatchSchedule:
         self._examples, self._spec = examples, spec
         self.steps_per_epoch = math.ceil(examples / spec.batch_size)
         self.total = math.ceil(self.steps_per_epoch * spec.epochs * (spec.step_share or 1))
-        count = spec.validations_per_epoch
+        count = min(spec.validations_per_epoch, max(self.steps_per_epoch, 1))
         self._validations = {
             math.ceil(self.steps_per_epoch * (i + 1) / count) for i in range(count)
         }

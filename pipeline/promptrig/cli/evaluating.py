@@ -1,0 +1,123 @@
+"""The work of `promptrig evaluate`: a trained run's scores on a new labelled file."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from promptrig.cli.scores import print_scores
+from promptrig.console import say
+from promptrig.data.labels import most_common_label, unseen_label_warnings
+from promptrig.data.prepared import Row, answers_of
+from promptrig.data.tables import MissingColumns
+from promptrig.data.template import SOURCE
+from promptrig.data.user import read_test_rows
+from promptrig.errors import UserError
+from promptrig.evaluation.health import output_warnings
+from promptrig.evaluation.intervals import (
+    COUNTED,
+    GRADED,
+    Estimate,
+    interval,
+    measure,
+    weighted_sum,
+)
+from promptrig.evaluation.metrics import get_metric
+from promptrig.files import write_jsonl
+from promptrig.runs.folder import RunFolder
+from promptrig.specs import OwnDataSpec, RunSpec
+
+INTERVAL_COLUMNS = ("low", "high", "lead", "lead_low", "lead_high")
+
+
+class Compared(NamedTuple):
+    run: Estimate
+    baseline: Estimate
+
+
+def evaluate_file(
+    run: RunFolder,
+    file: Path,
+    reading: Mapping[str, Any],
+    changes: Mapping[str, Any],
+    predictions: Path | None,
+) -> dict[str, Compared]:
+    """`reading` has keys of a task, and `changes` run settings. Both replace the run's own."""
+    if run.spec.task_type != "text":
+        raise UserError(f"{run.path} is a run on analogies. Use `promptrig analogy solve --run`.")
+    if predictions and (predictions := predictions.expanduser()).exists():
+        raise UserError(f"{predictions} exists already. Name a new file for --predictions.")
+    spec = run.spec.model_copy(update=changes)
+    rows = _rows(run, spec, file, {k: v for k, v in reading.items() if v is not None})
+    references = list(map(answers_of, rows))
+    labels = run.record["data"].get("labels", ())
+    for warning in unseen_label_warnings(labels, references, "test"):
+        say(warning)
+
+    # Only now, so that a mistake in the file is reported before torch is imported.
+    from promptrig.models.round_trip import MAX_ROWS_CHECKED, round_trip_warnings
+    from promptrig.runs.trained import Predictor
+    from promptrig.tasks import input_of, prediction_row, score_rows, texts_of
+
+    predictor = Predictor(run)
+    checked = rows[:MAX_ROWS_CHECKED]
+    for warning in round_trip_warnings(predictor.loaded.tokenizer, spec, checked, len(rows)):
+        say(warning)
+    outputs = predictor.answer(list(map(input_of, rows)), spec)
+    texts, cut_off = texts_of(outputs), [output.cut_off for output in outputs]
+    for warning in output_warnings(texts, cut_off, labels or None):
+        say(f"Warning: {warning}")
+    for note in get_metric(spec.metric).notes(references):
+        say(note)
+    if predictions:
+        write_jsonl(predictions, map(prediction_row, rows, outputs))
+
+    trivial = [row["baseline"] for row in rows]
+    scores = [score_rows(spec, rows, each) for each in (texts, trivial)]
+    groups = [row.get("group", number) for number, row in enumerate(rows)]
+    scale = COUNTED if get_metric(spec.metric).labels else GRADED
+    say(f"Scores on {len(rows):,} test rows:")
+    return {
+        name: Compared(*(measure([each[name]], [], "file", groups, scale) for each in scores))
+        for name in scores[0]
+    }
+
+
+def _rows(run: RunFolder, spec: RunSpec, file: Path, given: dict[str, Any]) -> list[Row]:
+    data, has_labels = run.record["data"], get_metric(spec.metric).labels
+    keys = {"source": (SOURCE,), "target": "target"} | data.get("columns", {}) | given
+    task = OwnDataSpec(file=str(file.absolute()), labels=has_labels, **keys)
+    # New data need not have the groups and ids that the run's own had.
+    optional = {"group", "id"} - given.keys()
+    try:
+        rows = read_test_rows(task, optional)
+    except MissingColumns as error:
+        raise UserError(f"{error} --source and --target can name other columns.") from None
+    if not has_labels:
+        say(f"The baseline copies `{task.source[0]}`.")
+        return rows
+    if (label := data.get("baseline_label")) is None:
+        label = most_common_label(row["target"] for row in rows)
+        say(f"The baseline answers {label!r:.60}, the most common label in {file.name}.")
+    else:
+        say(f"The baseline answers {label!r:.60}, as in the run's own test.")
+    return [row | {"baseline": label} for row in rows]
+
+
+def print_estimates(method: str, estimates: Mapping[str, Compared], as_columns: bool) -> None:
+    """The intervals go into the TSV, or else beside it, so that it stays the one of `train`."""
+    lines = {name: _values(each) for name, each in estimates.items()}
+    if as_columns:
+        print_scores(method, lines, INTERVAL_COLUMNS)
+        return
+    print_scores(method, {name: values[:2] for name, values in lines.items()})
+    for name, (value, _, low, high, lead, lead_low, lead_high) in lines.items():
+        say(
+            f"{name} {value:.2f}, with a 95% interval of {low:.2f} to {high:.2f}. Its lead over "
+            f"the baseline is {lead:+.2f} ({lead_low:+.2f} to {lead_high:+.2f})."
+        )
+
+
+def _values(scores: Compared) -> Sequence[float]:
+    run, baseline = scores
+    lead = weighted_sum([(1, run), (-1, baseline)])
+    return run.value, baseline.value, *interval(run), lead.value, *interval(lead)

@@ -1,0 +1,58 @@
+"""Whether a model can read a task's sources and write its targets, by its tokenizer alone."""
+
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+
+from promptrig.data.prepared import Row
+from promptrig.models.tokenizer import TextTokenizer
+from promptrig.specs import RunSpec
+
+# Of each split or file. More would delay every run, and show nothing new.
+MAX_ROWS_CHECKED = 10_000
+SHOWN_BEFORE, SHOWN_AFTER = 20, 30
+
+
+def round_trip_warnings(
+    tokenizer: TextTokenizer, spec: RunSpec, rows: Sequence[Row], total: int
+) -> list[str]:
+    """`rows` are those to check, of `total` in all."""
+    # An output is scored as it is written. A label that is chosen need only be recognisable.
+    exact = _characters if spec.score_labels else str.strip
+    warnings = []
+    for side, verb, form in (("source", "read", _characters), ("target", "write", exact)):
+        if changed := list(_changed(tokenizer, [row[side] for row in rows], side, form)):
+            sample = f" checked, of {total:,}" * (len(rows) < total)
+            text, returned = _excerpts(*changed[0])
+            warnings.append(
+                f"Warning: {spec.backbone} cannot {verb} {len(changed):,} of {len(rows):,} "
+                f"{side}s{sample}. Its tokenizer turns {text!r} into {returned!r}."
+            )
+    return warnings
+
+
+def _changed(
+    tokenizer: TextTokenizer, texts: Sequence[str], side: str, form: Callable[[str], str]
+) -> Iterator[tuple[str, str]]:
+    for text, (returned, truncated) in zip(texts, tokenizer.round_trip(texts, side), strict=True):
+        if not truncated:
+            survives = form(text) == form(returned)
+        else:
+            # The last token may hold part of a character. Truncation has a note of its own.
+            kept = form(returned.rstrip("\ufffd"))[:-1]
+            survives = form(text[: 100 * len(returned) + 100]).startswith(kept)
+        if not survives:
+            yield text, returned
+
+
+def _characters(text: str) -> str:
+    """Without what tokenizers change on purpose: spaces, case, and variant forms of letters."""
+    return "".join(unicodedata.normalize("NFKD", text).casefold().split())
+
+
+def _excerpts(text: str, returned: str) -> tuple[str, str]:
+    """Both around their first difference."""
+    text = text.strip()
+    pairs = enumerate(zip(text, returned, strict=False))
+    at = next((at for at, (one, other) in pairs if one != other), len(returned))
+    shown = slice(max(0, at - SHOWN_BEFORE), at + SHOWN_AFTER)
+    return text[shown], returned[shown]

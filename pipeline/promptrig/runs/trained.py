@@ -1,0 +1,33 @@
+"""A finished run that answers new inputs."""
+
+from collections.abc import Sequence
+
+import torch
+
+from promptrig.console import say
+from promptrig.data.template import Input
+from promptrig.models.hardware import Hardware, choose_hardware, memory_for
+from promptrig.runs.folder import RunFolder
+from promptrig.runs.model import is_too_large_for_fp32, load_trained
+from promptrig.specs import Decoding
+from promptrig.tasks import Output
+
+
+class Predictor:
+    def __init__(self, run: RunFolder, device: torch.device | None = None) -> None:
+        """By default on any GPU."""
+        self.loaded = load_trained(run)
+        # In bf16, a text's output would depend on the other texts in its batch.
+        hardware = Hardware(device or choose_hardware().device, bf16=is_too_large_for_fp32(run))
+        self.loaded.model.put_on(hardware)
+
+    def answer(self, inputs: Sequence[Input], decoding: Decoding) -> list[Output]:
+        """It says what the model did not get to see of them."""
+        tokenizer = self.loaded.tokenizer
+        tokenizer.truncated.clear()
+        tokenizer.unreadable.clear()
+        with memory_for("generating"):
+            outputs = self.loaded.answer(tokenizer.sources(inputs, "given"), decoding)
+        if tokenizer.truncated or tokenizer.unreadable:
+            say("\n".join(self.loaded.notes()))
+        return outputs
