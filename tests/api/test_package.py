@@ -30,6 +30,7 @@ def test_the_pages_code_runs(project, capsys):
     run(spec_of("bart", "lora"), data, project / "my-run")
     code = "".join(re.findall("```python(.*?)```", PAGE.read_text(), re.DOTALL))
 
+    code = code.replace("distilbert/distilgpt2", str(backbone("gpt2")))
     exec(code.replace("facebook/bart-base", str(backbone("bart"))), {})
     printed = capsys.readouterr().out.split("\n")
     for promised in re.findall(r"^print\(.*\)  # (.*)$", code, re.MULTILINE):

@@ -19,6 +19,22 @@ TEMPLATE = ("--template", r"{{{g}}} asks: {q}\nSo:", "--target", "a")
 LABELLED = [(f"text {i}", ["same", "different", "same"][i % 3], "") for i in range(30)]
 
 
+@pytest.fixture
+def build(project, stage_project, monkeypatch):
+    """Run a workspace's stages up to its tables, without DVC or MLflow."""
+    monkeypatch.setattr("promptrig.stages.report.mirror_table", lambda *_: None)
+
+    def results(**params):
+        set_params(project, own_methods=["lora"], epochs=1, **params)
+        assert run(["plan_own"]) == 0
+        for name, stage in draw_up(Path("params.yaml"), papers=False).stages.items():
+            if name != "report":
+                assert run([stage.args.step, f"results/own/plan/{name}.json"]) == 0
+        return project / "results/own"
+
+    return results
+
+
 @pytest.mark.parametrize("kind", ["bart", "llama"])
 def test_a_template_goes_with_its_run(train, command, project, kind):
     assert train("--model", backbone(kind), "--method", "lora", columns=TEMPLATE).code == 0
@@ -65,8 +81,7 @@ def test_a_text_prompt_starts_from_its_words(train, project):
     assert_close(model.model.method()[0].prompt[0], first, 1e-5)
 
 
-@pytest.mark.usefixtures("stage_project")
-def test_init_proposes_labels_and_the_table_reports_each(command, project, tiny_bart):
+def test_init_proposes_labels_and_the_table_reports_each(command, project, tiny_bart, build):
     write_csv(project / "data.csv", LABELLED)
     arguments = ("--data", "data.csv", *COLUMNS, "--model", tiny_bart)
     chosen = command("init", "other", *arguments, "--metric", "rougeL")
@@ -77,7 +92,7 @@ def test_init_proposes_labels_and_the_table_reports_each(command, project, tiny_
 
     write_csv(project / "test.csv", [("a", "same", ""), ("b", "same", ""), ("c", "unsure", "")])
     tasks = {"data": task.model_dump(mode="json", exclude_none=True) | {"test_file": "test.csv"}}
-    results = build(project, own_tasks=tasks)
+    results = build(own_tasks=tasks)
     rows = RunFolder.open(results / "runs/data-lora-0").predictions()
     for row in rows:
         assert row["probabilities"].keys() == {"same", "different"}
@@ -90,23 +105,14 @@ def test_init_proposes_labels_and_the_table_reports_each(command, project, tiny_
     assert "Confusion matrix" in page and "1 of 3 test rows have a label that never" in page
 
 
-@pytest.mark.usefixtures("stage_project")
-def test_a_table_scores_as_its_runs_did_and_says_how(command, project, tiny_bart, echo):
+def test_a_table_scores_as_its_runs_did_and_says_how(command, project, tiny_bart, echo, build):
     rows = [{"q": f"Где он {i} был", "a": [f"Кто {i}", f"Где он {i} жил"]} for i in range(20)]
     write_jsonl(project / "data.jsonl", rows)
     command("init", ".", "--data", "data.jsonl", *COLUMNS, "--model", tiny_bart)
     task = read_params(project / "params.yaml")[0].own_tasks["data"]
     keys = task.model_dump(mode="json", exclude_none=True)
-    results = build(project, own_tasks={"data": keys, "letters": keys | {"metric": "chrf"}})
+    results = build(own_tasks={"data": keys, "letters": keys | {"metric": "chrf"}})
     cells = read_cells(results / "tables/data.csv")
     assert float(cells["lora", "rougeL"]["value"]) == 75
     assert RunFolder.open(results / "runs/data-lora-0").metrics["rougeL"] == 75
     assert "nrefs:2" in (results / "tables/letters.md").read_text()
-
-
-def build(project, **params):
-    set_params(project, own_methods=["lora"], epochs=1, **params)
-    assert run(["plan_own"]) == 0
-    for name, stage in draw_up(Path("params.yaml"), papers=False).stages.items():
-        assert run([stage.args.step, f"results/own/plan/{name}.json"]) == 0
-    return project / "results/own"

@@ -36,6 +36,9 @@ def test_every_mistake_is_reported_at_once_by_key(plan):
         ({"profile": "own"}, "profile: "),
         ({"epochs": True}, "epochs: "),
         ({"epochs": 1.5}, "epochs: "),
+        ({"epochs": 10**12}, "epochs: 1,000,000,000,000 is past the limit of 10,000,000."),
+        ({"overrides": {"spc": {"all": {"transfer_steps": 10**12}}}}, "transfer_steps: 1,000,"),
+        ({"devices_per_run": 10**6}, "devices_per_run: should be less than or equal to 128"),
         ({"learning_rate": float("nan")}, "learning_rate: "),
         ({"seeds": [1, 1]}, "seeds: a seed stands twice"),
         ({"own_methods": ["lora", "lora"]}, "own_methods: a method stands twice"),
@@ -57,6 +60,11 @@ def test_a_mistake_names_its_cause(plan, changes, message):
     assert message in str(raised.value)
 
 
+def test_epochs_have_no_limit_where_patience_ends_a_run(plan):
+    draft = plan(overrides={"qrecc": {"all": {"epochs": 10**12, "patience": 2}}})
+    assert any(job.spec.epochs == 10**12 for job in draft.jobs)
+
+
 def test_paper_needs_a_gpu_or_leave_to_go_without(plan, monkeypatch):
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     with pytest.raises(UserError, match="paper needs a GPU"):
@@ -72,7 +80,7 @@ def test_a_file_that_is_no_mapping_is_refused(project, text):
 
 
 def test_another_architecture_is_refused_by_name(plan, project):
-    (project / "config.json").write_text('{"model_type": "llama"}')
+    (project / "config.json").write_text('{"model_type": "bert"}')
     task = {"hub": "x", "source": "s", "target": "t", "backbone": str(project)}
-    with pytest.raises(UserError, match=r"own_tasks.mine.backbone: .* is a llama model"):
+    with pytest.raises(UserError, match=r"own_tasks.mine.backbone: .* is a bert model"):
         plan(own_tasks={"mine": task})

@@ -23,6 +23,16 @@ def test_prompt_length_reaches_prompts_and_prefixes_and_nothing_else(plan):
     assert after.stages["spc_table2"].args.overrides == ["prompt_length=120"]
 
 
+def test_an_override_names_its_methods_and_tasks_unless_all_have_it(plan):
+    rates = {"finetune": {"learning_rate": 0.25}, "prompt_vocab": {"learning_rate": 0.5}}
+    stages = plan(overrides={"qrecc": rates, "sport": {"all": {"num_beams": 7}}}).stages
+    assert stages["spc_table2"].args.overrides == [
+        "learning_rate=0.25 (finetune)",
+        "learning_rate=0.5 (prompt_vocab)",
+    ]
+    assert stages["spc_table4"].args.overrides == ["num_beams=7 (sport)"]
+
+
 @pytest.mark.parametrize(
     "change",
     [
