@@ -135,10 +135,10 @@ def build_untuned(
 
 
 def load_trained(run: RunFolder) -> LoadedModel:
-    used = run.record["provenance"]
+    spec, used = run.spec, run.record["provenance"]
     pinned = {"backbone": used["model"], "backbone_revision": used["model_revision"]}
     context = Context(**run.record.get("context", {}))
-    loaded = build_model(run.spec.model_copy(update=pinned), context, is_too_large_for_fp32(run))
+    loaded = build_model(spec.model_copy(update=pinned), context, is_too_large_for_fp32(run))
     load_weights(loaded.model, run)
     return loaded
 
