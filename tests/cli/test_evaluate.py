@@ -6,6 +6,7 @@ import sacrebleu
 from promptrig.files import read_jsonl
 from promptrig.runs.folder import RunFolder
 from support.commands import COLUMNS, assert_refused, scores, write_csv, write_jsonl
+from support.engine import prepare, run, spec_of
 
 UNTUNED = ("--method", "untuned")
 ON_TEST = (*UNTUNED, "--test", "test.csv")
@@ -98,3 +99,22 @@ def test_a_list_of_answers_is_scored_against_all(train, command, project, echo):
     assert '"target": "a boat", "references": ["a boat", "have a small green boat"]' in shown
     joined = command("inspect", "test.jsonl", *COLUMNS, "--no-several-references").out
     assert '"target": "a boat | have a small green boat"}' in joined
+
+
+def test_accents_match_however_they_are_stored(train, command, project, echo):
+    write_csv(project / "data.csv", [(f"text {i}", ["café", "thé"][i % 2], "") for i in range(20)])
+    write_csv(project / "test.csv", [("café", "cafe\u0301", "")])
+    result = train(*ON_TEST, "--metric", "f1")
+    assert [each["untuned"] for each in scores(result).values()] == [100, 100]
+    assert "never occurs" not in result.err
+    assert "separate characters" in command("evaluate", "run", "test.csv", "--metric", "chrf").err
+
+
+def test_a_run_that_recorded_no_columns_reads_those_that_are_named(command, project, echo):
+    data = prepare(project / "prepared", [("yes", "yes")])
+    run(spec_of("t5", "untuned", metric="rougeL"), data, project / "run")
+    write_csv(project / "new.csv", [("no", "no", ""), ("x", "no", ""), ("y", "yes", "")])
+    assert_refused(command("evaluate", "run", "new.csv"), "no column `source`")
+    result = command("evaluate", "run", "new.csv", *COLUMNS, "--metric", "accuracy")
+    assert scores(result) == {"accuracy": {"untuned": 33.33, "baseline": 66.67}}
+    assert "'no', the most common label in new.csv" in result.err

@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
+from promptrig.data.splitting import comparable
+
 MAX_LABELS, MAX_WORDS_IN_A_LABEL, MIN_ROWS_PER_LABEL = 100, 6, 4
 MAX_LABELS_SHOWN = 5
 
@@ -31,9 +33,9 @@ def unseen_label_warnings(
     known: Collection[str], references: Sequence[Sequence[str]], split: str
 ) -> list[str]:
     """`references` are each row's right answers."""
-    labels = set(known)
+    labels = set(map(comparable, known))
     unseen = Counter(
-        texts[0].strip() for texts in references if labels.isdisjoint(map(str.strip, texts))
+        texts[0].strip() for texts in references if labels.isdisjoint(map(comparable, texts))
     )
     if not labels or not unseen:
         return []

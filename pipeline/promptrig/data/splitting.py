@@ -63,7 +63,7 @@ Unit = list[UserExample]
 
 
 def comparable(text: str) -> str:
-    """The form in which groups, domains and duplicates are compared."""
+    """The form in which groups, domains, labels and duplicates are compared."""
     return unicodedata.normalize("NFC", text.strip())
 
 

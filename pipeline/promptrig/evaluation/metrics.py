@@ -1,6 +1,7 @@
 """The table of metrics. Scores run from 0 to 100."""
 
 import math
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from itertools import accumulate, pairwise
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
+from promptrig.data.splitting import comparable
 from promptrig.errors import UserError, suggestion
 from promptrig.evaluation import translation
 from promptrig.evaluation.translation import References
@@ -155,7 +157,17 @@ def _bleu_notes(references: Sequence[Reference]) -> list[str]:
             f"{short} of {len(listed)} test targets have fewer than 4 words. BLEU counts runs of "
             "4, and without any it is 0 whatever the output. Choose the metric chrf or accuracy."
         )
-    return notes
+    return notes + _accent_notes(listed)
+
+
+def _accent_notes(references: References) -> list[str]:
+    apart = sum(not unicodedata.is_normalized("NFC", "".join(texts)) for texts in references)
+    if apart <= NOTABLE_SHARE * len(references):
+        return []
+    return [
+        f"{apart} of {len(references)} test targets store accents as separate characters, which "
+        "sacreBLEU does not match with whole letters. Save the file in Unicode's form NFC."
+    ]
 
 
 def _chrf(references: References, outputs: Sequence[str]) -> dict[str, Score]:
@@ -163,12 +175,12 @@ def _chrf(references: References, outputs: Sequence[str]) -> dict[str, Score]:
 
 
 def _chrf_notes(references: Sequence[Reference]) -> list[str]:
-    signature = translation.signature(translation.chrf(), _listed(references))
-    return [f"chrF is sacreBLEU's, with the signature {signature}."]
+    signature = translation.signature(translation.chrf(), listed := _listed(references))
+    return [f"chrF is sacreBLEU's, with the signature {signature}.", *_accent_notes(listed)]
 
 
 def _accuracy(pairs: Pairs) -> dict[str, Score]:
-    return {"accuracy": percentage(wanted.strip() == given.strip() for wanted, given in pairs)}
+    return {"accuracy": percentage(comparable(one) == comparable(other) for one, other in pairs)}
 
 
 def _f1(references: References, outputs: Sequence[str]) -> dict[str, Score]:
@@ -186,7 +198,7 @@ def _f1(references: References, outputs: Sequence[str]) -> dict[str, Score]:
 
 def _label_pair(references: Sequence[str], output: str) -> tuple[str, str]:
     """Of several right labels, the one that was given counts, or else the first."""
-    labels, given = [reference.strip() for reference in references], output.strip()
+    labels, given = list(map(comparable, references)), comparable(output)
     return given if given in labels else labels[0], given
 
 
