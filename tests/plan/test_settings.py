@@ -31,6 +31,7 @@ def test_an_override_names_its_methods_and_tasks_unless_all_have_it(plan):
         "learning_rate=0.5 (prompt_vocab)",
     ]
     assert stages["spc_table4"].args.overrides == ["num_beams=7 (sport)"]
+    assert plan(epochs=7).stages["spc_table2"].args.overrides == ["epochs=7"]
 
 
 @pytest.mark.parametrize(

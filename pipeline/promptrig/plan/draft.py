@@ -12,6 +12,7 @@ from promptrig.config.search import SEARCH_SEED, search_for
 from promptrig.data import datasets, user
 from promptrig.evaluation.metrics import get_metric
 from promptrig.fingerprint import PACKAGE, fingerprint
+from promptrig.methods import UNTRAINED
 from promptrig.plan.code import stage_code
 from promptrig.schema import (
     CHOSEN,
@@ -177,6 +178,8 @@ def _settings(resolver: Resolver, spec: RunSpec) -> dict[str, Any]:
     ignored = {axis, "backbone_revision"}
     if spec.kind != "transfer":
         ignored |= {"transfer_steps", "transfer_learning_rate"}
+    if spec.family in UNTRAINED:
+        ignored.add("epochs")
     settings = resolver.settings(spec.task, spec.method, spec.variant)
     return {key: value for key, value in settings.items() if key not in ignored}
 

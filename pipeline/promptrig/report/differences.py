@@ -65,5 +65,5 @@ def _compared(claim: str, first: RunFolder, second: RunFolder) -> Differences:
 
 def _scores(run: RunFolder) -> list[float]:
     """An example's part in F1 depends on all the others, so right or wrong stands in for it."""
-    scores = score_run(run, "", run.spec.paper == "own").scores
+    scores = score_run(run, "", any_script=run.spec.paper == "own").scores
     return scores.get("accuracy", scores[run.spec.metric]).by_example
