@@ -129,6 +129,14 @@ def test_the_examples_that_differ_are_those_that_only_one_method_gets_right(tmp_
     ]
 
 
+@pytest.mark.parametrize("metric", ["bleu", "chrf", "f1"])
+def test_equal_outputs_tie_under_a_score_of_the_whole_corpus(tmp_path, metric):
+    study, task = Study(tmp_path, 20), {"paper": "own", "task": "mine", "metric": metric}
+    study.add("lora", range(9), **task).add("spc_lora", range(12), **task)
+    (found,) = read_page(study.write("mine", comparison.own_task) / "pages/mine.json").differences
+    assert (found.wins, found.ties) == ((3, 0), 17)
+
+
 def test_two_methods_curves_have_one_scale():
     runs = [
         RunSummary(name, "Task", {"cross_entropy": [(0, top), (steps, 1.0)]}, [])

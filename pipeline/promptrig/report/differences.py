@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from promptrig.claims.rules import Key
 from promptrig.claims.verdicts import Verdict
-from promptrig.report.inputs import score_run
+from promptrig.evaluation.metrics import get_metric, score
+from promptrig.report.inputs import references_of, score_run
 from promptrig.report.page import Difference, Differences, heading, short_name, shortened
 from promptrig.report.table import Table
 from promptrig.runs.folder import RunFolder
@@ -64,6 +65,13 @@ def _compared(claim: str, first: RunFolder, second: RunFolder) -> Differences:
 
 
 def _scores(run: RunFolder) -> list[float]:
-    """An example's part in F1 depends on all the others, so right or wrong stands in for it."""
-    scores = score_run(run, "").scores
+    """An example's part in F1, BLEU or chrF depends on all the others, so each has a stand-in.
+
+    For F1 it is right or wrong. For the others it is chrF, since a sentence's BLEU is often 0.
+    """
+    metric = get_metric(run.spec.metric)
+    if metric.compute_corpus and not metric.labels:
+        rows = run.predictions()
+        return [score("chrf", [references_of(row)], [row["prediction"]])["chrf"] for row in rows]
+    scores = score_run(run, "", any_script=run.spec.paper == "own").scores
     return scores.get("accuracy", scores[run.spec.metric]).by_example
