@@ -14,6 +14,7 @@ from promptrig.runs.folder import RunFolder
 from promptrig.stages.launch import run
 from promptrig.workspace.upgrade import upgrade_workspace
 from support.checkout import read_cells, set_params
+from support.engine import backbone
 
 COLUMNS = ["--source", "question", "--target", "rewrite"]
 
@@ -24,12 +25,18 @@ def init(*arguments):
     return raised.value.code
 
 
+def run_every_stage():
+    assert run(["plan_own"]) == 0
+    for name, stage in draw_up(Path("params.yaml"), papers=False).stages.items():
+        assert run([stage.args.step, f"results/own/plan/{name}.json"]) == 0
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         (["--source", "questoin", "--target", "rewrite"], "questoin"),
         (["--source", "question"], "needs --source and --target"),
-        ([*COLUMNS, "--metric", "bleu"], "--metric: "),
+        ([*COLUMNS, "--metric", "meteor"], "--metric: "),
         ([*COLUMNS, "--group", "none"], "none"),
     ],
 )
@@ -61,10 +68,9 @@ def test_domains_get_a_grid_of_transfers(project, questions, tiny_bart):
         init(project, "--data", questions, *COLUMNS, "--domain", "desk", "--model", tiny_bart) == 0
     )
     quick = {"own": {"all": {"max_new_tokens": 4, "transfer_steps": 2}}}
-    set_params(project, own_methods=["lora", "spc_lora"], shots=3, epochs=1, overrides=quick)
-    assert run(["plan_own"]) == 0
-    for name, stage in draw_up(Path("params.yaml"), papers=False).stages.items():
-        assert run([stage.args.step, f"results/own/plan/{name}.json"]) == 0
+    methods = ["few_shot", "lora", "spc_lora"]
+    set_params(project, own_methods=methods, shots=3, epochs=1, overrides=quick)
+    run_every_stage()
     results = project / "results/own"
     source = RunFolder.open(results / "runs/questions-spc_lora-0-domains/questions-cafe-spc_lora-0")
     moved = RunFolder.open(*results.glob("transfers/*spc_lora*/questions-cafe-to-*"))
@@ -89,6 +95,36 @@ def test_domains_get_a_grid_of_transfers(project, questions, tiny_bart):
     assert float(scores["lora"]) == pytest.approx(lora.metrics["rouge2"], abs=1e-5)
     first = shown["results/own/plots/curves/questions.csv"][0]["lora"]
     assert float(first) == pytest.approx(lora.history()[0]["validation_cross_entropy"], abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("kind", "arguments", "added"),
+    [
+        ("bart", COLUMNS, False),
+        ("gpt2", COLUMNS, True),
+        ("bart", ["--template", "Rewrite: {question}", "--target", "rewrite"], True),
+    ],
+)
+def test_few_shot_joins_for_a_template_or_a_decoder(project, questions, kind, arguments, added):
+    assert init(project, "--data", questions, *arguments, "--model", backbone(kind)) == 0
+    stages = draw_up(project / "params.yaml", papers=False).stages
+    assert ("train_own@questions-few_shot-0" in stages) == added
+    assert "train_own@questions-lora-0" in stages
+
+
+def test_few_shot_gets_no_more_examples_than_a_small_file_has(project):
+    (data := project / "few.csv").write_text(
+        "a,b\n" + "".join(f"in {n},out {n}\n" for n in range(15))
+    )
+    options = ["--source", "a", "--target", "b", "--model", backbone("gpt2"), "--trials", 2]
+    assert init(project, "--data", data, *options) == 0
+    quick = {"own": {"all": {"max_new_tokens": 4}}}
+    set_params(project, own_methods=["few_shot"], overrides=quick)
+    run_every_stage()
+    folder = RunFolder.open(project / "results/own/runs/few-few_shot-0")
+    rows = (project / "results/own/data/own/few/train.jsonl").read_text().splitlines()
+    assert folder.spec.shots == len(rows) < 16
+    assert "Few-shot" in (project / "results/own/report.html").read_text()
 
 
 def kinds_of_stage(project):

@@ -18,9 +18,12 @@ from promptrig.config.validate import describe, edit_params, task_name_problem
 from promptrig.console import say
 from promptrig.data.datasets.qrecc import QRECC_FILES
 from promptrig.data.origins import SAMPLE
+from promptrig.data.prepared import read_manifest
 from promptrig.data.user import prepare
 from promptrig.errors import UserError
 from promptrig.files import NO_ROOM, read_json, remove, write_text, writing
+from promptrig.models.architectures import get_architecture
+from promptrig.models.refs import model_type
 from promptrig.plan.draft import own_data_spec
 from promptrig.workspace.pipeline import has_domains, has_trials, pipeline_text
 
@@ -55,10 +58,12 @@ def create_workspace(
             with writing(sample := Path(scratch) / "sample.csv"):
                 data, task = _write_sample(sample), SAMPLE_COLUMNS | task
         data = data.expanduser().absolute()
-        _check(data, task, Path(scratch) / "prepared")
+        train_rows = _check(data, task, Path(scratch) / "prepared")
+        max_shots = train_rows if _learns_in_context(task) else 0
         with _all_or_nothing(folder), writing(folder):
             file = _place(data, folder)
-            _write_pipeline(folder, {_task_name(data): {"file": file, **task}}, trials, seeds)
+            tasks = {_task_name(data): {"file": file, **task}}
+            _write_pipeline(folder, tasks, trials, seeds, max_shots)
             _start_version_control(folder)
         if not (folder / file).samefile(data):
             say(f"The data is now in {folder / file}. Editing that file retrains what it affects.")
@@ -84,21 +89,36 @@ def _all_or_nothing(folder: Path) -> Iterator[None]:
         raise
 
 
-def _write_pipeline(folder: Path, tasks: dict[str, Any], trials: int, seeds: int) -> None:
+def _learns_in_context(task: dict[str, Any]) -> bool:
+    """A template suggests a model that follows instructions. The default, BART, follows none."""
+    if "template" in task:
+        return True
+    return "backbone" in task and get_architecture(model_type(task["backbone"])).decoder_only
+
+
+def _write_pipeline(
+    folder: Path, tasks: dict[str, Any], trials: int, seeds: int, max_shots: int
+) -> None:
+    """Without `max_shots`, the methods leave few_shot out."""
     shutil.copyfile(TEMPLATES / "params.yaml", folder / "params.yaml")
     with edit_params(folder / "params.yaml") as params:
         params["own_tasks"] = tasks
         params["search"]["trials"] = trials
         params["seeds"].extend(range(1, seeds))
+        if max_shots:
+            params["own_methods"].insert(0, "few_shot")
+            params["shots"] = min(params["shots"], max_shots)
     write_text(folder / "dvc.yaml", pipeline_text(has_trials(params), has_domains(params)))
 
 
-def _check(data: Path, task: dict[str, Any], out: Path) -> None:
+def _check(data: Path, task: dict[str, Any], out: Path) -> int:
+    """Returns the number of training examples."""
     try:
         checked = OwnTask(file=str(data), **task)
     except ValidationError as error:
         raise UserError(" ".join(f"--{describe(fault)}" for fault in error.errors())) from None
     prepare(own_data_spec(checked, Params()), out)
+    return int(read_manifest(out)["splits"]["train"]["rows"])
 
 
 def _place(data: Path, folder: Path) -> str:

@@ -23,9 +23,9 @@ margin: null
 
 own_tasks: {}
 
-# Also prefix_dec_vocab, spc_prefix_dec_vocab, spc_finetune and more.
+# Others are few_shot, prefix_dec_vocab, spc_prefix_dec_vocab, spc_finetune and more.
 own_methods: [finetune, lora, spc_lora, prompt_vocab, spc_prompt_vocab]
-# For a task with a domain column: the examples that a transfer sees. 0 is zero-shot.
+# The examples in few_shot's context, and those that a transfer between domains sees.
 shots: 16
 
 # null means the default for each method.
