@@ -53,7 +53,7 @@ def finished_search(started=500.0, **settings):
     for number, rate in enumerate((0.1, 0.3)):
         record = starting_record(started + number, trial=number, learning_rate=rate, **settings)
         record |= {"metrics": {}, "validation": {"rouge2": 20.0 + number}}
-        record["training"] = {"validation_cross_entropy": 3.0, "best_step": 2}
+        record["training"] = {"validation_cross_entropy": 3.0 - number, "best_step": 2}
         chosen = {"learning_rate": rate}
         trials.append(Trial(number=number, settings=chosen, record=record, history=HISTORY))
     spec = RunSpec(**starting_record(**settings)["config"])

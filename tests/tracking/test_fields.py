@@ -56,7 +56,7 @@ def test_runs_on_analogies_share_their_examples_whatever_their_prompts(project, 
 def test_a_later_run_of_one_name_says_what_differs_and_keeps_its_name(project, view):
     changes = [{}, {"prompt_length": 120}, {"code": "ed17ed"}, {"profile": "small", "epochs": 9}]
     changes += [{"prompt_length": 120, "code": "ed17ed"}, {"prompt_length": 120}]
-    for started, settings in enumerate(changes):
+    for started, settings in enumerate(changes, 1):
         mirror_runs([finished_run(project, started=started, **settings)])
     key = starting_record(**changes[4])["key"][:6]
     suffixes = ["", " (code=ed17ed)", " (profile=small)", f" (prompt_length=120, key={key})"]

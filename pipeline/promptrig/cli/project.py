@@ -70,7 +70,7 @@ def mirror() -> None:
 
 
 def ui(port: Annotated[int, Option(metavar="N", help="On 127.0.0.1.")] = 5000) -> None:
-    """Mirror the runs, and open MLflow."""
+    """Mirror the runs, serve MLflow, and print the address of their scores."""
     from promptrig.tracking.ui import serve
 
     mirror()

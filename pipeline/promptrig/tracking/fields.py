@@ -18,7 +18,7 @@ from promptrig.tracking.experiment import (
 CONFIG_TAGS = ("paper", "profile", "kind", "task", "variant", "source_task", "method", "seed")
 PROVENANCE_TAGS = ("model_revision", "data_hash", "code_hash", "init_from", "device", "precision")
 SCORE = "score"
-# The saved view sorts by this tag, whose values put the main runs first.
+# Unlike `kind`, it counts a transfer's search as a transfer, and both sweeps as one.
 ROLE_TAG = "role"
 MAX_DATASET_NAME, DIGEST_LENGTH = 500, 8
 
@@ -58,7 +58,7 @@ def description(paragraphs: Iterable[str]) -> str:
 
 
 def role_tags(tags: Mapping[str, str]) -> dict[str, str]:
-    """From a run's other tags: its place on the first screen, and the data behind its score."""
+    """From a run's other tags: its role in the study, and the data behind its score."""
     kind = tags.get("kind", "main")
     role = "sweep" if kind in ("length", "position") else kind
     if kind == "search" and "source_task" in tags:

@@ -95,7 +95,7 @@ def organise(experiment: Experiment) -> Entries:
             and run.tags.get(PARENT_TAG) != sources[0].run_id
         ):
             experiment.tag(run.run_id, {PARENT_TAG: sources[0].run_id})
-    views.save_main_view(experiment, runs)
+    views.save_named_views(experiment, runs)
     return entries
 
 
@@ -207,7 +207,7 @@ def _create(
     experiment.log_dataset(run_id, fields.run_dataset(record))
     # Reading all runs is slow, so only a changed setting, which needs its column, does it at once.
     if (shown != name and tags[fields.ROLE_TAG] == "main") or not views.has_main_view(experiment):
-        views.save_main_view(experiment, oldest_first(experiment.entries()))
+        views.save_named_views(experiment, oldest_first(experiment.entries()))
     return run_id
 
 

@@ -80,9 +80,11 @@ def add_tables(
                 experiment.tag(kept.run_id, tags)
             continue
         experiment.delete(known[table.key])
-        link = f"[Its {len(behind)} runs]({views.view_address(runs.id, table.version)})\n\n"
+        address = views.view_address(runs.id, table.version)
+        link = f"[The runs behind it ({len(behind)})]({address})\n\n"
         _write(experiment, table, tags, names.differences_of(behind), link * bool(behind))
         written += 1
+    views.save_tables_view(experiment)
     return written
 
 

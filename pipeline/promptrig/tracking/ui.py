@@ -10,7 +10,7 @@ from promptrig.errors import UserError
 from promptrig.tracking.mirror import organise
 from promptrig.tracking.store import LocalStore, open_store, store_location
 from promptrig.tracking.ui_app import START_VIEW
-from promptrig.tracking.views import main_state, view_address
+from promptrig.tracking.views import main_state, save_tables_view, view_address
 
 HOST = "127.0.0.1"
 
@@ -24,9 +24,10 @@ def serve(port: int = 5000) -> None:
     _check_free(port)
     environment = dict(os.environ)
     with open_store() as store:
-        organise(experiment := store.runs())
-    address = view_address(experiment.id)
-    view = {"address": address, "experiment": experiment.id, "state": main_state(experiment)}
+        organise(runs := store.runs())
+        save_tables_view(tables := store.tables())
+    address = view_address(runs.id)
+    view = {"address": address, "states": {each.id: main_state(each) for each in (runs, tables)}}
     say(f"MLflow starts in a few seconds at http://{HOST}:{port}/{address}\nStop it with Ctrl-C.")
     environment |= {
         START_VIEW: json.dumps(view),

@@ -9,24 +9,24 @@ import os
 from pathlib import Path
 from typing import Any
 
-# JSON with the saved view's `address`, `experiment` and `state`.
+# JSON with the `address` to start on, and `states`: each experiment's saved view, by its id.
 START_VIEW = "PROMPTRIG_UI_START_VIEW"
 # A choice that the user has made in the UI is kept.
 DEFAULTS = """<script>{
 localStorage["mlflow.workflowType_v1"] ??= '"machine_learning"';
 localStorage["mlflow.assistant.fab.autoOpenedOnFirstLoad_v1"] ??= "true";
 const view = %s;
-if (view) {
-  const key = `MLflowLocalStorage-1.1-ExperimentPage-["${view.experiment}"]-ReactComponentState`;
+for (const [experiment, state] of Object.entries(view?.states ?? {})) {
+  const key = `MLflowLocalStorage-1.1-ExperimentPage-["${experiment}"]-ReactComponentState`;
   const columns = String(JSON.parse(localStorage[key] ?? "{}").selectedColumns ?? "");
-  const preset = `promptrig.columns.${view.experiment}`;
-  const ours = String(view.state.selectedColumns);
+  const preset = `promptrig.columns.${experiment}`;
+  const ours = String(state.selectedColumns);
   if (!columns || (columns === localStorage[preset] && columns !== ours)) {
-    localStorage[key] = JSON.stringify(view.state);
+    localStorage[key] = JSON.stringify(state);
     localStorage[preset] = ours;
   }
-  if (!location.hash) history.replaceState(null, "", view.address);
 }
+if (view && !location.hash) history.replaceState(null, "", view.address);
 }</script>"""
 
 

@@ -5,11 +5,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from promptrig.tracking.experiment import Experiment, RunEntry
+from promptrig.tracking.experiment import Experiment, RunEntry, oldest_first
 from promptrig.tracking.fields import CONFIG_TAGS, ROLE_TAG, SCORE
 
 VIEW_TAG = "mlflow.sharedViewState."
 MAIN_VIEW = "scores"
+# Each has its name in MLflow's list of views, and its filter. MLflow loads 100 runs at a time,
+# nested ones included, so a large study needs the second.
+NAMED_VIEWS = {MAIN_VIEW: ("Scores", ""), "main": ("Main runs only", f"tags.{ROLE_TAG} = 'main'")}
 MAX_SETTINGS = 4
 # The name or another column says these already.
 NOT_COLUMNS = {*CONFIG_TAGS, "family", "spc", "prompt_start", "metric", "backbone_revision"}
@@ -36,11 +39,24 @@ def main_state(experiment: Experiment) -> Any:
     return json.loads(json.loads(experiment.tags[VIEW_TAG + MAIN_VIEW])["state"])
 
 
-def save_main_view(experiment: Experiment, runs: Sequence[RunEntry]) -> None:
-    """With a name, it is in MLflow's list of views."""
+def save_named_views(experiment: Experiment, runs: Sequence[RunEntry]) -> None:
+    for view, (name, condition) in NAMED_VIEWS.items():
+        _save_named(experiment, view, name, _state(runs, condition), runs)
+
+
+def save_tables_view(experiment: Experiment) -> None:
+    """MLflow's own columns would be empty, and would cut a name before its suffix."""
+    widths = {"tags.`profile`": 90, "attributes.`Version`": 90}
+    state = json.dumps(_layout(MAX_NAME_WIDTH, widths, ""))
+    _save_named(experiment, MAIN_VIEW, "Tables", state, oldest_first(experiment.entries()))
+
+
+def _save_named(
+    experiment: Experiment, view: str, name: str, state: str, runs: Sequence[RunEntry]
+) -> None:
     created = runs[0].started_ms if runs else 0
-    view = {"name": "Scores", "createdAt": created, "state": _state(runs, "")}
-    experiment.set_own_tag(VIEW_TAG + MAIN_VIEW, json.dumps(view))
+    saved = {"name": name, "createdAt": created, "state": state}
+    experiment.set_own_tag(VIEW_TAG + view, json.dumps(saved))
 
 
 def save_linked_view(
@@ -76,22 +92,27 @@ def _state(runs: Sequence[RunEntry], condition: str) -> str:
     widths |= {f"params.`{key}`": max(_width(key), 90) for key in [*settings, "metric"]}
     widths |= {"metrics.`warnings`": 95, "attributes.`Dataset`": 240, "attributes.`Version`": 90}
     name_width = max((_width(run.name) + 30 for run in runs), default=0)
-    fixed = {"attributes.`Run Name`": min(max(name_width, 190), MAX_NAME_WIDTH)}
-    fixed["runDateAndNestInfo"] = 150
-    state = {
-        "searchFilter": condition,
-        # MLflow loads 100 runs at a time, nested ones included. Equal ones come newest first.
-        "orderByKey": f"tags.`{ROLE_TAG}`",
-        "orderByAsc": True,
-        "selectedColumns": list(widths),
-        "columnOrder": [*fixed, *widths, "duration"],
-        "columnWidths": fixed | widths,
+    charts = {
         "compareRunSections": [SECTION],
         "compareRunCharts": [_chart(metric, kind) for metric, kind in CHARTS.items()],
         # Or else MLflow sorts its own sections before this one.
         "isAccordionReordered": True,
     }
-    return json.dumps(state)
+    return json.dumps(_layout(name_width, widths, condition) | charts)
+
+
+def _layout(name_width: int, widths: dict[str, int], condition: str) -> dict[str, Any]:
+    fixed = {"attributes.`Run Name`": min(max(name_width, 190), MAX_NAME_WIDTH)}
+    fixed["runDateAndNestInfo"] = 150
+    return {
+        "searchFilter": condition,
+        # MLflow nests runs under their parents in no other order.
+        "orderByKey": "attributes.start_time",
+        "orderByAsc": False,
+        "selectedColumns": list(widths),
+        "columnOrder": [*fixed, *widths, "duration"],
+        "columnWidths": fixed | widths,
+    }
 
 
 def _chart(metric: str, kind: str) -> dict[str, Any]:
