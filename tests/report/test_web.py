@@ -11,7 +11,7 @@ from promptrig.report import comparison, figures, spc
 from promptrig.report.curves import HEIGHT, WIDTH, Curves
 from promptrig.report.html import web_page
 from promptrig.report.page import Page, Provenance, RunSummary, read_page
-from promptrig.report.table import Sheet
+from promptrig.report.table import Grid, Sheet, Text
 from support.requirements import require_chromium
 from support.studies import Study
 from tracking.test_ui import OFFLINE
@@ -39,6 +39,9 @@ def report(tmp_path_factory):
         domains.write("spc_table4", spc.across_domains) / "pages/spc_table4.json", folder / "pages"
     )
     pages = [read_page(path) for path in sorted(folder.glob("pages/*"))]
+    counts = [[Text("Finetune"), *[Text("406,291,456")] * 4]]
+    grid = Grid(["Method", "Total", "paper", "Trainable", "paper"], counts, labels=1)
+    pages.append(Page(Sheet("spc_table7", "Parameters", [grid]), Provenance()))
     (folder / "report.html").write_text(web_page(pages, "small"), encoding="utf-8")
     return folder / "report.html"
 
@@ -68,6 +71,9 @@ def test_the_report_opens_offline_and_shows_markup_as_text(report):
         assert row.evaluate(LABEL) == '"Source: Business \N{MIDDLE DOT} Finetune"'
         assert row.locator("td:visible").first.evaluate(LABEL) == '"Sport"'
         assert page.locator("#table-spc_table4 tr").last.evaluate(LABEL) == '"First sentence"'
+        assert page.locator(".numbers td:not(.label) > span").evaluate_all(
+            "all => all.every(number => number.getClientRects().length <= 1)"
+        )
         assert (faults, requests) == ([], [report.as_uri()])
         assert MARKUP in page.locator("#samples dd").all_inner_texts()
         assert page.locator("script, dd img, i").count() == 0
@@ -127,6 +133,15 @@ def test_the_examples_that_differ_are_those_that_only_one_method_gets_right(tmp_
         (("no", "answer number 1"), 1),
         (("no", "answer number 2"), 1),
     ]
+
+
+def test_a_seed_on_which_two_methods_tie_gives_way_to_the_next(tmp_path):
+    study = Study(tmp_path, 20)
+    for seed, right in enumerate(([0], [0, 4], [0, 5])):
+        study.add("finetune", [0], seed=seed).add("spc_finetune", right, seed=seed)
+    page = read_page(study.write("spc_table2", spc.methods_table) / "pages/spc_table2.json")
+    (found,) = page.differences
+    assert (found.names, found.wins) == (("spc_finetune-1", "finetune-1"), (1, 0))
 
 
 @pytest.mark.parametrize("metric", ["bleu", "chrf", "f1"])

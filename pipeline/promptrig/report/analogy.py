@@ -180,7 +180,7 @@ def lengths(inputs: Inputs) -> Table:
             heights = [shares[str(length), kind] for length in span]
             axes.bar([n + 0.2 * shift for n in span], heights, 0.4, color=colour, label=name)
         axes.set(xlabel="Words in an answered prompt", ylabel="% of the test set")
-        axes.legend(frameon=False)
+        figure.legend(frameon=False, loc="outside upper center")
         caption(figure, inputs)
 
     table.draw = draw

@@ -18,13 +18,20 @@ def differences(table: Table, verdicts: Sequence[Verdict]) -> list[Differences]:
     found = []
     for claim, keys in _pairs(table, verdicts):
         ours, theirs = (_by_seed(table.cells[key].runs) for key in keys)
-        if not (seeds := ours.keys() & theirs.keys()):
+        pairs = [(ours[seed], theirs[seed]) for seed in sorted(ours.keys() & theirs.keys())]
+        if not pairs or not _share_a_text_task(*pairs[0]):
             continue
-        first, second = ours[min(seeds)], theirs[min(seeds)]
-        tested_on = {run.record["provenance"]["data_hash"] for run in (first, second)}
-        if len(tested_on) == 1 and first.spec.task_type == "text":
-            found.append(_compared(claim, first, second))
+        # Two methods can score alike on every example for one seed, and differ for the next.
+        for pair in pairs:
+            if (compared := _compared(claim, *pair)).examples:
+                break
+        found.append(compared)
     return found
+
+
+def _share_a_text_task(first: RunFolder, second: RunFolder) -> bool:
+    tested_on = {run.record["provenance"]["data_hash"] for run in (first, second)}
+    return len(tested_on) == 1 and first.spec.task_type == "text"
 
 
 def _pairs(table: Table, verdicts: Sequence[Verdict]) -> Iterator[tuple[str, Sequence[Key]]]:

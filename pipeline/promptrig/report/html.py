@@ -20,6 +20,8 @@ from promptrig.report.table import PAPER, Grid
 TEMPLATES = Path(__file__).with_name("templates")
 PAPERS = {"spc_": "SPC: soft prompt construction", "analogy_": "Masked prompts for analogies"}
 OWN = "Your own tasks"
+# What fits a quarter of a phone's width.
+MAX_SHORT_CELL = 9
 
 
 def web_page(pages: Sequence[Page], profile: str) -> str:
@@ -32,6 +34,7 @@ def web_page(pages: Sequence[Page], profile: str) -> str:
     )
     environment.globals |= {"layout": render, "places": _places, "row_titles": _row_titles}
     environment.globals |= {"PAPER": PAPER, "WIDTH": WIDTH, "HEIGHT": HEIGHT}
+    environment.globals |= {"has_long_cells": _has_long_cells}
     environment.filters |= {"data_uri": _data_uri, "tally": _tally, "mean": _mean}
     parts: dict[str, list[Page]] = {}
     for page in pages:
@@ -105,6 +108,10 @@ def _row_titles(grid: Grid) -> list[str]:
             " \N{MIDDLE DOT} ".join([*(f"{name}: {text}" for name, text in outer if text), last[1]])
         )
     return titles
+
+
+def _has_long_cells(grid: Grid) -> bool:
+    return any(len(each.text) > MAX_SHORT_CELL for row in grid.rows for each in row[grid.labels :])
 
 
 def _mean(curve: Curve) -> float:
