@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from promptrig.claims.rules import Key
 from promptrig.claims.verdicts import Verdict
-from promptrig.report.inputs import score_run
+from promptrig.evaluation.metrics import get_metric, score
+from promptrig.report.inputs import references_of, score_run
 from promptrig.report.page import Difference, Differences, heading, short_name, shortened
 from promptrig.report.table import Table
 from promptrig.runs.folder import RunFolder
@@ -17,13 +18,20 @@ def differences(table: Table, verdicts: Sequence[Verdict]) -> list[Differences]:
     found = []
     for claim, keys in _pairs(table, verdicts):
         ours, theirs = (_by_seed(table.cells[key].runs) for key in keys)
-        if not (seeds := ours.keys() & theirs.keys()):
+        pairs = [(ours[seed], theirs[seed]) for seed in sorted(ours.keys() & theirs.keys())]
+        if not pairs or not _share_a_text_task(*pairs[0]):
             continue
-        first, second = ours[min(seeds)], theirs[min(seeds)]
-        tested_on = {run.record["provenance"]["data_hash"] for run in (first, second)}
-        if len(tested_on) == 1 and first.spec.task_type == "text":
-            found.append(_compared(claim, first, second))
+        # Two methods can score alike on every example for one seed, and differ for the next.
+        for pair in pairs:
+            if (compared := _compared(claim, *pair)).examples:
+                break
+        found.append(compared)
     return found
+
+
+def _share_a_text_task(first: RunFolder, second: RunFolder) -> bool:
+    tested_on = {run.record["provenance"]["data_hash"] for run in (first, second)}
+    return len(tested_on) == 1 and first.spec.task_type == "text"
 
 
 def _pairs(table: Table, verdicts: Sequence[Verdict]) -> Iterator[tuple[str, Sequence[Key]]]:
@@ -64,6 +72,13 @@ def _compared(claim: str, first: RunFolder, second: RunFolder) -> Differences:
 
 
 def _scores(run: RunFolder) -> list[float]:
-    """An example's part in F1 depends on all the others, so right or wrong stands in for it."""
+    """An example's part in F1, BLEU or chrF depends on all the others, so each has a stand-in.
+
+    For F1 it is right or wrong. For the others it is chrF, since a sentence's BLEU is often 0.
+    """
+    metric = get_metric(run.spec.metric)
+    if metric.compute_corpus and not metric.labels:
+        rows = run.predictions()
+        return [score("chrf", [references_of(row)], [row["prediction"]])["chrf"] for row in rows]
     scores = score_run(run, "", any_script=run.spec.paper == "own").scores
     return scores.get("accuracy", scores[run.spec.metric]).by_example
