@@ -714,14 +714,3 @@ plots:
     y:
       results/${profile}/plots/spc_figure3.csv: [qrecc, xsum]
     y_label: ROUGE-L
-# Each file in these folders is one task's plot.
-- results/${profile}/plots/scores:
-    title: Test score
-    template: bar_horizontal
-    x: score
-    y: method
-- results/${profile}/plots/curves:
-    title: Mean over the seeds
-    x: step
-    y: ${own_methods}
-    y_label: validation cross-entropy

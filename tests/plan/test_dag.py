@@ -51,7 +51,17 @@ def test_dvc_knows_all_that_each_stage_reads_and_writes(project, params):
 
 def test_a_workspace_has_the_checkout_s_stages_for_own_tasks():
     template = (ROOT / "pipeline/promptrig/workspace/dvc.yaml").read_text()
-    own_stages, plots = template[template.index("  own_table:") :].split("\nplots:\n")
+    own_stages = template[template.index("  own_table:") : template.index("\nplots:\n")]
     same_commands = own_stages.replace("promptrig stage ", "python3 -m stages.")
     checkout = (ROOT / "dvc.yaml").read_text()
-    assert same_commands in checkout and plots in checkout
+    assert same_commands in checkout
+
+
+def test_a_checkout_without_own_tasks_declares_only_plots_that_its_stages_write(project):
+    """For any other, `dvc plots show` would say that it failed to load."""
+    copy_checkout(project)
+    with Repo(str(project)) as repo:
+        outs = {out.def_path for out in repo.index.outs}
+        (plots,) = repo.index._plots.values()
+    for name, plot in (each for named in plots for each in named.items()):
+        assert set(plot["y"] if isinstance(plot["y"], dict) else [name]) <= outs

@@ -152,6 +152,13 @@ def test_equal_outputs_tie_under_a_score_of_the_whole_corpus(tmp_path, metric):
     assert (found.wins, found.ties) == ((3, 0), 17)
 
 
+def test_a_method_without_a_curve_is_not_plotted_as_a_loss_of_zero(tmp_path):
+    Study(tmp_path, 20).add("prompt_vocab", [0]).write("spc_table2", spc.methods_table)
+    _, first, _ = (tmp_path / "plots/spc_table2.csv").read_text().splitlines()
+    step, plain, with_spc = first.split(",")
+    assert (step, float(plain), with_spc) == ("0", 3, "NaN")
+
+
 def test_two_methods_curves_have_one_scale():
     runs = [
         RunSummary(name, "Task", {"cross_entropy": [(0, top), (steps, 1.0)]}, [])

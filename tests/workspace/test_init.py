@@ -93,8 +93,9 @@ def test_domains_get_a_grid_of_transfers(project, questions, tiny_bart):
     }
     lora = RunFolder.open(results / "runs/questions-lora-0")
     assert float(scores["lora"]) == pytest.approx(lora.metrics["rouge2"], abs=1e-5)
-    first = shown["results/own/plots/curves/questions.csv"][0]["lora"]
-    assert float(first) == pytest.approx(lora.history()[0]["validation_cross_entropy"], abs=1e-5)
+    first = shown["results/own/plots/curves/questions.csv"][0]
+    loss = lora.history()[0]["validation_cross_entropy"]
+    assert float(first["lora"]) == pytest.approx(loss, abs=1e-5) and first["few_shot"] == "NaN"
 
 
 @pytest.mark.parametrize(

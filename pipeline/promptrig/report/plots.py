@@ -10,6 +10,8 @@ from promptrig.report.render import csv_text
 from promptrig.report.table import Table
 
 LOSS = "validation_cross_entropy"
+# DVC would draw an empty cell as a loss of 0.
+GAP = "NaN"
 
 
 def write_plots(table: Table, inputs: Inputs, results: Path) -> None:
@@ -26,7 +28,7 @@ def write_plots(table: Table, inputs: Inputs, results: Path) -> None:
             if LOSS in row:
                 losses[int(row["step"])][run.spec.method].append(row[LOSS])
     rows = (
-        (step, *(fmean(seeds) if (seeds := losses[step][method]) else None for method in methods))
+        (step, *(fmean(seeds) if (seeds := losses[step][method]) else GAP for method in methods))
         for step in sorted(losses) or [0]
     )
     write_text(results / f"plots/curves/{table.target}.csv", csv_text(("step", *methods), rows))

@@ -11,6 +11,7 @@ from promptrig.methods import method_name
 from promptrig.report.comparison import add_domain_grid, compare, headline
 from promptrig.report.inputs import Inputs
 from promptrig.report.page import machine
+from promptrig.report.plots import GAP
 from promptrig.report.table import (
     Cell,
     Column,
@@ -40,7 +41,7 @@ def methods_table(inputs: Inputs) -> Table:
 
 def _validation_curves(inputs: Inputs) -> list[dict[str, Any]]:
     """The first seed's, by step."""
-    points: dict[int, dict[str, Any]] = defaultdict(lambda: dict.fromkeys(CURVES))
+    points: dict[int, dict[str, Any]] = defaultdict(lambda: dict.fromkeys(CURVES, GAP))
     for method in CURVES:
         for run in inputs.where(method=method)[:1]:
             for row in run.history():
