@@ -74,7 +74,7 @@ def test_mistakes_are_named():
     ids = torch.full((1, 1020), 9)
     model, gpt2 = add_prompt(load("bart"), 5, "both"), backbone("gpt2")
     mistakes = {
-        "is a gpt2 model": lambda: add_prompt(AutoModelForCausalLM.from_pretrained(gpt2)),
+        "no encoder": lambda: add_prompt(AutoModelForCausalLM.from_pretrained(gpt2), 5, "encoder"),
         "AutoModelForSeq2SeqLM": lambda: add_prompt(AutoModel.from_pretrained(backbone("t5"))),
         "fp16": lambda: add_prefix(load("t5", dtype=torch.float16)),
         "prompt_length": lambda: add_prompt(load("t5"), 0),

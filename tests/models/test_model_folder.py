@@ -12,6 +12,7 @@ from safetensors.torch import load_file, save_file
 
 from promptrig import load_run
 from promptrig.cli.standalone import resolve
+from promptrig.config.params import OwnTask
 from promptrig.errors import UserError
 from promptrig.models.refs import find_model
 from promptrig.runs.folder import RunFolder
@@ -27,6 +28,7 @@ OTHERS += (
     ".gitattributes",
     "onnx/config.json",
 )
+TASK = OwnTask(file="data.csv", source="q", target="a")
 CHANGED = "not those that this run used"
 
 
@@ -105,18 +107,18 @@ def test_a_hash_that_the_release_recorded_still_names_the_model(model):
 
 
 def test_a_readme_retrains_nothing(model):
-    before = resolve("lora", str(model), {"seed": 0}, None)
+    before = resolve(TASK, "lora", str(model), {"seed": 0}, None)
     add(model, "README.md")
-    assert resolve("lora", str(model), {"seed": 0}, None) == before
+    assert resolve(TASK, "lora", str(model), {"seed": 0}, None) == before
     change_weights(model)
-    assert resolve("lora", str(model), {"seed": 0}, None) != before
+    assert resolve(TASK, "lora", str(model), {"seed": 0}, None) != before
 
 
 def test_training_starts_from_a_run_of_the_release_whose_model_has_moved(model):
     add(model, "README.md")
     used = {"model": "/where/it/was", "model_revision": release_hash(model)}
     record = {"config": spec_of("bart", "lora").model_dump(), "provenance": used}
-    spec = resolve("lora", str(model), {"seed": 0}, RunFolder(Path(), record))
+    spec = resolve(TASK, "lora", str(model), {"seed": 0}, RunFolder(Path(), record))
     assert find_model(spec.backbone, spec.backbone_revision).revision == used["model_revision"]
 
 

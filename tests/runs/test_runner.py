@@ -61,8 +61,8 @@ def test_a_run_does_not_depend_on_the_runs_before_it(kind, data, tmp_path):
 def test_a_finished_run_frees_its_backbone_at_once(kind, method, data, tmp_path, monkeypatch):
     load, weights = model.load_backbone, []
 
-    def watched(checkpoint):
-        model = load(checkpoint)
+    def watched(checkpoint, **options):
+        model = load(checkpoint, **options)
         weights.extend(map(weakref.ref, model.parameters()))
         return model
 

@@ -1,6 +1,7 @@
 """The table of metrics. Scores run from 0 to 100."""
 
 import math
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from itertools import accumulate, pairwise
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
+from promptrig.data.splitting import comparable
 from promptrig.errors import UserError, suggestion
 from promptrig.evaluation import translation
 from promptrig.evaluation.translation import References
@@ -18,6 +20,8 @@ ROUGE = ("rouge2", "rougeL")
 POSITIVE, NEGATIVE = "same", "different"
 ROUGE_WORDS = {"rouge2": 2, "rougeL": 1}
 NOTABLE_SHARE = 0.05
+# Far more than any output. ROUGE-L's time and memory grow with the product of two lengths.
+MAX_CHARACTERS_SCORED = 1_000_000
 
 Pairs = list[tuple[str, str]]
 # An example's right answer, or several of which any is right.
@@ -72,6 +76,7 @@ def score_examples(
     metric: str, references: Sequence[Reference], outputs: Sequence[str], any_script: bool = False
 ) -> dict[str, Score]:
     entry, listed = get_metric(metric), _listed(references)
+    outputs = [text[:MAX_CHARACTERS_SCORED] for text in outputs]
     if entry.compute_corpus:
         return entry.compute_corpus(listed, outputs)
     compute = (entry.compute_any_script if any_script else None) or entry.compute
@@ -87,7 +92,7 @@ def _listed(references: Sequence[Reference]) -> References:
     listed = [[each] if isinstance(each, str) else list(each) for each in references]
     if not all(listed):
         raise UserError(f"Example {listed.index([]) + 1} has no reference to be scored against.")
-    return listed
+    return [[text[:MAX_CHARACTERS_SCORED] for text in texts] for texts in listed]
 
 
 def _best_match(by_pair: Score, references: References) -> Score:
@@ -152,7 +157,17 @@ def _bleu_notes(references: Sequence[Reference]) -> list[str]:
             f"{short} of {len(listed)} test targets have fewer than 4 words. BLEU counts runs of "
             "4, and without any it is 0 whatever the output. Choose the metric chrf or accuracy."
         )
-    return notes
+    return notes + _accent_notes(listed)
+
+
+def _accent_notes(references: References) -> list[str]:
+    apart = sum(not unicodedata.is_normalized("NFC", "".join(texts)) for texts in references)
+    if apart <= NOTABLE_SHARE * len(references):
+        return []
+    return [
+        f"{apart} of {len(references)} test targets store accents as separate characters, which "
+        "sacreBLEU does not match with whole letters. Save the file in Unicode's form NFC."
+    ]
 
 
 def _chrf(references: References, outputs: Sequence[str]) -> dict[str, Score]:
@@ -160,12 +175,12 @@ def _chrf(references: References, outputs: Sequence[str]) -> dict[str, Score]:
 
 
 def _chrf_notes(references: Sequence[Reference]) -> list[str]:
-    signature = translation.signature(translation.chrf(), _listed(references))
-    return [f"chrF is sacreBLEU's, with the signature {signature}."]
+    signature = translation.signature(translation.chrf(), listed := _listed(references))
+    return [f"chrF is sacreBLEU's, with the signature {signature}.", *_accent_notes(listed)]
 
 
 def _accuracy(pairs: Pairs) -> dict[str, Score]:
-    return {"accuracy": percentage(wanted.strip() == given.strip() for wanted, given in pairs)}
+    return {"accuracy": percentage(comparable(one) == comparable(other) for one, other in pairs)}
 
 
 def _f1(references: References, outputs: Sequence[str]) -> dict[str, Score]:
@@ -183,7 +198,7 @@ def _f1(references: References, outputs: Sequence[str]) -> dict[str, Score]:
 
 def _label_pair(references: Sequence[str], output: str) -> tuple[str, str]:
     """Of several right labels, the one that was given counts, or else the first."""
-    labels, given = [reference.strip() for reference in references], output.strip()
+    labels, given = list(map(comparable, references)), comparable(output)
     return given if given in labels else labels[0], given
 
 

@@ -10,13 +10,13 @@ from promptrig.claims.rules import Claim, declared, own_claims
 from promptrig.config.catalogue import MAX_POSITIONS
 from promptrig.config.params import Params, SearchSettings
 from promptrig.config.search import search_mistakes, trial_count
-from promptrig.config.validate import read_params
+from promptrig.config.validate import endless_run_problem, read_params
 from promptrig.console import say
 from promptrig.data.user import check_source
 from promptrig.environment import in_project
 from promptrig.errors import UserError, suggestion
 from promptrig.files import staged_folder, write_json
-from promptrig.methods import known_methods
+from promptrig.methods import UNTRAINED, known_methods
 from promptrig.plan.draft import PARAMS_COPY, Draft, own_data_spec, plan_own
 from promptrig.plan.papers import plan_analogy, plan_spc
 from promptrig.plan.pinning import Pinner
@@ -141,9 +141,10 @@ def _no_stages(key: str, kind: str, flag: str) -> str:
 
 def can_be_drafted(params: Params, papers: bool) -> bool:
     """Whether the names are sound enough to resolve every run, and so to check each."""
-    named = {*params.methods, *params.transfer_methods, *params.own_methods}
+    named = {*params.methods, *params.transfer_methods}
     named |= {*params.extra_seeds.methods} if params.extra_seeds.seeds else set()
-    return named <= known_methods().keys() and not (papers and params.profile == "own")
+    are_known = {*named, *params.own_methods} <= known_methods().keys()
+    return are_known and named.isdisjoint(UNTRAINED) and not (papers and params.profile == "own")
 
 
 def impossible_runs(draft: Draft) -> list[str]:
@@ -154,6 +155,8 @@ def _problems(spec: RunSpec) -> Iterator[str]:
     is_path = spec.backbone.startswith((".", "/", "~"))
     if is_path and not in_project(spec.backbone).is_dir():
         yield f"backbone: the model folder {spec.backbone} does not exist."
+    if problem := endless_run_problem(spec):
+        yield problem
     if spec.min_new_tokens > spec.max_new_tokens:
         yield f"min_new_tokens: {spec.min_new_tokens} exceeds max_new_tokens."
     lead = (spec.prompt_length or 0) if spec.prompt_position != "encoder" else 0
