@@ -117,12 +117,18 @@ def test_a_target_length_that_cannot_fit_is_refused(method):
         ("bart", "prompt_encoder", {"prompt_length": 1022}, "no room"),
         ("t5", "prompt_encoder", {"prompt_length": 999, "prompt_start": "vocab"}, "exceeds the"),
         ("bart", "finetune", {"max_target_length": 2}, "max_target_length"),
-        ("gpt2", "causal", {"max_source_length": 1020}, "1024 positions"),
+        ("gpt2", "causal", {"max_target_length": 1022}, "1024 positions"),
     ],
 )
 def test_what_cannot_work_is_refused(kind, method, settings, cause):
     with pytest.raises(UserError, match=cause):
         build(kind, method, **settings)
+
+
+def test_gpt2_leaves_a_source_the_positions_that_its_target_does_not_need():
+    loaded = build("gpt2", "causal", max_source_length=1020, max_target_length=16)
+    assert loaded.model.max_source_length == 1024 - 16
+    assert "truncated at 1008 tokens, not 1020" in loaded.notes()[0]
 
 
 def test_gpt2_does_not_generate_past_its_positions():

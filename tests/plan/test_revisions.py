@@ -25,6 +25,7 @@ TASK = {"hub": DATA, "source": "s", "target": "t", "backbone": MODEL}
 def hub(project, monkeypatch):
     """Every branch of every repository is at `latest`."""
     state = SimpleNamespace(latest=OLD, asked=[], cache=project / "hf/hub")
+    refs._find.cache_clear()
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):

@@ -13,7 +13,7 @@ import pytest
 import torch
 
 from promptrig.files import read_json
-from promptrig.runs import resume, runner
+from promptrig.runs import resume
 from promptrig.runs.folder import RunFolder
 from promptrig.tasks import TextTask
 from promptrig.training import checkpointing as stored
@@ -217,7 +217,7 @@ def test_a_long_training_outlasts_a_fault_in_its_test(monkeypatch):
     expected = uninterrupted(out)
     monkeypatch.setattr(resume, "SHORT_SECONDS", 0)
     with monkeypatch.context() as patch:
-        patch.setattr(runner, "generate", raising(KeyboardInterrupt))
+        patch.setattr("promptrig.runs.model.generate", raising(KeyboardInterrupt))
         assert run_stage() == 130
     assert steps_to_finish(monkeypatch) == 0
     assert result(out) == expected

@@ -47,7 +47,7 @@ def calls(monkeypatch):
 def test_every_method_sees_the_same_shots_and_nothing_else(target, tmp_path, calls):
     def shots(method, **settings):
         calls.clear()
-        spec = spec_of("bart", method, shots=4, epochs=2, **QUICK, **settings)
+        spec = spec_of("bart", method, kind="transfer", shots=4, epochs=2, **QUICK, **settings)
         record = run(spec, target, tmp_path / "run").record
         assert (record["data"]["rows"]["train"], record["training"]["examples_seen"]) == (4, 8)
         assert len(calls) == 2
@@ -63,28 +63,28 @@ def test_every_method_sees_the_same_shots_and_nothing_else(target, tmp_path, cal
 
 
 def test_a_transfer_starts_from_the_source_weights(source_run, target, tmp_path, calls):
-    spec = source_run.spec.model_copy(update={"shots": 4})
+    spec = source_run.spec.model_copy(update={"kind": "transfer", "shots": 4})
     transfer = run(spec, target, tmp_path / "run", source_run)
     assert_close(calls[0][1], stored(source_run), 0)
     assert not any(stored(transfer)[name].equal(old) for name, old in stored(source_run).items())
 
 
 def test_zero_shot_changes_no_weight(source_run, target, tmp_path, calls):
-    spec = source_run.spec.model_copy(update={"shots": 0, "epochs": 0})
+    spec = source_run.spec.model_copy(update={"kind": "transfer", "shots": 0, "epochs": 0})
     (target / "train.jsonl").unlink()
     assert_close(stored(run(spec, target, tmp_path / "run", source_run)), stored(source_run), 0)
     assert not calls
 
 
 def test_no_shots_make_no_steps_whatever_the_epochs(source_run, target, tmp_path):
-    spec = source_run.spec.model_copy(update={"shots": 0})
+    spec = source_run.spec.model_copy(update={"kind": "transfer", "shots": 0})
     assert_close(stored(run(spec, target, tmp_path / "run", source_run)), stored(source_run), 0)
 
 
 def test_spc_heads_fit_a_task_of_other_lengths(source_run, target, tmp_path, calls):
     lengths = {"max_source_length": 50, "max_target_length": 6}
     run(
-        source_run.spec.model_copy(update={"shots": 4, **lengths}),
+        source_run.spec.model_copy(update={"kind": "transfer", "shots": 4, **lengths}),
         target,
         tmp_path / "r",
         source_run,
@@ -100,7 +100,7 @@ def test_spc_heads_fit_a_task_of_other_lengths(source_run, target, tmp_path, cal
     [({"prompt_length": 6}, "another method's or size's"), ({"shots": 31}, "has 30 to train on")],
 )
 def test_an_impossible_transfer_is_refused(change, cause, source_run, target, tmp_path):
-    spec = source_run.spec.model_copy(update={"shots": 4} | change)
+    spec = source_run.spec.model_copy(update={"kind": "transfer", "shots": 4} | change)
     with pytest.raises(UserError, match=cause):
         run(spec, target, tmp_path / "run", source_run)
 

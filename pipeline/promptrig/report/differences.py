@@ -58,9 +58,9 @@ def _compared(claim: str, first: RunFolder, second: RunFolder) -> Differences:
     for better, sign in enumerate((1, -1)):
         ahead = sorted((-sign * lead, at) for at, lead in enumerate(leads) if sign * lead > 0)
         for a, b in (rows[at] for _, at in ahead[:EXAMPLES_EACH_WAY]):
-            texts = map(shortened, (a["source"], a["reference"]))
+            source, reference = shortened(a["source"]), shortened(a["reference"])
             outputs = shortened(a["prediction"]), shortened(b["prediction"])
-            examples.append(Difference(*texts, predictions=outputs, better=better))
+            examples.append(Difference(source, reference, outputs, better))
     return Differences(
         claim=claim,
         heading=heading(first.spec),
