@@ -207,7 +207,7 @@ class TextTask(Task):
 
     def _validation_rows(self) -> list[Row]:
         if self.spec.shots is not None and not self.spec.in_context:
-            return self.shots()[: self._held_out()]
+            return self.shots()[:count] if (count := self._held_out()) else []
         return list(self._share_of("validation", self.spec.validation_share))
 
     def _held_out(self) -> int:

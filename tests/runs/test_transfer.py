@@ -47,7 +47,8 @@ def calls(monkeypatch):
 def test_every_method_sees_the_same_shots_and_nothing_else(target, tmp_path, calls):
     def shots(method, **settings):
         calls.clear()
-        spec = spec_of("bart", method, kind="transfer", shots=4, epochs=2, **QUICK, **settings)
+        spec = spec_of("bart", method, shots=4, epochs=2, **QUICK, **settings)
+        spec = spec.model_copy(update={"kind": "transfer"})
         record = run(spec, target, tmp_path / "run").record
         assert (record["data"]["rows"]["train"], record["training"]["examples_seen"]) == (4, 8)
         assert len(calls) == 2
