@@ -222,7 +222,7 @@ def test_compiled_blocks(kind, device, monkeypatch):
     torch.compiler.reset()
     strictly = {"backend": backend, "fullgraph": True}
     monkeypatch.setattr(model.torch, "compile", lambda f, **o: compile_(f, **o, **strictly))
-    loaded.model.compile_feed_forward()
+    loaded.model.compile_layers()
     assert_close(numbers(loaded), plain, 1e-4)
     assert 0 < len(graphs) <= 2
     assert text(loaded) == expected

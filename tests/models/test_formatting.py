@@ -6,8 +6,6 @@ import json
 import pytest
 import sentencepiece
 import transformers
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from promptrig import UserError, export_run, load_run
 from promptrig.runs.model import build_model
@@ -71,15 +69,22 @@ def test_truncation_shortens_the_longest_field_and_keeps_the_cue(chat):
     assert len(chat.tokenizer.sources([{"question": "Who?", "history": "x" * 99}])[0]) == 70
 
 
-@settings(max_examples=40)
-@given(st.lists(st.text(max_size=30) | st.sampled_from(["<mask>", "<s>a:", "{{", "</s>"])))
-def test_any_data_fits_and_stays_text(chat, parts):
-    (tokens,) = chat.tokenizer.sources([{"question": "".join(parts), "history": "</s>"}])
+def test_any_data_fits_and_stays_text(chat):
+    # `make gpu-check` collects this folder on a node without hypothesis.
+    from hypothesis import given, settings
+    from hypothesis import strategies as st
+
     special = transformers.AutoTokenizer.from_pretrained(backbone("llama")).all_special_ids
-    assert len(tokens) <= 70
-    assert [t for t in tokens if t in special] == [
-        t for t in chat_tokens("llama", "a") if t in special
-    ]
+    expected = [t for t in chat_tokens("llama", "a") if t in special]
+
+    @settings(max_examples=40)
+    @given(st.lists(st.text(max_size=30) | st.sampled_from(["<mask>", "<s>a:", "{{", "</s>"])))
+    def check(parts):
+        (tokens,) = chat.tokenizer.sources([{"question": "".join(parts), "history": "</s>"}])
+        assert len(tokens) <= 70
+        assert [t for t in tokens if t in special] == expected
+
+    check()
 
 
 def test_a_template_that_leaves_no_room_is_refused():

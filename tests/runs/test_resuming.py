@@ -12,12 +12,14 @@ from pathlib import Path
 import pytest
 import torch
 
+from promptrig import files
 from promptrig.files import read_json
-from promptrig.runs import resume
+from promptrig.runs import resume, runner, workdir
 from promptrig.runs.folder import RunFolder
 from promptrig.tasks import TextTask
 from promptrig.training import checkpointing as stored
 from promptrig.training import loop, stopping
+from promptrig.training import step as train_step
 from promptrig.training.batches import TokenizedExamples
 from support import forks
 from support.engine import prepare
@@ -42,7 +44,7 @@ from support.stages import (
 
 pytestmark = pytest.mark.usefixtures("stage_project")
 
-TRACED = ("loop", "update", "resumption", "checkpoints", "files", "execution", "unfinished")
+TRACED = {each.__name__ for each in (loop, train_step, resume, stored, files, runner, workdir)}
 # The functions that take a step and that write a file, with about the lines that follow in each.
 PARTS = (("_step", 40), ("staged", 50))
 
@@ -55,7 +57,7 @@ def killed(step, function, lines):
     def trace(frame, event, _):
         nonlocal reached, counting
         module, name = frame.f_globals.get("__name__", ""), frame.f_code.co_name
-        if not module.startswith("promptrig.") or module.rpartition(".")[2] not in TRACED:
+        if module not in TRACED:
             return None
         if (module, name) == (loop.__name__, "_step"):
             reached |= frame.f_locals["step"].number >= step
