@@ -84,8 +84,8 @@ def test_several_processes_give_one_process_s_run(count, settings, monkeypatch):
     assert together.predictions() == alone.predictions()
     assert len({row["prediction"] for row in alone.predictions()}) > 1
     assert together.record["data"] == alone.record["data"]
-    # The first five test examples are the validation set too.
-    assert sorted(Counter(searched()).values()) == [1] * 2 + [2] * 5
+    # The first five test examples are the validation set too, and the untuned model answers all.
+    assert sorted(Counter(searched()).values()) == [2] * 2 + [3] * 5
     assert writers() == ["0"] and forks.LOG.read_text().count("Truncated") == 1
 
 
@@ -119,7 +119,7 @@ def test_three_processes_resume_bit_for_bit(monkeypatch):
 )
 def test_the_end_of_one_process_ends_all(rank, fault, status, message, every_step, monkeypatch):
     (out,) = planned(long_spec(epochs=10_000, devices_per_run=2))
-    workers = noting(monkeypatch, runner, "assemble", lambda _: [os.getpid()])
+    workers = noting(monkeypatch, runner, "tune_process", lambda _: [os.getpid()])
     at_step(monkeypatch, 3, lambda: distributed.rank() == rank and fault())
     assert forks.finish(run_stage) == status
     assert len(set(workers())) == 2
@@ -143,7 +143,7 @@ def test_the_processes_listen_on_the_loopback_alone(monkeypatch):
         return [each.laddr.ip for each in psutil.Process().net_connections() if not each.raddr]
 
     planned(long_spec(epochs=1, devices_per_run=2))
-    listening = noting(monkeypatch, runner, "assemble", addresses)
+    listening = noting(monkeypatch, runner, "tune_process", addresses)
     assert forks.finish(run_stage) == 0
     assert listening() and set(listening()) <= {"127.0.0.1", "::1"}
 

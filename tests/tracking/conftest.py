@@ -27,7 +27,9 @@ def empty_database(tmp_path_factory):
 
 
 @pytest.fixture
-def view(project, empty_database):
+def view(project, empty_database, monkeypatch):
     """The project's store, copied so as not to run MLflow's migrations for every test."""
     shutil.copy(empty_database, project)
+    # MLflow keeps one engine for each store, so this client must open it as promptrig does.
+    monkeypatch.setenv("MLFLOW_SQLALCHEMYSTORE_POOLCLASS", "NullPool")
     return View(project)

@@ -27,17 +27,39 @@ class DatasetEntry:
 
 DATASETS = {
     "qrecc": DatasetEntry(
-        "QReCC", qrecc.prepare, qrecc.local_files, "copy_question", "Copy the question"
+        title="QReCC",
+        prepare=qrecc.prepare,
+        local_files=qrecc.local_files,
+        baseline_key="copy_question",
+        baseline_title="Copy the question",
     ),
     "xsum": DatasetEntry(
-        "XSum", xsum.prepare, xsum.local_files, "first_sentence", "First sentence"
+        title="XSum",
+        prepare=xsum.prepare,
+        local_files=xsum.local_files,
+        baseline_key="first_sentence",
+        baseline_title="First sentence",
     ),
     "domains": DatasetEntry(
-        "News domains", domains.prepare, domains.local_files, "first_sentence", "First sentence"
+        title="News domains",
+        prepare=domains.prepare,
+        local_files=domains.local_files,
+        baseline_key="first_sentence",
+        baseline_title="First sentence",
     ),
-    "qqp": DatasetEntry("QQP", glue.prepare_qqp, glue.qqp_files, "always_same", 'Always "same"'),
+    "qqp": DatasetEntry(
+        title="QQP",
+        prepare=glue.prepare_qqp,
+        local_files=glue.qqp_files,
+        baseline_key="always_same",
+        baseline_title='Always "same"',
+    ),
     "mrpc": DatasetEntry(
-        "MRPC", glue.prepare_mrpc, glue.mrpc_files, "always_same", 'Always "same"'
+        title="MRPC",
+        prepare=glue.prepare_mrpc,
+        local_files=glue.mrpc_files,
+        baseline_key="always_same",
+        baseline_title='Always "same"',
     ),
 }
 
