@@ -21,10 +21,14 @@ class CellSource(NamedTuple):
 def cell_sources(claim: Claim, specs: Sequence[RunSpec]) -> dict[Key, CellSource]:
     """`specs` are the planned runs of the claim's table."""
     # Only the rules for Figure 3 range over a table's rows.
-    lengths = list(dict.fromkeys(str(spec.prompt_length) for spec in specs))
+    lengths = list(map(str, sorted({spec.prompt_length or 0 for spec in specs})))
     contrasts = (each for group in claim.rule.alternatives(lengths) for each in group)
     shots = max((spec.shots or 0 for spec in specs), default=0)
-    return {key: _source(claim.table, key, shots) for each in contrasts for key in each.weights}
+    keys = [key for each in contrasts for key in each.weights]
+    if claim.table == "spc_figure3":
+        # In the table's order, since a rule may ask for the last row.
+        keys.sort(key=lambda key: int(key[0]))
+    return {key: _source(claim.table, key, shots) for key in keys}
 
 
 def _source(table: str, key: Key, shots: int) -> CellSource:

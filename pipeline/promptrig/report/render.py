@@ -262,8 +262,8 @@ PAPER_NUMBER = re.compile(r"^((?:Table|Figure) \d+): (.)(.*)")
 # A column of prose gets room for its longest text, within these bounds.
 NARROWEST, WIDEST = 8, 28
 LONGEST_HEADING = 10
-# A float cannot break across pages, and its notes need the rest of one.
-FIT_HEIGHT = r"\resizebox*{!}{\ifdim\totalheight>.75\textheight.75\textheight\else\totalheight\fi}"
+# A float cannot break across pages, and its caption needs the rest of one.
+FIT_HEIGHT = r"\resizebox*{!}{\ifdim\totalheight>.88\textheight.88\textheight\else\totalheight\fi}"
 
 
 def latex(sheet: Sheet) -> str:
@@ -278,14 +278,14 @@ def latex(sheet: Sheet) -> str:
     for grid in sheet.grids:
         lines += [rf"\par\medskip {escape_latex(grid.title)}\par\smallskip"] * bool(grid.title)
         lines += _latex_grid(grid)
-    lines.append("}}")
+    notes = " ".join(map(escape_latex, [*sheet.warnings, *sheet.notes]))
+    lines += [rf"\smallskip\parbox{{\linewidth}}{{\scriptsize {notes}}}", "}}"]
     # LaTeX numbers its floats itself.
     title = PAPER_NUMBER.sub(
         lambda found: f"{found[2].upper()}{found[3]} (the paper's {found[1]})", sheet.title
     )
-    notes = " ".join(map(escape_latex, [*sheet.warnings, *sheet.notes]))
     lines += [rf"\caption{{{escape_latex(title)}.}}", rf"\label{{tab:{sheet.target}}}"]
-    lines += [rf"\smallskip\parbox{{\linewidth}}{{\scriptsize {notes}}}", r"\end{table*}"]
+    lines.append(r"\end{table*}")
     return "\n".join(lines) + "\n"
 
 
