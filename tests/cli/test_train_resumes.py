@@ -86,7 +86,10 @@ def test_two_devices_from_the_command_line(arguments, train):
     flags = ["--no-backbone-dropout", "--devices-per-run", "2"]
     command = [sys.executable, "-m", "promptrig", *arguments, *flags]
     done = subprocess.run(command, capture_output=True, text=True, timeout=600)
-    assert done.returncode == 0 and "arn" not in done.stderr, done.stderr
+    assert done.returncode == 0, done.stderr
+    # A tiny model earns our own warnings of failed training, but none may come from a library.
+    others = [line for line in done.stderr.splitlines() if not line.startswith("Warning: ")]
+    assert not [line for line in others if "arn" in line]
     alone, together = (RunFolder.open(Path(name)) for name in ("alone", "run"))
     assert together.spec.devices_per_run == 2
     assert together.history() == [pytest.approx(row, rel=1e-4) for row in alone.history()]

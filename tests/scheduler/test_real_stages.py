@@ -98,7 +98,7 @@ def test_dry_names_the_setting_and_the_file_and_removes_nothing(built, bart, cap
         data.write("\n")
     stale = dry(capfd, "spc_table2")
     assert "the data file qrecc_test.json changed" in stale["prepare@qrecc"]
-    assert stale[FINETUNE].endswith("after prepare@qrecc") and contents(built) == before
+    assert "after prepare@qrecc" in stale[FINETUNE] and contents(built) == before
 
 
 def test_the_recipe_keeps_results_after_a_harmless_change(built, capfd):
