@@ -196,7 +196,8 @@ class _WithoutMessages(ast.NodeTransformer):
             case ast.JoinedStr() | ast.Constant(str()) if self._in_message:
                 is_key = isinstance(node, ast.Constant) and " " not in str(node.value)
                 return node if is_key else ast.Constant("")
-            case ast.keyword("title") if not self._keeps_prose:
+            # A title of one word would pass for a key.
+            case ast.keyword(str(name)) if name.endswith("title") and not self._keeps_prose:
                 node.value = ast.Constant("")
         outer = self._in_message
         self._in_message |= not self._keeps_prose and bool(MESSAGE_NAME.search(_label(node)))
