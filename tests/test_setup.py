@@ -14,6 +14,8 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from support.requirements import require_programs
+
 ROOT = Path(__file__).parents[1]
 FILES = (
     "Makefile",
@@ -104,8 +106,8 @@ def test_the_advice_for_a_zip_download_gives_a_commit_and_then_ends(download, ca
     assert "git" not in capsys.readouterr().err
 
 
-@pytest.mark.skipif(not shutil.which("make"), reason="needs make")
 def test_make_repro_checks_and_runs_dvc_in_the_environment_without_telemetry(download, monkeypatch):
+    require_programs("make")
     set_up(download)
     for name in ("DVC_NO_ANALYTICS", "MAKEFLAGS"):
         monkeypatch.delenv(name, raising=False)

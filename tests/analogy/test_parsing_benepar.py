@@ -4,6 +4,7 @@ import functools
 import http.server
 import shutil
 import threading
+from importlib.util import find_spec
 
 import pytest
 import torch
@@ -18,6 +19,7 @@ from promptrig.cli.analogy import app
 from promptrig.errors import UserError
 from promptrig.files import file_hash, read_json
 from promptrig.specs import PhraseSpec
+from support.requirements import require
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*arg_constraints")]
 
@@ -34,7 +36,7 @@ PHRASES = sorted(extract_phrases(GOLD, 2, 6).phrases)
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     """A folder in the layout of benepar's published models."""
-    pytest.importorskip("benepar")
+    require(find_spec("benepar"), "benepar")
     from benepar import InputSentence, decode_chart, nkutil, parse_chart, ptb_unescape
 
     class Gold(InputSentence):

@@ -21,6 +21,8 @@ from promptrig.stages.launch import run
 from support.checkout import ROOT, read_cells, set_params, shell
 from support.requirements import require_programs
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def study(tmp_path_factory, tiny_overrides):
@@ -157,7 +159,6 @@ def test_mlflow_has_exactly_one_run_for_each(study):
     assert {"report.html", "claims.csv"} <= {file.path for file in client.list_artifacts(report)}
 
 
-@pytest.mark.slow
 def test_the_tables_compile(study):
     require_programs("pdflatex")
     folder = study[0] / "results/demo/tables"

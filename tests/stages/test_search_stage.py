@@ -92,6 +92,7 @@ def test_a_diverging_trial_does_not_end_the_search(study):
     assert stored().chosen == {"learning_rate": 0.01} and stored().trials[1].error
 
 
+@pytest.mark.slow
 def test_from_trials_to_verdicts_mlflow_and_transfers(study, with_mlflow):
     space = {"prompt_length": [2, 4], "spc_weight": [0.5]}
     study({"domain": "desk"}, search={"trials": 3, "space": space}, seeds=[0, 1], shots=4, margin=1)
