@@ -65,6 +65,14 @@ def test_a_setting_is_searched_only_where_it_is_used_and_free(plan):
         ({"search": {"space": {"epochs": 3}}}, "search.space.epochs: should be a list"),
         ({"search": {"space": {"epochs": [0]}}}, "search.space.epochs: should be greater"),
         ({"search": {"space": {"epochs": {"low": 3, "high": 2}}}}, "with low below high"),
+        (
+            {"search": {"trials": 2, "space": {"epochs": {"low": 1, "high": 10**12}}}},
+            "search: epochs: 1,000,000,000,000 is past the limit of 10,000,000.",
+        ),
+        (
+            {"profile": "small", "search": {"trials": 2, "space": {"prompt_length": [20, 1000]}}},
+            "search: prompt_length: 1000 prompt positions",
+        ),
         ({"search": {"space": {"spc_weight": [1]}}}, "could shrink SPC to nothing"),
         ({"search": {"overrides": {"qrecc": {"spc_lora": {}}}}}, "Name lora here"),
         ({"search": {"overrides": {"qrec": {"all": {}}}}}, "Did you mean qrecc?"),

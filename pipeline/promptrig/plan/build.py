@@ -20,7 +20,8 @@ from promptrig.methods import UNTRAINED, known_methods
 from promptrig.plan.draft import PARAMS_COPY, Draft, own_data_spec, plan_own
 from promptrig.plan.papers import plan_analogy, plan_spc
 from promptrig.plan.pinning import Pinner
-from promptrig.specs import RunSpec
+from promptrig.schema import SearchArgs
+from promptrig.specs import Range, RunSpec
 
 DOMAIN_STAGES = ("train_own_domains", "transfer_own_domains")
 
@@ -148,7 +149,18 @@ def can_be_drafted(params: Params, papers: bool) -> bool:
 
 
 def impossible_runs(draft: Draft) -> list[str]:
-    return sorted({problem for job in draft.jobs for problem in _problems(job.spec)})
+    found = {problem for job in draft.jobs for problem in _problems(job.spec)}
+    searched = {problem for spec in _searched_extremes(draft) for problem in _problems(spec)}
+    return sorted(found) + [f"search: {problem}" for problem in sorted(searched - found)]
+
+
+def _searched_extremes(draft: Draft) -> Iterator[RunSpec]:
+    """Each searched run with each listed value, and with each end of a range."""
+    searches = (stage.args for stage in draft.stages.values() if isinstance(stage.args, SearchArgs))
+    for job in chain.from_iterable(search.jobs for search in searches):
+        for key, values in job.search.space.items() if job.search else ():
+            for value in (values.low, values.high) if isinstance(values, Range) else values:
+                yield job.spec.model_copy(update={key: value})
 
 
 def _problems(spec: RunSpec) -> Iterator[str]:
