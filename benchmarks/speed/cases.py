@@ -29,7 +29,8 @@ class Case:
 
 def _spec(task: str, method: str, **settings: Any) -> RunSpec:
     fixed = (known_methods() | ANALOGY_METHODS)[method]
-    names = {"paper": "own", "profile": "benchmark", "task": task, "method": method}
+    paper = "analogy" if task == "analogy" else "own"
+    names = {"paper": paper, "profile": "benchmark", "task": task, "method": method}
     usual = {"backbone": BART, "batch_size": BATCH, "max_target_length": 62}
     return RunSpec.model_validate(names | usual | fixed | settings)
 

@@ -63,6 +63,16 @@ def test_a_decoder_only_model_trains_and_generates_as_under_peft(name):
     assert abs(after - before) > 1e-3
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["analogy", "t5", "llama_4_shots"])
+def test_each_kind_of_case_reads_its_real_examples(name, real_data, tmp_path):
+    architecture = {"analogy": "bart", "t5": "t5", "llama_4_shots": "llama"}[name]
+    case = CASES[name].changed(backbone=str(backbone(architecture)))
+    pool = data.real_pool(case, str(real_data), tmp_path)
+    train, validation = data.chosen(pool, case.batches, case.shots)
+    assert (len(train), len(validation)) == (case.batches * 16, 16)
+
+
 def test_the_summary_gives_the_speed_up_and_says_when_the_losses_differ():
     def measured(seconds, loss):
         return Measurement(seconds, 100, 0, 10, loss, None)
