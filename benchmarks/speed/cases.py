@@ -43,6 +43,8 @@ SPC = _spec(
     prompt_position="decoder",
     learning_rate=1e-2,
     epochs=10,
+    # As the Trainer clips, so that the two sides' losses can be compared.
+    joint_clipping=True,
 )
 ENCODER_PROMPT = {"prompt_length": 120, "prompt_position": "encoder"}
 SEARCH = {"num_beams": 4, "max_new_tokens": 32}

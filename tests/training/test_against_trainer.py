@@ -29,9 +29,7 @@ def both_sides(name, device, **settings):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", ["prefix", "spc", "t5", "analogy"])
 def test_training_ends_at_the_trainers_validation_loss(name, device):
-    ours, peer, train, validation = both_sides(
-        name, device, epochs=4, learning_rate=0.003, joint_clipping=True
-    )
+    ours, peer, train, validation = both_sides(name, device, epochs=4, learning_rate=0.003)
     before = ours.validation_loss(validation)
     ours.train(train)
     peer.train(train)
