@@ -7,8 +7,9 @@ import pandas as pd
 import pytest
 
 from promptrig.cli.main import main
+from promptrig.data.arrow_tables import hub_rows
 from promptrig.data.fields import parts
-from promptrig.data.readers import hub_rows, read_columns
+from promptrig.data.readers import read_columns
 from promptrig.errors import UserError
 
 TALKS = [

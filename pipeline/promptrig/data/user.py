@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from promptrig.console import say
+from promptrig.data.arrow_tables import hub_rows
 from promptrig.data.labels import known_labels, most_common_label, unseen_label_warnings
 from promptrig.data.origins import hub_commit, hub_dataset
 from promptrig.data.prepared import ReadLog, Row, write_sampled
-from promptrig.data.readers import hub_rows, read_columns, with_optional
+from promptrig.data.readers import read_columns, with_optional
 from promptrig.data.references import answers, list_notes, merge_references
 from promptrig.data.splitting import (
     UserExample,
