@@ -100,6 +100,8 @@ class ModelSpec(Spec):
     # None is the packed backend where the architecture has one, and else transformers' own.
     backend: Backend | None = None
     spc: bool = False
+    # A control, in which the SPC term reads another example's input and output.
+    spc_shuffled: bool | None = None
     prompt_length: int | None = None
     prompt_position: Position | None = None
     prompt_start: Initialisation | None = None

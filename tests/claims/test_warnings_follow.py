@@ -60,6 +60,7 @@ def test_a_run_that_was_still_improving_has_not_failed(tmp_path):
     ("settings", "note"),
     [
         ({"spc_weight": 0.01}, "weight is 0.01 for spc_finetune. The paper's is 1."),
+        ({"spc_weight": 1, "spc_shuffled": True}, "inputs were shuffled for spc_finetune."),
         ({"spc_weight": 1, "joint_clipping": True}, "clipped together with the method's"),
     ],
 )

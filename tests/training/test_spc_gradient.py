@@ -85,3 +85,21 @@ def test_each_group_is_clipped_by_its_own_norm_unless_asked_otherwise(joint):
         TrainStep(loaded.model, loaded.spec, 1)(batch_of(loaded))
     norms = [each.norm().item() for each in ([flat(seen)] if joint else seen)]
     assert norms == pytest.approx([0.01] * len(norms), rel=1e-3)
+
+
+@pytest.mark.parametrize("backend", ["packed", "transformers"])
+def test_the_shuffled_control_pairs_each_p_with_another_examples_x_and_y(backend):
+    settings = {"spc": True, "backend": backend}
+    plain, control = (
+        build("bart", "prompt_decoder", spc_shuffled=each, **settings) for each in (None, True)
+    )
+    batch, heads, expected = batch_of(plain), plain.model.spc, 0
+    states = plain.model.teacher_force(*batch, states=True)[1]
+    x = heads.x_head(states.encoder_embeddings)[..., 0] * states.source_mask
+    y = heads.y_head(states.decoder_output)[..., 0] * states.target_mask
+    for n, real in enumerate(states.target_mask.bool()):
+        mapped = heads.x_map[:, : x.shape[1]] @ x[n - 1] + heads.y_map[:, : y.shape[1]] @ y[n - 1]
+        p = heads.p_head(states.decoder_embeddings[n])[:, 0]
+        expected += ((mapped + heads.map_bias)[: len(p)] - p)[real].norm()
+    assert control.model(*batch).spc.item() == pytest.approx(expected.item(), rel=1e-5)
+    assert plain.model(*batch).spc.item() != pytest.approx(expected.item(), rel=1e-4)

@@ -99,6 +99,7 @@ class SharedSettings(TopLevelSettings):
     devices_per_run: Devices | None = None
     spc_learning_rate: PositiveNumber | None = None
     spc_weight: Annotated[Number, Field(ge=0)] | None = None
+    spc_shuffled: Switch | None = None
     joint_clipping: Switch | None = None
     weight_decay: Annotated[Number, Field(ge=0)] | None = None
     max_gradient_norm: PositiveNumber | None = None

@@ -41,7 +41,12 @@ PAPER_SCOPES: dict[str, tuple[str, ...]] = {
         for size in catalogue.SIZES
     },
 }
-SPC_DEFAULTS = {"spc_learning_rate": None, "spc_weight": 1.0, "joint_clipping": False}
+SPC_DEFAULTS = {
+    "spc_learning_rate": None,
+    "spc_weight": 1.0,
+    "spc_shuffled": None,
+    "joint_clipping": False,
+}
 # What a run that trains nothing reads, and what a transfer takes from its target task.
 OF_THE_TASK = {
     *("metric", "max_source_length", "max_target_length", *Decoding.model_fields),

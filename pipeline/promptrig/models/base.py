@@ -157,7 +157,8 @@ class TunedModel(nn.Module, ABC):
             # A decoder-only model's prompt goes before its source, as an encoder's does.
             prompts = (encoder.prompt_length, decoder.prompt_length)
             prompts = prompts if self.network.encoder else prompts[::-1]
-            self.spc = SPCLoss(self.network.width, *lengths, *prompts).to(self.device)
+            spc = SPCLoss(self.network.width, *lengths, *prompts, bool(spec.spc_shuffled))
+            self.spc = spc.to(self.device)
 
     @abstractmethod
     def view(self, backbone: Any) -> Network: ...

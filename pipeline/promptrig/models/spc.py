@@ -27,6 +27,8 @@ class SPCLoss(nn.Module):
     Padding counts as zero in x and y and is left out of the norm, so that an example's loss does
     not depend on its batch. In a decoder-only model, the positions of the prompt and the source
     stand for the encoder's, and those that predict the target for the decoder's.
+
+    `shuffled` is a control: each example's p is compared with another example's x and y.
     """
 
     def __init__(
@@ -36,8 +38,10 @@ class SPCLoss(nn.Module):
         max_target_length: int,
         encoder_prompt_length: int = 0,
         decoder_prompt_length: int = 0,
+        shuffled: bool = False,
     ) -> None:
         super().__init__()
+        self._shuffled = shuffled
         self.encoder_prompt_length = encoder_prompt_length
         self._reads_decoder_input = bool(decoder_prompt_length) or not encoder_prompt_length
         x_length = encoder_prompt_length + max_source_length
@@ -85,6 +89,9 @@ class SPCLoss(nn.Module):
             )
         mapped = functional.linear(x, self.x_map[:, : x.shape[1]], self.map_bias)
         mapped = mapped + functional.linear(y, self.y_map[:, : y.shape[1]])
+        if self._shuffled:
+            # Batches are in random order, so a shift shuffles them and leaves none in its place.
+            mapped = mapped.roll(1, 0)
         n_virtual = self.encoder_prompt_length
         gaps = [mapped[:, :n_virtual] - encoder_p]
         if self._reads_decoder_input:

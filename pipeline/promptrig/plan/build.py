@@ -171,6 +171,9 @@ def _problems(spec: RunSpec) -> Iterator[str]:
         yield problem
     if spec.min_new_tokens > spec.max_new_tokens:
         yield f"min_new_tokens: {spec.min_new_tokens} exceeds max_new_tokens."
+    at_once = min(spec.batch_size // spec.devices_per_run, spec.micro_batch_size or spec.batch_size)
+    if spec.spc_shuffled and spec.epochs and at_once < 2:
+        yield "spc_shuffled: it needs two examples or more in each micro-batch of each device."
     lead = (spec.prompt_length or 0) if spec.prompt_position != "encoder" else 0
     target = max(spec.max_target_length, spec.max_new_tokens)
     if (limit := MAX_POSITIONS.get(spec.backbone)) and lead + target > limit:

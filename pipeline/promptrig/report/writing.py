@@ -237,6 +237,8 @@ def _spc_settings(runs: list[RunFolder]) -> Iterator[str]:
         yield f"The SPC term's weight is {_listed(reweighted)}. The paper's is 1."
     if apart := [f"{s.spc_learning_rate:g} for {s.method}" for s in specs if s.spc_learning_rate]:
         yield f"Unlike the paper's, the SPC heads have their own learning rate: {_listed(apart)}."
+    if shuffled := [spec.method for spec in specs if spec.spc_shuffled]:
+        yield f"As a control, the SPC term's inputs were shuffled for {_listed(shuffled)}."
     if joint := [spec.method for spec in specs if spec.joint_clipping]:
         yield (
             f"The SPC heads' gradient was clipped together with the method's for {_listed(joint)}, "

@@ -30,7 +30,7 @@ DATA_STEPS = ("prepare", "parse", "mine", "split")
 # Runs that differ only in these are of one kind: they use the same code and the same memory.
 IGNORED_FOR_KIND = {
     *("paper", "profile", "task", "method", "variant", "kind", "source_task", "shots", "seed"),
-    *("learning_rate", "spc_learning_rate", "spc_weight", "joint_clipping"),
+    *("learning_rate", "spc_learning_rate", "spc_weight", "spc_shuffled", "joint_clipping"),
     *("scheduler", "warmup", "weight_decay", "epochs"),
     *("train_share", "validation_share", "validations_per_epoch", "patience", "metric"),
     *("template", "masking", "prompt_start", "prompt_length", "batch_size", "micro_batch_size"),
