@@ -2,9 +2,10 @@ PYTHON ?= python3
 PORT ?= 5000
 # Set here, so that a variable of this name in the environment is not taken for a stage.
 TARGET =
-# A `data_dir` for the benchmark, which otherwise downloads. The tests look in the same place.
+# A `data_dir` for the findings, and for the benchmark, which otherwise downloads. The tests look
+# in the same place.
 DATA_DIR ?= $(or $(PROMPTRIG_TEST_DATA),$(wildcard ../shared/data))
-# More options for it: see `python -m benchmarks.speed --help`.
+# More options for those two, such as --help.
 ARGS =
 # nproc would report OMP_NUM_THREADS.
 JOBS ?= $(shell env -u OMP_NUM_THREADS nproc 2>/dev/null || sysctl -n hw.ncpu)
@@ -13,7 +14,7 @@ JOBS ?= $(shell env -u OMP_NUM_THREADS nproc 2>/dev/null || sysctl -n hw.ncpu)
 IN_VENV = . .venv/bin/activate &&
 PYTEST = $(IN_VENV) pytest --numprocesses $(JOBS) --maxprocesses 8 --dist loadfile
 
-.PHONY: repro ui test test-all lint benchmark gpu-check setup lock
+.PHONY: repro ui test test-all lint benchmark findings gpu-check setup lock
 
 repro: setup
 	$(IN_VENV) promptrig check
@@ -36,6 +37,9 @@ lint: setup
 
 benchmark: setup
 	$(IN_VENV) python -m benchmarks.speed $(if $(DATA_DIR),--data-dir "$(DATA_DIR)") $(ARGS)
+
+findings: setup
+	$(IN_VENV) python -m tools.findings $(if $(DATA_DIR),"$(DATA_DIR)") $(ARGS)
 
 # For a bare GPU node: it installs nothing, and uses no network.
 gpu-check: export PYTHONPATH := pipeline$(if $(PYTHONPATH),:$(PYTHONPATH))

@@ -166,7 +166,7 @@ def provenance(inputs: Inputs, stage: str, code: str, params: Mapping[str, Any])
         command=f"dvc repro {stage}",
         profile=inputs.profile,
         params=_portable(params),
-        commit=_commit(),
+        commit=current_commit(),
         table_code=code,
         training_code=_sorted(each["code_hash"] for each in origins),
         models=_sorted(f"{_portable(each['model'])} {each['model_revision']}" for each in origins),
@@ -183,7 +183,7 @@ def machine(origin: Mapping[str, Any]) -> str:
     return "{device} in {precision}, threads: {threads}".format_map(origin)
 
 
-def _commit() -> str:
+def current_commit() -> str:
     """Empty outside git. params.yaml is recorded whole, so a change there counts as no edit."""
     try:
         commit = _git("rev-parse", "HEAD")

@@ -52,7 +52,7 @@ def write_table(
     page = Page(
         *(sheet, origin, run_summaries(inputs.runs)),
         search_figures=[
-            _images(partial(_draw_search, group), name, NARROW, "svg")["svg"].decode()
+            figure_images(partial(_draw_search, group), name, NARROW, "svg")["svg"].decode()
             for group in trials.panels(inputs.searches).values()
         ],
         compared={each.claim: compared_runs(table, each) for each in verdicts if each.effect},
@@ -60,11 +60,11 @@ def write_table(
     )
     figures = []
     if table.draw:
-        for kind, image in (images := _images(table.draw, name, WIDE, "png", "svg")).items():
+        for kind, image in (images := figure_images(table.draw, name, WIDE, "png", "svg")).items():
             figures.append(f"figures/{name}.{kind}")
             with staged(results / figures[-1]) as draft:
                 draft.write_bytes(image)
-        narrow = _images(table.draw, name, NARROW, "svg")["svg"]
+        narrow = figure_images(table.draw, name, NARROW, "svg")["svg"]
         page = replace(page, figure=images["svg"].decode(), narrow_figure=narrow.decode())
     write_page(results / f"pages/{name}.json", page)
     if table.metrics is not None:
@@ -107,7 +107,7 @@ def _draw_search(searches: Sequence[Search], figure: Any) -> None:
     figure.set_size_inches(NARROW)
 
 
-def _images(
+def figure_images(
     draw: Callable[[Any], None], name: str, size: tuple[float, float], *kinds: str
 ) -> dict[str, bytes]:
     import matplotlib

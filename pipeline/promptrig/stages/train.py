@@ -86,9 +86,9 @@ def _run_job(job: Job, searched: dict[str, Any], stage: Stage, state: StageState
     with state.run(job, runner.record["key"]) as kept:
         finished = kept.finished() or _execute(runner, job, kept)
     mirror_runs([finished])
-    metric = job.spec.metric
-    score, baseline = finished.metrics[metric], finished.record["baseline"][metric]
-    say(f"{job.spec.name}: {metric} {score:.2f} (trivial baseline {baseline:.2f})")
+    if (metric := job.spec.metric) in finished.metrics:  # A pilot's run is not tested.
+        score, baseline = finished.metrics[metric], finished.record["baseline"][metric]
+        say(f"{job.spec.name}: {metric} {score:.2f} (trivial baseline {baseline:.2f})")
     for warning in finished.warnings:
         say(f"Warning: {warning}")
     # A model's modules refer to each other, and the next job needs their memory.
