@@ -54,6 +54,12 @@ def test_what_the_model_cannot_read_or_write_is_told_first(train, command, proje
     assert "cannot" not in train(*UNTUNED).err
 
 
+def test_a_lost_character_is_shown_before_a_lost_space(command, project, lossy):
+    write_csv(project / "data.csv", [("a", "x  y", ""), ("b", "to 中", ""), *ROWS[:18]])
+    result = command("inspect", "data.csv", *COLUMNS, "--model", lossy)
+    assert "2 of 20 targets. Its tokenizer turns 'to 中' into 'to'." in result.err
+
+
 @pytest.mark.parametrize("metric", ["accuracy", "rouge2"])
 def test_test_labels_that_training_lacks_are_shown(train, project, metric):
     write_csv(project / "test.csv", [("x", "-1", ""), ("y", "-1", ""), ("z", "1", "")])

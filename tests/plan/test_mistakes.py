@@ -49,6 +49,7 @@ def test_every_mistake_is_reported_at_once_by_key(plan):
         ({"overrides": {"spc": {"all": {"precision": "fp16"}}}}, "overrides.spc.all.precision: "),
         ({"overrides": {"spc": {"all": {"backbone": "./gone"}}}}, "folder ./gone does not exist"),
         ({"profile": "small", "prompt_length": 1000}, "prompt_length: 1000 prompt positions"),
+        ({"overrides": {"spc": {"all": {"spc_shuffled": True, "batch_size": 1}}}}, "two examples"),
         ({"domain_corpus": "bbc2004"}, "domain_corpus: "),
         ({"own_tasks": {"a b": {"hub": "x", "source": "s", "target": "t"}}}, "own_tasks.a b: "),
         ({"own_tasks": {"a": {"file": "a.csv", "source": "s", "target": "t"}}}, "a.csv is missing"),

@@ -22,7 +22,9 @@ def round_trip_warnings(
     for side, verb, form in (("source", "read", _characters), ("target", "write", exact)):
         if changed := list(_changed(tokenizer, [row[side] for row in rows], side, form)):
             sample = f" checked, of {total:,}" * (len(rows) < total)
-            text, returned = _excerpts(*changed[0])
+            # A lost character matters more than a lost space, and is easier to see.
+            worst = min(changed, key=lambda pair: _characters(pair[0]) == _characters(pair[1]))
+            text, returned = _excerpts(*worst)
             warnings.append(
                 f"Warning: {spec.backbone} cannot {verb} {len(changed):,} of {len(rows):,} "
                 f"{side}s{sample}. Its tokenizer turns {text!r} into {returned!r}."
