@@ -11,7 +11,7 @@ from scipy import stats
 from benchmarks.calibration import NOISES, statement_rates
 from promptrig.evaluation.intervals import GRADED, measure, study_size
 from promptrig.evaluation.metrics import Score
-from promptrig.report.render import claims_csv, statements
+from promptrig.report.render import claims_csv, shown_effect, statements
 from promptrig.report.spc import methods_table
 from promptrig.report.writing import judge
 from support.studies import Study
@@ -59,3 +59,11 @@ def test_without_a_margin_or_evidence_the_columns_are_empty(inputs):
     assert lines[CLAIM]["within_margin"] == ""
     not_run = lines["spc_helps_finetune_qrecc"]
     assert (not_run["excludes_paper"], not_run["seeds_needed"]) == ("", "")
+
+
+def test_a_tiny_effect_shows_no_minus_sign_and_asks_for_a_margin(inputs):
+    verdict = next(each for each in judge(methods_table(inputs), inputs) if each.claim == CLAIM)
+    tiny = replace(verdict, paper=None, needed=None, effect=replace(verdict.effect, value=-0.001))
+    assert shown_effect(tiny).text == "+0.00"
+    assert "Declare a margin" in statements(tiny)[-1]
+    assert "Declare a margin" not in statements(replace(tiny, margin=1))[-1]

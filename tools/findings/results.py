@@ -216,7 +216,7 @@ def pilot_summary(scores: Sequence[dict[str, float]], seeds: int, claims: int) -
         gaps = [each[name] - each[names[0]] for each in scores]
         margin = stdtrit(seeds - 1, 1 - ALPHA / claims / 2) * stdev(gaps) / seeds**0.5
         lines.append(
-            f"{name} minus {names[0]}: mean {fmean(gaps):+.2f}, standard deviation "
+            f"{name} minus {names[0]}: mean {fmean(gaps):+z.2f}, standard deviation "
             f"{stdev(gaps):.2f}. With {seeds} seeds, that alone gives {margin:.2f} on each side."
         )
     return "\n".join(lines)

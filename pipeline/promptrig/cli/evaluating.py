@@ -113,7 +113,7 @@ def print_estimates(method: str, estimates: Mapping[str, Compared], as_columns: 
     for name, (value, _, low, high, lead, lead_low, lead_high) in lines.items():
         say(
             f"{name} {value:.2f}, with a 95% interval of {low:.2f} to {high:.2f}. Its lead over "
-            f"the baseline is {lead:+.2f} ({lead_low:+.2f} to {lead_high:+.2f})."
+            f"the baseline is {lead:+z.2f} ({lead_low:+z.2f} to {lead_high:+z.2f})."
         )
 
 

@@ -109,7 +109,7 @@ def compare(
     lines = paired.compare(a, b, task, method)
     print(*paired.Difference._fields, sep="\t")
     for line in lines:
-        print(*(f"{each:.2f}" if isinstance(each, float) else each for each in line), sep="\t")
+        print(*(f"{each:z.2f}" if isinstance(each, float) else each for each in line), sep="\t")
 
 
 def upgrade(

@@ -37,7 +37,7 @@ def compare(
         table.cells[baseline[0], metric] = inputs.baseline(runs[methods[0]], metric)
     columns = [Column(metric_name(metric), metric) for metric in metrics]
     columns += [
-        Column(f"{metric_name(key)} gain %", f"gain_{key}", "+.1f", "+.1f") for key in metrics
+        Column(f"{metric_name(key)} gain %", f"gain_{key}", "+z.1f", "+z.1f") for key in metrics
     ]
     rows = {method: [method_name(method)] for method in methods} | {baseline[0]: [baseline[1]]}
     if "untuned" in runs and runs["untuned"][0].spec.template:

@@ -46,7 +46,7 @@ def recommend(table: Table, inputs: Inputs, metric: str, baseline: tuple[str, st
     )
     columns = [
         Column("Validation", "validation"),
-        Column(f"Test lead of {names[best]}", LEAD, "+.2f", "+.1f"),
+        Column(f"Test lead of {names[best]}", LEAD, "+z.2f", "+z.1f"),
         *(Column(f"Seed {seed}", f"seed_{seed}") for seed in seeds_shown),
         *COSTS,
     ]

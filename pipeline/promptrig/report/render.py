@@ -116,7 +116,8 @@ def _new_study(verdict: Verdict) -> str:
         return "One seed cannot tell how many a new study needs. Three give a first estimate."
     goal = f"an effect of {size:.2f} points ({origin})"
     if not (needed := verdict.needed):
-        return f"No study of a practical size would detect {goal}."
+        advice = " Declare a margin, the smallest effect that matters, to size a study for that."
+        return f"No study of a practical size would detect {goal}." + advice * (not verdict.margin)
     grows = needed.test_examples > verdict.test_examples
     data = f"and {needed.test_examples:,} test examples" if grows else "on a test set of this size"
     return (
@@ -131,7 +132,7 @@ def shown_effect(verdict: Verdict) -> Text:
 
 
 def signed(value: float | None) -> str:
-    return "" if value is None else f"{value:+.2f}"
+    return "" if value is None else f"{value:+z.2f}"
 
 
 def correction(verdict: Verdict) -> str:
