@@ -183,6 +183,8 @@ class RunSpec(ModelSpec, TrainingSpec, Decoding):
     # Whether the answer is the likeliest of the training labels.
     score_labels: bool | None = None
     masking: str | None = None
+    # False tests a masking scheme on D alone, and not on each of the four terms.
+    all_positions: bool | None = None
     # The number of a search's trial, which is scored on validation data alone.
     trial: int | None = None
 
@@ -190,6 +192,11 @@ class RunSpec(ModelSpec, TrainingSpec, Decoding):
     def task_type(self) -> str:
         """A key of `promptrig.tasks.TASKS`."""
         return "analogy" if self.paper == "analogy" else "text"
+
+    @property
+    def tests_all_positions(self) -> bool:
+        """Only the comparison of masking schemes needs them, and they take four times as long."""
+        return self.method == self.masking and self.all_positions is not False
 
     @property
     def in_context(self) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 from promptrig.analogy.definition import POSITIONS, Analogy
 from promptrig.analogy.solver import solve_position
 from promptrig.analogy.store import Analogies, load_set
-from promptrig.analogy.templates import MASKINGS, answered, draw_mask, mask_term, question
+from promptrig.analogy.templates import answered, draw_mask, mask_term, question
 from promptrig.data.labels import known_labels
 from promptrig.data.prepared import SPLITS, Row, answers_of, read_manifest, read_split
 from promptrig.data.template import Input
@@ -316,8 +316,7 @@ class AnalogyTask(Task):
         return TokenizedExamples(pairs, tokenizer, "validation")
 
     def evaluate(self, tokenizer: TextTokenizer, answer: Answer) -> Evaluation:
-        # Only the comparison of masking schemes needs all positions, which take four times as long.
-        positions = POSITIONS if self.spec.method in MASKINGS else ("D",)
+        positions = POSITIONS if self.spec.tests_all_positions else ("D",)
         asked = {name: self._ask(name, positions, tokenizer, answer) for name in TEST_SETS}
         evaluation = Evaluation(self._main_test(*asked["pa"]))
         for name, (rows, _) in asked.items():

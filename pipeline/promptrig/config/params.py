@@ -113,6 +113,7 @@ class SharedSettings(TopLevelSettings):
     lora_rank: Positive | None = None
     initial_text: str | None = None
     chat_template: Switch | None = None
+    all_positions: Switch | None = None
     transfer_steps: Positive | None = None
     transfer_learning_rate: PositiveNumber | None = None
 

@@ -144,6 +144,7 @@ class Resolver:
             return values | {"epochs": 0} | shots | fixed
         unused = (methods.all_own_settings() | SPC_DEFAULTS).keys() - used.keys()
         unused |= set() if fixed.get("prompt_start") == "text" else {"initial_text"}
+        unused |= set() if fixed.get("masking") == method else {"all_positions"}
         return {key: value for key, value in values.items() if key not in unused} | fixed
 
     def _revision(self, backbone: str, chosen: dict[str, Any]) -> str | None:

@@ -31,7 +31,7 @@ NOT_SEARCHED = {
     *OF_THE_BACKBONE,
     *("micro_batch_size", "devices_per_run", "gradient_checkpointing", "compile", "patience"),
     *("train_share", "validation_share", "validations_per_epoch", "transfer_steps"),
-    *("joint_clipping", "spc_shuffled"),
+    *("joint_clipping", "spc_shuffled", "all_positions"),
 }
 TRANSFER_RATE = "transfer_learning_rate"
 # A transfer's trials need a shot to train on, and one to validate on.

@@ -6,7 +6,6 @@ from itertools import permutations
 from pathlib import Path
 from typing import NamedTuple
 
-from promptrig.analogy.templates import MASKINGS
 from promptrig.config.catalogue import DOMAINS
 from promptrig.data import user
 from promptrig.files import read_json, scratch_folder
@@ -210,8 +209,7 @@ def _workload(spec: RunSpec, size: DataSize) -> Workload:
     rows, epochs = _rows(spec, size.train_rows), spec.epochs * (spec.step_share or 1)
     validation = size.validation_rows * spec.validation_share * (spec.shots is None)
     checks = 1 + math.ceil(epochs * spec.validations_per_epoch) if epochs else 0
-    # The masking schemes are asked for each of an analogy's four terms.
-    tested = size.test_rows * (4 if spec.task_type == "analogy" and spec.method in MASKINGS else 1)
+    tested = size.test_rows * (4 if spec.tests_all_positions else 1)
     tested += min(UNTUNED_EXAMPLES, size.test_rows) * bool(epochs)
     generated = validation + tested * (spec.trial is None)
     return Workload(rows * epochs, rows * bool(epochs), checks * validation, generated, size.data)

@@ -33,6 +33,7 @@ IGNORED_FOR_KIND = {
     *("learning_rate", "spc_learning_rate", "spc_weight", "spc_shuffled", "joint_clipping"),
     *("scheduler", "warmup", "weight_decay", "epochs"),
     *("train_share", "validation_share", "validations_per_epoch", "patience", "metric"),
+    "all_positions",
     *("template", "masking", "prompt_start", "prompt_length", "batch_size", "micro_batch_size"),
 }
 POLL_SECONDS = 0.2
