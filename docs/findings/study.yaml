@@ -28,12 +28,12 @@ claims:
     methods: [spc_prompt_vocab]
     transfer_methods: [spc_prompt_vocab]
     search: {trials: 6}
-    # The claim is judged on the sentences alone, so the test sets of phrases are small.
+    # The claim is judged on term D of the sentences, so little else is tested.
     data_overrides:
-      analogy: {train_rows: 8000, validation_rows: 200, test_rows: 50, sentence_rows: 1000}
+      analogy: {train_rows: 3200, validation_rows: 100, test_rows: 50, sentence_rows: 1000}
     overrides:
       analogy:
-        all: {precision: bf16, epochs: 1, validations_per_epoch: 4}
+        all: {precision: fp32, epochs: 1, validations_per_epoch: 4, all_positions: false}
 
 - name: spc_helps_prefix_qrecc
   seeds: 5
