@@ -13,6 +13,8 @@ from promptrig.config.catalogue import ANALOGY_METHODS
 from promptrig.errors import UserError
 from promptrig.evaluation.analogy import score_answers
 from promptrig.models.tokenizer import TextTokenizer
+from promptrig.report.analogy import positions
+from promptrig.report.inputs import Inputs
 from promptrig.runs.runner import Runner
 from promptrig.specs import RunSpec
 from promptrig.tasks import AnalogyTask, Output
@@ -121,6 +123,22 @@ def test_a_model_that_knows_only_d_scores_only_there(small_sets):
     for rows in evaluation.predictions.values():
         assert len({row["id"] for row in rows}) == len(rows)
         assert all(row["reference"] == row["terms"]["ABCD".index(row["position"])] for row in rows)
+
+
+def test_testing_on_d_alone_changes_no_answer_for_d(small_sets, tmp_path):
+    every, alone = (
+        Runner(AnalogyTask(small_sets, spec_of("any_term", all_positions=value)), "code").run(
+            tmp_path / str(value)
+        )
+        for value in (None, False)
+    )
+    for name in SETS:
+        rows = every.predictions(name)
+        assert alone.predictions(name) == [row for row in rows if row["position"] == "D"]
+    for run, columns in ((every, {*"ABCD", "all"}), (alone, {"D"})):
+        cells = positions(Inputs("analogy_positions", "small", [run])).cells
+        assert {column for _, column in cells} == columns
+        assert cells["pa/solver", "D"].value == 100
 
 
 @pytest.mark.parametrize("method", ["gpt2", "any_term_bare"])

@@ -60,6 +60,14 @@ def test_an_override_reaches_one_task_and_method_and_beats_the_top_level(plan):
     assert specs(after)["qrecc-prompt_vocab-0"].learning_rate == 0.03
 
 
+def test_all_positions_reaches_only_the_three_masking_schemes(plan):
+    everywhere = {scope: {"all": {"all_positions": False}} for scope in ("spc", "analogy")}
+    stages = changed(plan(), plan(overrides=everywhere))
+    assert {name.partition("@")[2] for name in stages if "@" in name} == {
+        f"{scheme}-0" for scheme in ("term_d", "any_term", "any_span")
+    }
+
+
 def test_a_rate_that_arrives_as_text_is_a_number(plan):
     assert specs(plan(learning_rate="1e-05"))["xsum-finetune-0"].learning_rate == 0.00001
 

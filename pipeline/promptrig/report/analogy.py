@@ -50,9 +50,14 @@ def models(inputs: Inputs) -> Table:
 
 def positions(inputs: Inputs) -> Table:
     table = Table(inputs.target, "Accuracy by the masked term")
-    rows = _by_set(table, inputs, {position: f"accuracy_{position}" for position in POSITIONS})
-    table.lay_out(["Data", "Model"], rows, [Column(key, key, ".1f") for key in POSITIONS])
-    table.notes.append("All is the share of analogies with each of the four terms right.")
+    if all(run.spec.tests_all_positions for run in inputs.runs):
+        metrics = {position: f"accuracy_{position}" for position in POSITIONS}
+        note = "All is the share of analogies with each of the four terms right."
+    else:
+        metrics, note = {"D": "accuracy"}, "With all_positions off, only D was tested."
+    rows = _by_set(table, inputs, metrics)
+    table.lay_out(["Data", "Model"], rows, [Column(key, key, ".1f") for key in metrics])
+    table.notes.append(note)
     return table
 
 
