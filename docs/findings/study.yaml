@@ -30,7 +30,7 @@ claims:
     search: {trials: 6}
     # The claim is judged on term D of the sentences, so little else is tested.
     data_overrides:
-      analogy: {train_rows: 8000, validation_rows: 200, test_rows: 50, sentence_rows: 1000}
+      analogy: {train_rows: 4800, validation_rows: 200, test_rows: 50, sentence_rows: 1000}
     overrides:
       analogy:
         all: {precision: fp32, epochs: 1, validations_per_epoch: 4, all_positions: false}
