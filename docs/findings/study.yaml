@@ -39,7 +39,11 @@ claims:
   seeds: 5
   margin: 1
   threads: 1
-  params: *qrecc
+  params:
+    <<: *qrecc
+    overrides:
+      qrecc:
+        all: {precision: fp32, epochs: 2, validations_per_epoch: 4}
 
 - name: spc_transfers_best_across_domains
   seeds: 5
