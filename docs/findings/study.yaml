@@ -17,7 +17,7 @@ claims:
       qrecc: {train_rows: 100000, validation_rows: 200, test_rows: 1000, history_only: true}
     overrides:
       qrecc:
-        all: {precision: bf16, epochs: 2, validations_per_epoch: 4}
+        all: {precision: fp32, epochs: 2, validations_per_epoch: 4}
 
 - name: any_term_generalises_best
   seeds: 5
@@ -39,11 +39,7 @@ claims:
   seeds: 5
   margin: 1
   threads: 1
-  params:
-    <<: *qrecc
-    overrides:
-      qrecc:
-        all: {precision: fp32, epochs: 2, validations_per_epoch: 4}
+  params: *qrecc
 
 - name: spc_transfers_best_across_domains
   seeds: 5
