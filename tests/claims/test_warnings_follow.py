@@ -50,6 +50,21 @@ def test_one_failed_seed_marks_its_cells_and_its_verdict(tmp_path):
     assert "warnings" not in mirror.run_tags(study.runs[2].record)
 
 
+def test_the_cost_table_marks_the_figures_that_depend_on_levelling_off(tmp_path):
+    study = built(tmp_path, IMPROVING)[0]
+    for run in study.runs:
+        run.record["provenance"]["peak_memory_mb"] = 500
+    study.write("spc_cost", spc.cost)
+    text = (tmp_path / "tables/spc_cost.md").read_text()
+    rows = {line.split("|")[1].strip(): line for line in text.splitlines() if line[:1] == "|"}
+    assert (rows["SPC+Finetune"].count("(g)"), rows["Finetune"].count("(g)")) == (2, 0)
+    listed = read_json(tmp_path / "tables/spc_cost.json")["warnings"]
+    assert [(each["row"], each["column"]) for each in listed] == [
+        ("spc_finetune", "epochs"),
+        ("spc_finetune", "effective_flop"),
+    ]
+
+
 def test_a_run_that_was_still_improving_has_not_failed(tmp_path):
     verdict = built(tmp_path, IMPROVING)[1].sheet.verdicts[0]
     assert verdict.headline

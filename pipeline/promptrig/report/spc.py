@@ -177,8 +177,12 @@ def cost(inputs: Inputs) -> Table:
         inputs.distinct("method"),
     )
     for method in methods:
-        costs = [_cost(run) for run in inputs.where(method=method)]
-        table.cells |= {(method, key): Cell(fmean(c[key] for c in costs)) for key in costs[0]}
+        runs = inputs.where(method=method)
+        costs = [_cost(run) for run in runs]
+        for key in costs[0]:
+            # A run that failed, or had not levelled off, still took its time and memory.
+            read_from = runs if key in ("epochs", "effective_flop") else ()
+            table.cells[method, key] = Cell(fmean(c[key] for c in costs), read_from=read_from)
     table.lay_out(["Method"], {method: [method_name(method)] for method in methods}, COST_COLUMNS)
     machines = {machine(run.record["provenance"]) for run in inputs.runs}
     table.notes += [

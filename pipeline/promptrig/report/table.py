@@ -95,10 +95,12 @@ class Cell:
     high: float | None = None
     # What a claim or a gain needs, to pair this cell with another.
     measured: Measured | None = None
+    # The runs behind a figure that is no score, if their warnings bear on it.
+    read_from: Sequence[RunFolder] = ()
 
     @property
     def runs(self) -> Sequence[RunFolder]:
-        return self.measured.runs if self.measured else ()
+        return self.measured.runs if self.measured else self.read_from
 
     @classmethod
     def of(cls, measured: Measured) -> Self:
