@@ -128,7 +128,8 @@ def _index(folder: Path, recorded: list[str]) -> str:
             f"| [{commit}](results/provenance/{target}.json) | {origin['runs']} "
             f"| {origin['run_seconds'] / 60:.0f} | {'; '.join(origin['machines'])} |"
         )
-    return "\n".join([*lines, "", "Tables share runs, so their minutes do not add up."])
+    note = "Minutes count from each run's start to its end, with any wait to be resumed."
+    return "\n".join([*lines, "", f"{note} Tables share runs, so their minutes do not add up."])
 
 
 def main(arguments: list[str]) -> int:

@@ -59,6 +59,13 @@ def test_a_pilot_foretells_the_corrected_t_interval():
     assert "deviation 2.00. With 12 seeds, that alone gives 1.72" in pilot_summary(scores, 12, 4)
 
 
+def test_the_minutes_leave_out_a_runs_wait_to_be_resumed(tmp_path):
+    (tmp_path / "README.md").write_text("<!-- generated: provenance -->\n<!-- end -->\n")
+    write_results([Finding(stored(tmp_path, seeds=2)[0], claims=1)], tmp_path)
+    # Each of the four runs trained for 60 of the 90 seconds between its start and its end.
+    assert "| 2 of 3 | 4 |" in (tmp_path / "README.md").read_text()
+
+
 def test_the_recorded_findings_follow_from_the_recorded_scores(tmp_path):
     recorded = ROOT / "docs/findings"
     folder = shutil.copytree(recorded, tmp_path / "findings")

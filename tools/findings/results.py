@@ -196,8 +196,10 @@ def _provenance(findings: Sequence[Finding]) -> str:
     for finding in findings:
         files = [*finding.searches.values(), *finding.seeds.values(), *finding.controls.values()]
         records = [each.record for each in (*finding.runs, *_runs(finding.controls))]
-        origins = list({record["key"]: record["provenance"] for record in records}.values())
-        minutes = sum(each["finished"] - each["started"] for each in origins) / 60
+        distinct = {record["key"]: record for record in records}.values()
+        origins = [record["provenance"] for record in distinct]
+        # The time from a run's start to its end would count its wait to be resumed.
+        minutes = sum(record["training"]["seconds"] for record in distinct) / 60
         commits = (each.commit[:7] + " with edits" * ("," in each.commit) for each in files)
         machines = (f"{name} ({count})" for name, count in Counter(map(machine, origins)).items())
         lines.append(
