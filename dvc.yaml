@@ -691,6 +691,7 @@ stages:
     - results/${profile}/report.html
     - results/${profile}/tables/claims.csv
     - results/${profile}/tables/claims.md
+    - results/${profile}/tables/recommendations.csv
     - results/${profile}/tables/report.json
 
 plots:

@@ -1,26 +1,26 @@
-# docs/settings.md explains every key. Keep comments on lines of their own: `-S` edits this file.
+# docs/settings.md explains every key. `dvc exp run -S` edits this file, and keeps a comment only
+# if it has a line of its own, and does not follow a list.
 
 # demo (minutes; shows the machinery), small (hours on a CPU) or paper (weeks on GPUs).
 profile: demo
-# Each seed is a run of its own.
+# Each seed is a run of its own. data_seed fixes the splits, so that all share one test set.
 seeds: [0]
-# Fixes splits and subsamples, so that all seeds share one test set.
 data_seed: 0
 # null downloads the data (the demo has its own). A folder is read instead: see docs/data.md.
 data_dir: null
 
-# Trials for each method on validation data. 0 is no search, and null is 5 under paper, else 0.
+# The learning rates that a search starts with. 0 is no search, and null is 5 under paper, else 0.
 search:
   trials: null
-  # Other settings to search: {prompt_length: [10, 50], warmup: {low: 0, high: 0.2}}
+  # space has other settings to search, such as {prompt_length: [10, 50]}, and overrides the same
+  # for one task and method: {qrecc: {lora: {learning_rate: {low: 0.0001, high: 0.01}}}}.
+  # share is the share of the data that trials use. null is 0.1 under paper, else all.
   space: {}
-  # The same for one task and method: {qrecc: {lora: {learning_rate: {low: 0.0001, high: 0.01}}}}
   overrides: {}
-  # The share of the data that trials use. null is 0.1 under paper, else all.
   share: null
-# The claims that this study is about, declared before it runs. null is all.
+# The claims that this study is about, declared before it runs (null is all), and the smallest
+# effect that matters, in points (null is 1).
 claims: null
-# The smallest effect that matters, in points.
 margin: null
 
 # The SPC paper's Table 8. null means the profile's value for each task and method.
@@ -38,7 +38,9 @@ overrides: {}
 # The sizes of a data set's splits: {qrecc: {train_rows: 5000}}
 data_overrides: {}
 
-# The rows of Tables 2 and 3. lora and spc_lora can join them.
+# methods are the rows of Tables 2 and 3, which lora and spc_lora can join. extra_seeds has more
+# seeds for some tasks and methods alone. transfer_methods are the rows of Tables 4 and 6, and
+# shots the target examples that a transfer sees. 0 is zero-shot.
 methods:
 - finetune
 - prefix_both_rand
@@ -52,13 +54,10 @@ methods:
 - spc_prefix_dec_vocab
 - spc_prompt_rand
 - spc_prompt_vocab
-# More seeds for these tasks and methods alone.
 extra_seeds:
   tasks: [qrecc]
   methods: [prompt_vocab, spc_prompt_vocab]
   seeds: []
-
-# The rows of Tables 4 and 6, and the target examples that a transfer sees. 0 is zero-shot.
 transfer_methods: [finetune, prefix_dec_vocab, spc_prompt_vocab]
 shots: 16
 # Table 4's articles: xsum, or bbc2004 from data_dir, which is not XSum.
@@ -71,16 +70,20 @@ analogy:
   sentences_file: null
 
 # Your own tasks: see docs/own-data.md.
-own_tasks: {}
 own_methods: [finetune, lora, spc_lora, prompt_vocab, spc_prompt_vocab]
+own_tasks: {}
 
-# Keep every run's weights, also large ones that nothing reads later.
-keep_weights: false
+# null keeps the main runs' weights, and true all. false drops large ones that nothing reads.
+keep_weights: null
 # Let the paper profile start without a GPU.
 allow_cpu: false
 
 # The GPUs that share each run's batches. null is one.
 devices_per_run: null
+
+mlflow:
+  # Whether a remote server gets your inputs, references and predictions, besides the scores.
+  log_texts: false
 
 # For `promptrig run --slurm`. Nothing here retrains a run.
 slurm:
@@ -92,7 +95,7 @@ slurm:
   cpus: 4
   memory_gb: 32
   max_jobs: 32
-  # Shell lines that a job runs first: [module load cuda]
+  # Shell lines that a job runs first, such as [module load cuda], and more options of sbatch,
+  # such as {qos: long, constraint: a100}.
   setup: []
-  # More options of sbatch: {qos: long, constraint: a100}
   options: {}

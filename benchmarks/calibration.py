@@ -2,7 +2,7 @@
 
 python benchmarks/calibration.py [STUDIES [PART...]]
 
-The parts are graded, f1, bleu, chrf and statements. The default is all of them.
+The parts are graded, f1, bleu, chrf, statements and advice. The default is all of them.
 """
 
 import sys
@@ -14,8 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
+from promptrig.claims.advice import Candidate, cheapest_of_the_best, state_of
 from promptrig.claims.rules import Claim, Greater, declared
-from promptrig.claims.verdicts import Measured, Verdict, decide
+from promptrig.claims.verdicts import DEFAULT_MARGIN, Measured, Verdict, decide
 from promptrig.evaluation import translation
 from promptrig.evaluation.intervals import (
     ALPHA,
@@ -192,6 +193,28 @@ def _verdict(rng: np.random.Generator, noise: Noise, size: StudySize, effect: fl
     return decide(claim, 1, cells, {keys[0]: effect, keys[1]: 0}, margin=effect)
 
 
+def ship_rate(noise: Noise, seeds: int, lead: float, studies: int) -> float:
+    """In percent of studies whose five searched, healthy methods all have this true lead."""
+    rng, shipped = np.random.default_rng(0), 0
+    for _ in range(studies):
+        groups, difficulty = rng.integers(GROUPS, size=EXAMPLES), rng.normal(0, 10, EXAMPLES)
+        candidates = []
+        for cost in range(5):
+            # A seed that is lucky on validation data is as lucky on test data.
+            luck = lead + rng.normal(0, noise.seed, (seeds, 1))
+            validation, test = (
+                50 + luck + _draw(rng, noise._replace(seed=0), seeds, groups) for _ in range(2)
+            )
+            scores = [Score(row.mean(), row) for row in test + difficulty]
+            estimate = measure(scores, range(seeds), "test", groups.tolist(), GRADED)
+            candidates.append(Candidate(str(cost), validation.mean(), (cost,), estimate))
+        (trivial,) = 50 + difficulty + _draw(rng, noise, 1, groups)
+        baseline = measure([Score(trivial.mean(), trivial)], [], "test", groups.tolist(), GRADED)
+        chosen = cheapest_of_the_best(candidates, DEFAULT_MARGIN)
+        shipped += state_of(chosen, baseline, len(candidates)) == "ship"
+    return 100 * shipped / studies
+
+
 def _within_reach(noise: Noise, seeds: int) -> Noise:
     """One seed makes no statement about other seeds, so it is tried without their noise."""
     return noise if seeds > 1 else noise._replace(seed=0)
@@ -212,15 +235,9 @@ def _holds(ends: tuple[float, float], truth: float) -> bool:
 
 
 def _lines(studies: int, wanted: Collection[str]) -> Iterator[list[str]]:
-    yield [
-        "score",
-        "seeds",
-        "noise",
-        "score covered",
-        "gain covered",
-        "called different",
-        "corrected",
-    ]
+    if not wanted or set(wanted) - {"advice", "statements"}:
+        shares = ["score covered", "gain covered", "called different", "corrected"]
+        yield ["score", "seeds", "noise", *shares]
     simulations: dict[str, Callable[[np.random.Generator, Noise, int, float], Study]] = {
         "graded": graded,
         "f1": f1,
@@ -236,6 +253,11 @@ def _lines(studies: int, wanted: Collection[str]) -> Iterator[list[str]]:
         covered, gain, corrected = found.values()
         shown = (f"{rate:.1f}" for rate in (covered, gain, different, corrected))
         yield [kind, str(seeds), name, *shown]
+    if not wanted or "advice" in wanted:
+        yield ["lead", "seeds", "noise", "ship"]
+        for lead, seeds, name in product((0, 10), (3, 5, 10), NOISES):
+            rate = ship_rate(NOISES[name], seeds, lead, studies)
+            yield [str(lead), str(seeds), name, f"{rate:.1f}"]
     if wanted and "statements" not in wanted:
         return
     yield ["effect", "seeds", "noise", "excludes paper", "within margin", "new study decides"]

@@ -66,7 +66,7 @@ def stream(folder: Path) -> str:
     from promptrig.models.revisions import PINNED
     from promptrig.runs.model import build_model
     from promptrig.specs import RunSpec
-    from promptrig.tasks import AnalogyTask
+    from promptrig.tasks.analogy import AnalogyTask
     from promptrig.training.batches import Batch
     from promptrig.training.loop import train
 

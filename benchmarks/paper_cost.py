@@ -11,8 +11,9 @@ from pathlib import Path
 
 from promptrig.config.validate import edit_params
 from promptrig.plan.build import draw_up
-from promptrig.scheduler.dry_run import DOMAIN_ARTICLES, OFFICIAL, training_steps, trial_jobs
+from promptrig.scheduler.dry_run import DOMAIN_ARTICLES, OFFICIAL, trial_jobs
 from promptrig.schema import SearchArgs
+from promptrig.search import training_steps
 from promptrig.specs import RunSpec
 
 # A third of an A100's bf16 peak, and the time that launching a step's kernels takes at least.
@@ -32,11 +33,13 @@ def step_seconds(spec: RunSpec) -> float:
     """2 FLOP for each weight and token forward, 2 more to pass gradients back, 2 to train it."""
     encoder, decoder, head = WEIGHTS[spec.backbone]
     _, _, source, target, _ = OFFICIAL[spec.task]
-    prompt = (spec.prompt_length or 0) * (spec.family == "prompt")
+    prompt = (spec.prompt_length or 0) if spec.family == "prompt" else 0
     steers_encoder = spec.prompt_position in ("encoder", "both")
     passes = 6 if spec.family in ("finetune", "causal") else 4
     encoder_passes = 2 if spec.prompt_position == "decoder" else passes
-    decoded = target + prompt * (spec.prompt_position != "encoder") + source * (not encoder)
+    decoded = (
+        target + (prompt if spec.prompt_position != "encoder" else 0) + (0 if encoder else source)
+    )
     work: float = encoder_passes * encoder * (source + prompt * steers_encoder)
     # A sixth of the decoder's weights make cross-attention's keys and values from the source.
     work += passes * (decoder * decoded + head * target) + encoder_passes * decoder / 6 * source
@@ -50,7 +53,8 @@ def main() -> None:
             params.update(profile="paper", allow_cpu=True)
         draft = draw_up(params_file)
     searches = [s.args.jobs for s in draft.stages.values() if isinstance(s.args, SearchArgs)]
-    trials = [trial for job in chain(draft.jobs, *searches) for trial in trial_jobs(job)]
+    jobs = [job for job in chain(draft.jobs, *searches) if job.spec.paper != "own"]
+    trials = [each for job in jobs for each in trial_jobs(job, OFFICIAL[job.spec.task].train_rows)]
     specs = [job.spec for job in (*draft.jobs, *trials) if job.spec.paper != "own"]
     totals: dict[str, Counter[str]] = defaultdict(Counter)
     for spec in (spec for spec in specs if spec.epochs):

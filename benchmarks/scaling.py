@@ -19,7 +19,7 @@ from promptrig.environment import turn_telemetry_off
 from promptrig.runs.provenance import peak_memory_mb
 from promptrig.runs.runner import Runner
 from promptrig.specs import DataSpec, OwnDataSpec
-from promptrig.tasks import TextTask
+from promptrig.tasks.text import TextTask
 
 WORDS = ("river", "stone", "light", "house", "green", "music", "paper", "north", "table", "cloud")
 

@@ -53,8 +53,13 @@ def gpu_or_its_simulation(request):
         yield
 
 
+def pytest_runtest_call():
+    # Every run collects garbage, which would otherwise visit all that has been imported so far.
+    gc.collect()
+    gc.freeze()
+
+
 def pytest_collection_finish():
-    # Every run collects garbage once, which would otherwise visit all that torch has imported.
     gc.freeze()
 
 

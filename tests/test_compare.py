@@ -6,6 +6,7 @@ from scipy import stats
 from promptrig.cli.main import main
 from promptrig.compare import compare
 from promptrig.errors import UserError
+from promptrig.evaluation.health import DIVERGED
 from promptrig.files import write_json
 from support.studies import Study
 
@@ -49,9 +50,36 @@ def test_different_test_sets_are_refused(study, project):
     ("names", "message"),
     [
         (("lora", "finetune"), "runs of both lora and finetune"),
-        (("lora", "lroa"), "is no run folder"),
+        (("lora", "lroa"), "There is no method or baseline lroa. Did you mean lora?"),
+        (("one", "other"), "one is no run folder"),
+        (("lora", "finetune", None, "lora"), "--method selects"),
     ],
 )
 def test_what_cannot_be_found_is_named(study, names, message):
     with pytest.raises(UserError, match=message):
         compare(*names)
+
+
+@pytest.mark.parametrize("name", ["baseline", "copy", "copy_question"])
+def test_the_baseline_is_a_side(study, project, name):
+    for seed in range(3):
+        study.add("lora", range(240), seed=seed)
+    line, reverse = compare("lora", name)[0], compare(name, "lora")[0]
+    assert (line.a, line.b, line.difference, line.method) == (60, 25, 35, f"lora - {name}")
+    assert (reverse.low, reverse.high) == pytest.approx((-line.high, -line.low))
+
+
+@pytest.mark.parametrize("setting", [{"learning_rate": 0.5}, {"backbone": "other"}])
+def test_seeds_with_other_settings_are_not_averaged(study, setting):
+    study.add("lora", range(400), **setting).add("lora", range(150), seed=1)
+    with pytest.raises(UserError, match=f"differ in {next(iter(setting))}"):
+        compare("lora", "baseline")
+
+
+def test_a_failed_seed_counts_and_leaves_no_interval(study, capsys):
+    study.add("lora", range(400)).add("lora", (), seed=1)
+    write_json(study.runs[1].path / "run.json", study.runs[1].record | {"warnings": [DIVERGED]})
+    with pytest.raises(SystemExit):
+        main(["compare", "lora", "baseline"])
+    line = capsys.readouterr().out.splitlines()[1].split("\t")
+    assert line[1:6] == ["50.00", "25.00", "25.00", "", ""]

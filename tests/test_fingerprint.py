@@ -53,6 +53,12 @@ def stale_after(stages, tmp_path, monkeypatch):
         ("runs/resume.py", "resuming after step", "continuing from step"),
         ("models/round_trip.py", "Its tokenizer turns", "It changes"),
         ("evaluation/health.py", "Try more epochs", "Train for longer"),
+        ("runs/runner.py", "'a decoder-only model'", "'a causal model'"),
+        (
+            "specs.py",
+            "    trial: int | None = None\n",
+            "    trial: int | None = None\n    new: int | None = None\n",
+        ),
         ("methods/prompt.py", "trainable vectors before", "soft tokens before"),
     ],
 )
@@ -65,6 +71,8 @@ def test_words_and_unused_code_retrain_nothing(stale_after, name, old, new):
     [
         ("training/step.py", "fused=True", "fused=False", TRAINING),
         ("models/tokenizer.py", "tokens[:room]", "tokens[-room:]", TRAINING),
+        ("specs.py", 'return self.family == "few_shot"', "return False", TRAINING),
+        ("specs.py", "ends_turns: bool = True", "ends_turns: bool = False", TRAINING),
         ("methods/prefix.py", "HIDDEN_WIDTH = 800", "HIDDEN_WIDTH = 512", {PREFIX}),
         ("models/architectures.py", '"<extra_id_0>"', '"<x>"', {PROMPT, PREFIX, PARAPHRASE}),
         ("models/hf.py", '"do_sample": False', '"do_sample": True', set()),

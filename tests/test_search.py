@@ -4,49 +4,109 @@ import math
 
 import pytest
 
-from promptrig.search import Search, run_search
+from promptrig.search import Search, run_search, training_steps
 from promptrig.specs import Range, RunSpec, SearchSpec
 
 NAMES = {"paper": "own", "profile": "own", "task": "toy", "backbone": "none", "family": "prompt"}
-RATES = {"learning_rate": Range(low=1e-4, high=1e-1)}
-START = 10
+RATES = {"learning_rate": Range(low=1e-3, high=1e-1)}
+START, SEED = 10, 7
 
 
-def search(best=1e-2, trials=4, space=RATES, diverges_above=1, method="prompt", **settings):
-    """The loss is a parabola around `best`. Returns the search, and each spec that it trained."""
-    trained = []
+def parabola(best):
+    return lambda spec: 1 + math.log10(spec.learning_rate / best) ** 2 / 4
+
+
+def search(
+    loss=None, trials=5, space=RATES, steps=60, widens=True, score=None, methods=("prompt",)
+):
+    """A loss of None diverges. Returns the first method's search, and each spec that it trained."""
+    trained, loss = [], loss or parabola(1e-2)
 
     def train(spec):
         trained.append(spec)
-        loss = 1 + math.log10(spec.learning_rate / best) ** 2 / 4
-        history = [{"step": 0, "validation_cross_entropy": START}, {"step": 80 * spec.step_share}]
-        record = {"key": spec.name, "config": spec.model_dump()}
-        if spec.learning_rate > diverges_above:
-            return record, history[:1], "The loss is not finite."
-        record |= {
-            "training": {"validation_cross_entropy": loss},
-            "validation": {"rouge2": 90 / loss},
-        }
-        return record, history, None
+        history = [{"step": 0, "validation_cross_entropy": START}, {"step": 1}]
+        record = {"key": spec.name, "config": spec.model_dump(), "validation": {}}
+        if (value := loss(spec)) is None:
+            return record | {"error": "The loss is not finite."}, history[:1]
+        if not spec.loss_only:
+            record["validation"] = {"rouge2": score(spec) if score else 90 / value}
+        return record | {"training": {"validation_cross_entropy": value}}, history
 
-    spec = RunSpec(**NAMES, method=method, **settings)
-    return run_search(spec, SearchSpec(trials=trials, space=space), train), trained
+    asked = SearchSpec(trials=trials, space=space, widens=widens)
+    own, *twin = (RunSpec(**NAMES, method=each, batch_size=1, seed=SEED) for each in methods)
+    return run_search(own, asked, steps, train, (twin[0], asked) if twin else None), trained
+
+
+def rates(found):
+    return sorted(trial.learning_rate for trial in found.trials)
 
 
 def test_it_finds_the_best_of_evenly_spaced_learning_rates():
     found, _ = search()
-    assert [trial.settings["learning_rate"] for trial in found.trials] == [1e-4, 1e-3, 1e-2, 1e-1]
-    assert found.chosen == {"learning_rate": 1e-2}
-    assert [trial.status for trial in found.trials].count("stopped early") == 2
-    assert not list(found.warnings())
+    assert rates(found) == [1e-3, 3.2e-3, 1e-2, 3.2e-2, 1e-1]
+    assert found.chosen == {"learning_rate": 1e-2} and not list(found.warnings())
+    assert [trial.status for trial in found.trials].count("stopped early") == 3
 
 
-@pytest.mark.parametrize(("trials", "runs"), [(1, 3 / 8), (2, 6 / 8), (6, 12 / 8), (8, 17 / 8)])
-@pytest.mark.parametrize("best", [1e-4, 3e-3, 1e-1])
-def test_the_budget_does_not_depend_on_the_results(best, trials, runs):
-    found, trained = search(best, trials)
-    assert len(found.trials) == trials
-    assert sum(spec.step_share for spec in trained) == runs
+@pytest.mark.parametrize(("steps", "first"), [(50, 50), (100, 100), (300, 100), (2000, 500)])
+def test_trials_are_long_and_only_finalists_generate(steps, first):
+    _, trained = search(steps=steps)
+    rounds = [(training_steps(spec, steps), spec.seed, bool(spec.loss_only)) for spec in trained]
+    assert rounds == [(first, SEED, True)] * 5 + [(steps, SEED + 1, False)] * 2
+
+
+@pytest.mark.parametrize("trials", [1, 3, 5])
+@pytest.mark.parametrize("best", [1e-4, 1.0])
+def test_the_range_widens_to_a_best_that_is_100_times_off(best, trials):
+    found, _ = search(parabola(best), trials)
+    assert found.chosen == {"learning_rate": best} and not list(found.warnings())
+    assert min(rates(found)) <= best / 10 and max(rates(found)) >= best * 10
+
+
+def test_one_worse_neighbour_does_not_end_the_widening():
+    losses = {0.032: 1.53, 0.1: 1.63, 0.32: 1.43, 1.0: 1.55}
+    found, _ = search(lambda spec: losses.get(spec.learning_rate, 2))
+    assert found.chosen == {"learning_rate": 0.32}
+
+
+def test_it_goes_down_until_a_trial_does_not_diverge():
+    found, _ = search(lambda spec: None if spec.learning_rate > 2e-5 else parabola(1e-5)(spec))
+    assert found.chosen == {"learning_rate": 1e-5} and max(rates(found)) == 0.1
+
+
+def test_a_method_and_its_spc_version_widen_together():
+    def loss(spec):
+        return parabola(1e-4 if spec.method == "prompt" else 0.32)(spec)
+
+    pair = ("prompt", "spc_prompt")
+    (plain, asked), (spc, again) = (search(loss, methods=each) for each in (pair, pair[::-1]))
+    assert [t.settings for t in plain.trials] == [t.settings for t in spc.trials]
+    assert (plain.winner.learning_rate, spc.winner.learning_rate) == (1e-4, 0.32)
+    assert {each for each in asked if each.loss_only} == {each for each in again if each.loss_only}
+
+
+@pytest.mark.parametrize(("best", "edge"), [(1e-4, "lowest"), (1, "highest")])
+def test_a_stated_range_stays_and_a_winner_at_its_edge_is_named(best, edge):
+    found, _ = search(parabola(best), widens=False)
+    (warning,) = found.warnings()
+    assert len(found.trials) == 5 and f"is the {edge} that was tried" in warning
+
+
+@pytest.mark.parametrize(("lead", "chosen"), [(0.9, 0.0032), (1.1, 0.01)])
+def test_a_tie_goes_to_the_lower_learning_rate(lead, chosen):
+    found, _ = search(parabola(7e-3), score=lambda spec: 60 + lead * (spec.learning_rate == 0.01))
+    assert found.chosen == {"learning_rate": chosen}
+
+
+def test_a_setting_that_fails_with_another_seed_loses(tmp_path):
+    def loss(spec):
+        return None if (spec.learning_rate, spec.seed) == (0.01, SEED + 1) else parabola(7e-3)(spec)
+
+    found, _ = search(loss)
+    assert (found.trials[2].status, found.trials[2].score) == ("failed", None)
+    assert found.chosen == {"learning_rate": 0.0032}
+    (tmp_path / "stored").write_text(found.model_dump_json(exclude_none=True))
+    assert Search.open(tmp_path / "stored").chosen == found.chosen
 
 
 def test_spc_s_own_settings_shift_no_other_candidate():
@@ -61,26 +121,24 @@ def test_spc_s_own_settings_shift_no_other_candidate():
 
 def test_two_lists_meet_in_every_pair():
     space = RATES | {"prompt_length": [5, 20], "scheduler": ["none", "linear"]}
-    tried = [trial.settings for trial in search(space=space)[0].trials]
+    tried = [trial.settings for trial in search(trials=4, space=space)[0].trials]
     assert len({(each["prompt_length"], each["scheduler"]) for each in tried}) == 4
 
 
-@pytest.mark.parametrize(("best", "edge"), [(1e-5, "lowest"), (1, "highest")])
-def test_a_winner_at_an_edge_is_named(best, edge):
-    (warning,) = search(best)[0].warnings()
-    assert f"is the {edge} that was tried" in warning
-
-
-def test_a_diverged_trial_is_kept_and_never_chosen(tmp_path):
-    found, _ = search(best=1e-1, diverges_above=0.05)
-    assert (found.trials[-1].status, found.trials[-1].score) == ("failed", None)
-    assert found.chosen == {"learning_rate": 1e-2}
-    (tmp_path / "stored").write_text(found.model_dump_json(exclude_none=True))
-    assert Search.open(tmp_path / "stored").chosen == found.chosen
-
-
-@pytest.mark.parametrize("settings", [{"diverges_above": 0}, {"best": 1e-12}])
-def test_it_says_when_every_trial_failed(settings):
-    found, _ = search(**settings)
+@pytest.mark.parametrize("loss", [lambda _: None, lambda spec: START + spec.learning_rate])
+def test_it_says_when_every_trial_failed(loss):
+    found, _ = search(loss)
     assert "Every trial of toy-prompt failed" in next(found.warnings())
-    assert found.chosen == {"learning_rate": 1e-4}
+    assert found.chosen == {"learning_rate": min(rates(found))} == {"learning_rate": 1e-7}
+
+
+def test_when_both_finalists_diverge_in_a_whole_run_the_next_takes_their_place():
+    def loss(spec):
+        return None if spec.learning_rate > 0.002 and not spec.step_share else parabola(5e-3)(spec)
+
+    assert search(loss, steps=1500)[0].chosen == {"learning_rate": 0.001}
+
+
+def test_a_short_list_is_tried_once():
+    _, trained = search(space={"learning_rate": [0.001, 0.01]}, widens=False)
+    assert sorted(spec.learning_rate for spec in trained) == [0.001, 0.001, 0.01, 0.01]

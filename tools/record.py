@@ -75,7 +75,7 @@ def _texts(page: Page, results: Path) -> dict[str, str]:
     sheet, name = page.sheet, page.sheet.target
     quoted = {row for grid in sheet.grids for row in grid.quoted_rows}
     grids = [grid for grid in sheet.grids if not grid.quoted_rows]
-    public = replace(sheet, grids=grids, notes=sheet.notes + [LEFT_OUT] * bool(quoted))
+    public = replace(sheet, grids=grids, notes=sheet.notes + ([LEFT_OUT] if quoted else []))
     with (results / f"tables/{name}.csv").open(encoding="utf-8", newline="") as stream:
         lines = [line for line in csv.reader(stream) if line[0] not in quoted]
     csv.writer(cells := io.StringIO(), lineterminator="\n").writerows(lines)
@@ -122,13 +122,13 @@ def _index(folder: Path, recorded: list[str]) -> str:
     lines = ["| Target | Commit | Runs | Minutes | Machine |", "| --- | --- | --: | --: | --- |"]
     for target in recorded:
         origin = read_json(folder / f"provenance/{target}.json")
-        commit = origin["commit"][:7] + " with edits" * ("," in origin["commit"]) or "none"
+        commit = origin["commit"][:7] + (" with edits" if "," in origin["commit"] else "") or "none"
         lines.append(
             f"| [{target}](results/tables/{target}.md) "
             f"| [{commit}](results/provenance/{target}.json) | {origin['runs']} "
             f"| {origin['run_seconds'] / 60:.0f} | {'; '.join(origin['machines'])} |"
         )
-    note = "Minutes count from each run's start to its end, with any wait to be resumed."
+    note = "Minutes are the runs' working time."
     return "\n".join([*lines, "", f"{note} Tables share runs, so their minutes do not add up."])
 
 

@@ -1,4 +1,4 @@
-"""Make tests/release/fixtures with the code of a released checkout.
+"""Make tests/release/fixtures/<version> with the code of a released checkout.
 
     git worktree add ../release 1fb651a
     python tools/release_fixtures.py ../release
@@ -27,6 +27,7 @@ from typing import Any
 from unittest.mock import patch
 
 TESTS = Path(__file__).parents[1] / "tests"
+FIXTURES, FIRST_RELEASE = TESTS / "release/fixtures", "0.1.0"
 SPECIAL = ["<s>", "<pad>", "</s>", "<unk>", "<mask>", "<extra_id_0>"]
 START, PAD, END = 0, 1, 2
 # A prefix's network has 800 hidden units whatever the model, so the width decides the size.
@@ -46,13 +47,23 @@ RUNS = {
     "spc_prefix_dec_vocab": "--learning-rate 0.003 --prompt-length 2",
 }
 ANALOGY_RUNS = ("any_term", "gpt2")
+# What release 0.2.0 added, on the first release's models and data.
+LATER_RUNS = {
+    "gpt2-lora": "--target reversed --learning-rate 0.03",
+    "gpt2-spc_prompt_vocab": "--target reversed --prompt-length 3",
+    "gpt2-prefix_dec_vocab": "--target reversed --prompt-length 2",
+    "gpt2-few_shot": "--target reversed --shots 2",
+    "t5-prompt_text": "--target reversed --template to:{text} --prompt-length 2",
+    "t5-lora": "--target desk --score-labels --learning-rate 0.03",
+    "bart-finetune": "--target reversed --metric chrf --learning-rate 0.004",
+}
 STEERED = ("bart_prompt", "t5_prompt", "bart_prefix")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Make the fixtures of tests/release.")
     parser.add_argument("checkout", type=Path, help="An untouched checkout of the release.")
-    parser.add_argument("--out", type=Path, default=TESTS / "release/fixtures")
+    parser.add_argument("--out", type=Path, default=FIXTURES)
     arguments = parser.parse_args()
     checkout, out = arguments.checkout.resolve(), arguments.out.resolve()
     sys.path[:0] = [str(checkout / "pipeline"), str(TESTS)]
@@ -67,7 +78,9 @@ def main() -> None:
         usage = import_module("release.usage")
         if not usage.package().is_relative_to(checkout):
             sys.exit(f"Error: {checkout} is not a checkout of promptrig.")
-        expected = build(usage, checkout, root)
+        version = import_module("promptrig").__version__
+        build = first_release if version == FIRST_RELEASE else later_release
+        expected, out = build(usage, checkout, root), out / version
         names = released_names(usage, checkout, root)
         check_anonymous(root, checkout)
         out.mkdir(parents=True, exist_ok=True)
@@ -75,11 +88,13 @@ def main() -> None:
         write_json(out / "names.json", names)
         with tarfile.open(out / "files.tar.xz", "w:xz") as archive:
             for path in sorted(root.iterdir()):
-                archive.add(path, path.name, filter=without_owner)
-    check_informative(expected)
+                if path.name != "hub" or version == FIRST_RELEASE:
+                    archive.add(path, path.name, filter=without_owner)
+    if version == FIRST_RELEASE:
+        check_informative(expected)
 
 
-def build(usage: Any, checkout: Path, root: Path) -> dict[str, Any]:
+def first_release(usage: Any, checkout: Path, root: Path) -> dict[str, Any]:
     """Write the files into `root`, and return what the release makes of them."""
     trees = (checkout / "pipeline/promptrig/data/sample/wmt/sample.trees").read_text()
     corpus = [" ".join(re.findall(r"([^\s()]+)\)", line)) for line in trees.splitlines()]
@@ -109,6 +124,46 @@ def build(usage: Any, checkout: Path, root: Path) -> dict[str, Any]:
         "spc_on_a_plain_model": usage.spc_on_a_plain_model(texts, weights),
         "added_method": added_method(usage, root),
         "workspace": workspace(usage, root, texts),
+    }
+
+
+def later_release(usage: Any, checkout: Path, root: Path) -> dict[str, Any]:
+    """Runs, a workspace that has searched, and one that was only made."""
+    with tarfile.open(FIXTURES / FIRST_RELEASE / "files.tar.xz") as archive:
+        reused = [each for each in archive if each.name.startswith(("hub", "data.csv"))]
+        archive.extractall(root, reused, filter="data")
+    texts = usage.read_json(FIXTURES / FIRST_RELEASE / "expected.json")["texts"]
+    common = "--source text --precision fp32 --max-source-length 16 --max-target-length 10"
+    for name, flags in LATER_RUNS.items():
+        kind, _, method = name.partition("-")
+        usage.command(
+            *("train", root / "data.csv", "--model", f"tiny/{kind}", "--method", method),
+            *("--out", root / "runs" / name, *common.split(), *flags.split()),
+        )
+    init = f"--data data.csv --source text --target reversed --model {usage.T5}"
+    usage.shell(root, f"promptrig init unsearched {init}")
+    usage.shell(root, f"promptrig init workspace {init} --trials 3 --seeds 2")
+    settings = {"precision": "fp32", "max_source_length": 16, "max_target_length": 10}
+    usage.edit_params(
+        folder := root / "workspace",
+        own_methods=["lora", "spc_lora"],
+        learning_rate=0.01,
+        epochs=2,
+        overrides={"own": {"all": settings}},
+    )
+    usage.shell(folder, "dvc repro")
+    write_json(root / "mlflow_runs.json", usage.mlflow_runs(folder))
+    for name in (".git", ".dvc/tmp", ".promptrig", "../unsearched/.git"):
+        shutil.rmtree(folder / name)
+    runs = [*root.glob("runs/*"), *folder.glob("results/own/runs/*-[01]")]
+    searches = sorted(folder.glob("results/own/searches/*/chosen.json"))
+    return {
+        "commit": usage.shell(checkout, "git rev-parse HEAD").strip(),
+        "texts": texts,
+        "runs": {
+            run.relative_to(root).as_posix(): usage.outputs(run, texts) for run in sorted(runs)
+        },
+        "chosen": {k: v for path in searches for k, v in usage.read_json(path)["chosen"].items()},
     }
 
 
@@ -276,7 +331,7 @@ def released_names(usage: Any, checkout: Path, root: Path) -> dict[str, Any]:
     dvc_yaml, params = checkout / "dvc.yaml", checkout / "params.yaml"
     return {
         "python": sorted(import_module("promptrig").__all__),
-        "commands": {name: usage.flags(name) for name in usage.COMMANDS},
+        "commands": {name: usage.flags(name) for name in usage.commands()},
         "params": usage.params_keys(params),
         "workspace_params": usage.params_keys(root / "workspace/params.yaml"),
         "stages": usage.dvc_outputs(dvc_yaml, params, root.parent / "stages"),

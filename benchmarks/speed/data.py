@@ -70,7 +70,8 @@ def real_pool(case: Case, data_dir: str | None, scratch: Path) -> Pairs:
     from promptrig.models.loading import load_config, load_tokenizer
     from promptrig.models.refs import find_model
     from promptrig.models.tokenizer import TextTokenizer
-    from promptrig.tasks import AnalogyTask, TextTask
+    from promptrig.tasks.analogy import AnalogyTask
+    from promptrig.tasks.text import TextTask
 
     spec, folder = case.spec, scratch / case.spec.task
     if not folder.exists():

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from promptrig.methods.lora import lora_config
 from promptrig.methods.prefix import HIDDEN_WIDTH
+from promptrig.models.hf import network_of
 from promptrig.runs.model import attach_method
 from promptrig.specs import RunSpec
 
@@ -40,7 +41,7 @@ def peer_model(backbone: Any, spec: RunSpec) -> nn.Module:
 
 def _decoder_only(backbone: Any, spec: RunSpec) -> nn.Module:
     if spec.family == "lora":
-        return peft.get_peft_model(backbone, lora_config(backbone.config.model_type, spec))
+        return peft.get_peft_model(backbone, lora_config(network_of(backbone), spec))
     # The packed backend would replace the model's attention.
     start = attach_method(backbone, spec.model_copy(update={"backend": "transformers"})).method()[1]
     if start.prompt is not None:

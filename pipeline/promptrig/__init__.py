@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from promptrig.export.folder import export_run
     from promptrig.models.spc import SPCLoss
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "SPCLoss",
     "SteeredModel",

@@ -1,5 +1,6 @@
 """The Python API, which the package's root exports. docs/api.md describes it."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
@@ -17,21 +18,25 @@ from promptrig.analogy.definition import Analogy
 from promptrig.analogy.text import normalise
 from promptrig.config.validate import checked
 from promptrig.console import say
-from promptrig.data.template import Input
+from promptrig.data.fields import as_text, find
+from promptrig.data.json_tables import DECODER
+from promptrig.data.template import Input, Message
 from promptrig.errors import UserError
 from promptrig.models.architectures import get_architecture
-from promptrig.models.base import Tokens
+from promptrig.models.base import IGNORED_LABEL, Tokens
 from promptrig.models.hardware import choose_hardware
 from promptrig.models.spc import SPCInputs
 from promptrig.runs.folder import RunFolder
 from promptrig.runs.model import attach_method, check_beams
 from promptrig.runs.trained import Predictor
 from promptrig.specs import Decoding, Initialisation, ModelSpec, Position, RunSpec
-from promptrig.tasks import Output, texts_of
+from promptrig.tasks.base import Output, texts_of
 
-IGNORED_LABEL = -100
 # Shorter than any model's limit: each batch is checked as it comes.
 ANY_LENGTH = 1
+
+# A text, a row with the run's columns, or a conversation.
+Given = str | Mapping[str, Any] | list[Message]
 
 
 @dataclass(frozen=True)
@@ -189,7 +194,7 @@ class TrainedRun:
 
     def generate(
         self,
-        texts: Sequence[str | Mapping[str, str]],
+        texts: Sequence[Given],
         *,
         num_beams: int | None = None,
         max_new_tokens: int | None = None,
@@ -199,7 +204,7 @@ class TrainedRun:
 
     def predict(
         self,
-        texts: Sequence[str | Mapping[str, str]],
+        texts: Sequence[Given],
         *,
         num_beams: int | None = None,
         max_new_tokens: int | None = None,
@@ -209,14 +214,24 @@ class TrainedRun:
             raise UserError("generate takes a list of texts. Put a single text in a list.")
         changes = checked({"num_beams": num_beams, "max_new_tokens": max_new_tokens})
         inputs = list(map(self._input, texts))
-        return self._predictor.answer(inputs, self.spec.model_copy(update=changes))
+        decoding = self.spec.model_copy(update=changes)
+        return self._predictor.answer(inputs, decoding, to_the_end=max_new_tokens is None)
 
-    def _input(self, given: str | Mapping[str, str]) -> Input:
+    def _input(self, given: Given) -> Input:
         if isinstance(given, str):
             return self._inputs.of_line(given)
-        if missing := [column for column in self.columns if column not in given]:
+        if isinstance(given, list):
+            given = {self.columns[0]: given}
+        if missing := [column for column in self.columns if not _has(given, column)]:
             raise UserError(f"A row lacks `{missing[0]}`. The run reads {', '.join(self.columns)}.")
-        return self._inputs.of_row(given)
+        # As in a file, a column's name may lead into a value, and a value may be a conversation.
+        row = DECODER.decode(json.dumps(dict(given), default=str))
+        cells = {each: as_text(find(row, each, "A row"), each, "A row") for each in self.columns}
+        return self._inputs.of_row(cells)
+
+
+def _has(row: Mapping[str, Any], column: str) -> bool:
+    return column in row or column.partition(".")[0] in row
 
 
 def load_run(path: str | PathLike[str], device: str | torch.device | None = None) -> TrainedRun:

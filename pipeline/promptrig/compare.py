@@ -6,18 +6,33 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from promptrig.claims.advice import baseline_alpha
+from promptrig.claims.cells import claim_family
+from promptrig.claims.rules import own_claims
+from promptrig.claims.verdicts import Measured, difference
 from promptrig.config.catalogue import ANALOGY_METHODS
 from promptrig.config.validate import read_params
 from promptrig.console import say
+from promptrig.data.datasets import DATASETS
 from promptrig.environment import project_root
-from promptrig.errors import UserError
-from promptrig.evaluation.intervals import Estimate, interval, measure, weighted_sum
+from promptrig.errors import UserError, suggestion
+from promptrig.evaluation.intervals import ALPHA, measure
 from promptrig.evaluation.metrics import get_metric
 from promptrig.methods import known_methods
-from promptrig.report.inputs import references_of, scale_of, score_run
+from promptrig.report.inputs import (
+    check_only_seeds_differ,
+    references_of,
+    scale_of,
+    score_baseline,
+    score_run,
+)
 from promptrig.runs.folder import RECORD, RunFolder
 
 WORKSPACE = "workspace"
+# Tables have several names for the trivial baseline, and here each stands for the task's own.
+BASELINES = {"baseline", "copy", "copy_source", "commonest_label"} | {
+    entry.baseline_key for entry in DATASETS.values()
+}
 ANALOGY_SCORES = ("pa/accuracy", "unseen/accuracy", "sa/accuracy")
 
 # One method's runs on one task: a run for each seed.
@@ -25,35 +40,70 @@ Runs = list[RunFolder]
 
 
 class Difference(NamedTuple):
-    """A line of the command's output. `difference` is a - b, and its interval is at 95%."""
+    """A line of the command's output. `difference` is a - b. Failed runs give no interval."""
 
     metric: str
     a: float
     b: float
     difference: float
-    low: float
-    high: float
+    low: float | None
+    high: float | None
     task: str
     method: str
     seeds: int
+    # The interval's level, in percent.
+    confidence: float
+
+
+class Side(NamedTuple):
+    runs: Runs
+    # If this is named, the side is the trivial baseline on those runs' test set.
+    baseline: str = ""
 
 
 def compare(a: str, b: str, task: str | None = None, method: str | None = None) -> list[Difference]:
-    """`task` and `method` select among the runs of two methods or experiments."""
-    folders = [Path(name).expanduser() for name in (a, b)]
-    methods = {*known_methods(), *ANALOGY_METHODS}
-    with tempfile.TemporaryDirectory(prefix="promptrig-") as scratch:
-        if any((path / RECORD).exists() for path in folders):
-            pairs = [([RunFolder.open(folders[0])], [RunFolder.open(folders[1])])]
-        elif {a, b} <= methods:
-            pairs = _methods(a, b, _by_row(project_root(), task))
-        else:
-            roots = [_checked_out(name, Path(scratch, side)) for name, side in ((a, "a"), (b, "b"))]
-            pairs = _experiments(a, b, *(_by_row(root, task, method) for root in roots))
-        lines = [line for pair in pairs for line in _differences(*pair)]
+    """`task` selects among the runs of two methods or experiments, and `method` of experiments."""
+    rows = {*known_methods(), *ANALOGY_METHODS, *BASELINES}
+    if any(map(_is_run, (a, b))):
+        if task or method:
+            raise UserError("Two run folders leave nothing for --task or --method to select.")
+        lines = list(_differences(*(_folder(*pair) for pair in ((a, b), (b, a)))))
+    elif {a, b} <= rows:
+        if method:
+            raise UserError("--method selects among two experiments' runs. A and B are methods.")
+        lines = [
+            line for pair in _methods(a, b, task) for line in _differences(*pair, in_project=True)
+        ]
+    else:
+        with tempfile.TemporaryDirectory(prefix="promptrig-") as scratch:
+            roots = {}
+            # An experiment may have a row's name. Beside one, the other name is the doubtful one.
+            for name in sorted((a, b), key=lambda name: name in rows):
+                try:
+                    roots[name] = _checked_out(name, Path(tempfile.mkdtemp(dir=scratch)))
+                except UserError:
+                    if name in rows or not {a, b} & rows:
+                        raise
+                    raise UserError(
+                        f"There is no method or baseline {name}. {suggestion(name, rows)}"
+                    ) from None
+            pairs = _experiments(a, b, *(_by_row(roots[name], task, method) for name in (a, b)))
+            lines = [line for pair in pairs for line in _differences(*map(Side, pair))]
     if any(line.seeds < 2 for line in lines):
         say("With one seed, an interval covers test examples alone. Another seed may differ more.")
+    if any(line.low is None for line in lines):
+        say("A difference that rests on failed runs has no interval.")
     return lines
+
+
+def _is_run(name: str) -> bool:
+    return (Path(name).expanduser() / RECORD).exists()
+
+
+def _folder(name: str, other: str) -> Side:
+    if name in BASELINES and not _is_run(name):
+        return Side([RunFolder.open(Path(other).expanduser())], name)
+    return Side([RunFolder.open(Path(name).expanduser())])
 
 
 def _by_row(root: Path, task: str | None, method: str | None = None) -> dict[tuple[str, str], Runs]:
@@ -73,11 +123,31 @@ def _task(run: RunFolder) -> str:
     return "_".join(filter(None, (run.spec.task, run.spec.variant)))
 
 
-def _methods(a: str, b: str, rows: dict[tuple[str, str], Runs]) -> list[tuple[Runs, Runs]]:
-    tasks = [task for task, method in rows if method == a and (task, b) in rows]
-    if not tasks:
+def _methods(a: str, b: str, task: str | None) -> list[tuple[Side, Side]]:
+    """On each task that has both. Either may be the trivial baseline."""
+    rows, pairs = _by_row(project_root(), task), []
+    for name in dict.fromkeys(name for name, _ in rows):
+        sides = [
+            Side(rows.get((name, other), []), this)
+            if this in BASELINES
+            else Side(rows.get((name, this), []))
+            for this, other in ((a, b), (b, a))
+        ]
+        if all(side.runs for side in sides):
+            pairs.append((sides[0], sides[1]))
+    if not pairs:
         raise UserError(f"No task here has finished runs of both {a} and {b}. Run `dvc repro`.")
-    return [(rows[task, a], rows[task, b]) for task in tasks]
+    return pairs
+
+
+def _alpha(a: Side, b: Side, metric: str) -> float:
+    """That of the project's own tables."""
+    params, spec = read_params(project_root() / "params.yaml")[0], a.runs[0].spec
+    if a.baseline or b.baseline:
+        # The untuned backbone is a row too.
+        return baseline_alpha(len(params.own_methods) + 1) if spec.paper == "own" else ALPHA
+    own = own_claims(spec.task, spec.metric, params.own_methods) if spec.paper == "own" else None
+    return claim_family(own, params.claims).alpha(spec, b.runs[0].spec, metric)
 
 
 def _experiments(
@@ -102,7 +172,6 @@ def _checked_out(revision: str, folder: Path) -> Path:
 
     try:
         files = DVCFileSystem(str(project_root()), rev=revision)
-        folder.mkdir()
         files.get_file("params.yaml", str(folder / "params.yaml"))
         runs = f"results/{read_params(folder / 'params.yaml')[0].profile}/runs"
         for name in files.glob(f"{runs}/*/*.json*"):
@@ -116,26 +185,30 @@ def _checked_out(revision: str, folder: Path) -> Path:
     return folder
 
 
-def _differences(a: Runs, b: Runs) -> Iterator[Difference]:
-    spec = a[0].spec
-    a, b = _paired(a, b)
-    names = ANALOGY_SCORES if spec.task_type == "analogy" else _scores(a[0], b[0])
+def _differences(a: Side, b: Side, *, in_project: bool = False) -> Iterator[Difference]:
+    spec = a.runs[0].spec
+    ours, theirs = _paired(a.runs, b.runs)
+    a, b = a._replace(runs=ours), b._replace(runs=theirs)
+    names = ANALOGY_SCORES if spec.task_type == "analogy" else _scores(ours[0], theirs[0])
     # A user's task may share a paper's data, and both sides need the same words.
-    any_script = "own" in (spec.paper, b[0].spec.paper)
+    any_script = "own" in (spec.paper, theirs[0].spec.paper)
     for name in names:
         test_set = name.rpartition("/")[0]
-        for run in (*a[1:], *b):
-            if _examples(run, test_set) != _examples(a[0], test_set):
+        for run in (*ours[1:], *theirs):
+            if _examples(run, test_set) != _examples(ours[0], test_set):
                 raise UserError(
-                    f"{a[0].spec.name} and {run.spec.name} have different test sets, so their "
+                    f"{spec.name} and {run.spec.name} have different test sets, so their "
                     "scores cannot be compared. They need the same data, data_seed and test_rows."
                 )
-        ours, theirs = _estimate(a, name, any_script), _estimate(b, name, any_script)
-        difference = weighted_sum([(1, ours), (-1, theirs)])
-        method = " - ".join(dict.fromkeys((spec.method, b[0].spec.method)))
-        values = (ours.value, theirs.value, difference.value, *interval(difference))
-        yield Difference(name, *values, _task(a[0]), method, max(len(a), len(b)))
-    for run in (*a, *b):
+        first, second = _measured(a, b, name, any_script)
+        alpha = _alpha(a, b, name) if in_project else ALPHA
+        lead = difference(first, second, alpha)
+        method = " - ".join(dict.fromkeys(s.baseline or s.runs[0].spec.method for s in (a, b)))
+        yield Difference(
+            *(name, first.estimate.value, second.estimate.value, lead.value, lead.low, lead.high),
+            *(_task(ours[0]), method, max(len(ours), len(theirs)), 100 * (1 - alpha)),
+        )
+    for run in {run.path: run for run in (*ours, *theirs)}.values():
         for warning in run.warnings:
             say(f"Warning: {run.spec.name}: {warning}")
 
@@ -166,9 +239,22 @@ def _examples(run: RunFolder, test_set: str) -> list[Any]:
     return [(row.get("content_id", row["id"]), references_of(row)) for row in rows]
 
 
-def _estimate(runs: Runs, name: str, any_script: bool) -> Estimate:
-    test_set, _, metric = name.rpartition("/")
-    scored = [score_run(run, test_set, any_script) for run in runs]
-    seeds = [run.spec.seed for run in runs] if len(runs) > 1 else []
-    scores = [each.scores[metric] for each in scored]
-    return measure(scores, seeds, test_set, scored[0].groups, scale_of(runs[0], metric))
+def _measured(a: Side, b: Side, name: str, any_script: bool) -> Iterator[Measured]:
+    """Both sides, on the first one's groups of examples: two templates may word inputs apart."""
+    (test_set, _, metric), groups = name.rpartition("/"), None
+    for runs, baseline in (a, b):
+        check_only_seeds_differ(runs)
+        # A table needs no such check, since DVC builds it from fresh runs alone.
+        if len({run.record["provenance"]["code_hash"] for run in runs}) > 1:
+            raise UserError(
+                f"The seeds of {runs[0].spec.search_name} differ in code. Run `dvc repro`."
+            )
+        if baseline:
+            tests = project_root().glob(f"results/{runs[0].spec.profile}/data/**/test.jsonl")
+            scored = [score_baseline(runs[0], test_set, (path.parent for path in tests))]
+        else:
+            scored = [score_run(run, test_set, any_script) for run in runs]
+        seeds = [run.spec.seed for run in runs] if len(scored) > 1 else []
+        scores, groups = [each.scores[metric] for each in scored], groups or scored[0].groups
+        estimate = measure(scores, seeds, test_set, groups, scale_of(runs[0], metric))
+        yield Measured(estimate, () if baseline else runs)

@@ -1,5 +1,6 @@
 """Messages and progress. They go to standard error, which leaves standard output to results."""
 
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -7,12 +8,21 @@ from contextlib import contextmanager, suppress
 from datetime import timedelta
 
 SECONDS_BETWEEN_LOG_LINES = 30
+# An address's user and password, and a secret in its query.
+CREDENTIALS = re.compile(
+    r"(?<=://)[^\s/:]*(:\S*)?@|(?<=[?&])(password|token|secret)=[^\s&'\"]*", re.I
+)
+
+
+def without_credentials(text: str) -> str:
+    """Libraries quote a server's or a proxy's address in their errors."""
+    return CREDENTIALS.sub("", text)
 
 
 def say(message: str) -> None:
     # A log on a full disk, or a closed terminal, must not cost a run.
     with suppress(OSError):
-        print(message, file=sys.stderr, flush=True)
+        print(without_credentials(message), file=sys.stderr, flush=True)
 
 
 @contextmanager

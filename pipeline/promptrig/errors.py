@@ -1,10 +1,11 @@
 """The errors that are shown without a traceback."""
 
 import difflib
+import re
 import signal
 from collections.abc import Iterable
 
-KILLED_ADVICE = "If memory ran out, lower micro_batch_size."
+KILLED_ADVICE = "If memory ran out, lower micro_batch_size. The run still resumes."
 
 
 class UserError(Exception):
@@ -12,7 +13,7 @@ class UserError(Exception):
 
 
 class Diverged(UserError):
-    """A loss that is not finite. It ends a run, and only fails a search's trial."""
+    """A loss that is not finite. The run is stored as failed, and its study goes on."""
 
 
 class DiskFull(UserError, OSError):
@@ -42,6 +43,17 @@ class Stopped(BaseException):
         if self.step is None:
             return f"{stopped}. The same command resumes from the last checkpoint, if there is one."
         return f"{stopped} after step {self.step}. The same command resumes there."
+
+
+def gated_advice(repository: str, error: Exception) -> str | None:
+    """None unless the hub refused because its owner must grant access."""
+    # The hub's client, transformers and datasets each have their own words for it.
+    if not re.search("GatedRepoError|a gated (repo|dataset)", f"{type(error).__name__} {error}"):
+        return None
+    return (
+        f"Ask for access at https://huggingface.co/{repository}, and then log in with "
+        "`hf auth login`, or set HF_TOKEN."
+    )
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -23,7 +23,7 @@ NOT_HASHED = tuple(
     f"promptrig.{name}."
     for name in (
         # What they decide is in the plan, as a stage's resolved arguments.
-        *("specs", "schema", "methods.load_build", "models.refs", "models.revisions"),
+        *("schema.Stage", "methods.load_build", "models.refs", "models.revisions"),
         # They show, track, store or guard results.
         *("console", "environment", "errors", "fingerprint", "tracking", "files.staged"),
         *("files.staged_folder", "files.share_like", "models.loading.cache_first"),
@@ -33,6 +33,7 @@ NOT_HASHED = tuple(
         *("training.checkpointing.CheckpointFolder", "training.stopping"),
     )
 )
+DECLARE_SETTINGS = ("promptrig.specs", "promptrig.schema")
 MESSAGE_CALLS = ("say", "progress", "memory_for")
 # The sentences in a function, variable or argument with such a name are messages too.
 MESSAGE_NAME = re.compile("(^|_)(notes?|warnings?|error|advice|title)$", re.IGNORECASE)
@@ -149,6 +150,8 @@ def _definition(dotted: str) -> tuple[str, list[str]]:
     keeps_prose = f"{home}.".startswith(WRITES_PROSE) or (
         not entry and name in ("METRICS", "DATASETS")
     )
+    if home in DECLARE_SETTINGS:
+        trees = list(map(_without_unset_fields, trees))
     trees = [_WithoutMessages(keeps_prose).visit(tree) for tree in trees]
     used = sorted(
         {*module.imports.get(name, ())}.union(*(_used(tree, home, module) for tree in trees))
@@ -156,6 +159,20 @@ def _definition(dotted: str) -> tuple[str, list[str]]:
     # Unlike ast.dump, ast.unparse does not change with the fields of each Python version.
     text = "\n".join([*map(ast.unparse, trees), *used])
     return hashlib.sha256(text.encode()).hexdigest(), used
+
+
+def _without_unset_fields(tree: ast.AST) -> ast.AST:
+    """Whatever value such a field gets is in the plan, so a new one changes no result."""
+    if isinstance(tree, ast.ClassDef):
+        tree.body = [each for each in tree.body if not _is_unset_field(each)] or [ast.Pass()]
+    return tree
+
+
+def _is_unset_field(statement: ast.stmt) -> bool:
+    match statement:
+        case ast.AnnAssign(value=None | ast.Constant(None)):
+            return True
+    return False
 
 
 def _entries(statement: ast.stmt, wanted: str) -> list[ast.expr]:

@@ -33,6 +33,8 @@ class Job(Spec):
     chosen: Path | None = None
     # The search to run on this job: in a search stage or, for a transfer, just before it.
     search: SearchSpec | None = None
+    # The search of the same method with or without SPC. The two widen their range together.
+    twin: "Job | None" = None
 
     @property
     def out(self) -> Path:
@@ -48,7 +50,9 @@ class Job(Spec):
 
     def in_domain(self, domain: str, **changes: str) -> "Job":
         spec = self.spec.model_copy(update={"variant": domain, **changes})
-        return self.model_copy(update={"spec": spec, "data": self.data / "domains" / domain})
+        twin = self.twin and self.twin.in_domain(domain, **changes)
+        data = self.data / "domains" / domain
+        return self.model_copy(update={"spec": spec, "data": data, "twin": twin})
 
 
 class PrepareArgs(Spec):

@@ -1,25 +1,35 @@
 """A search for one method's settings on validation data, and its stored record.
 
-It is successive halving in two rounds. Every trial trains for an eighth of a run's steps. The third
-with the lowest validation cross-entropy train again for three eighths, and the best score wins.
-The candidates do not depend on any result, so a method and its SPC version get the same ones.
+In the first round, every candidate trains and is judged by its cross-entropy. The range of learning
+rates widens while the best lies near its edge. In the final round, the best two train a whole run
+with another seed, and are scored. The better score wins, and in a tie the lower learning rate.
 """
 
 import math
+import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from pydantic import model_validator
+
 from promptrig.errors import UserError
 from promptrig.files import check_format, read_json, value_hash
-from promptrig.specs import Range, RunSpec, SearchSpec, Space, Spec
+from promptrig.specs import Range, RunSpec, SearchSpec, Spec
 
-FORMAT = 1
-FIRST_ROUND_STEPS, FINAL_ROUND_STEPS = 1 / 8, 3 / 8
-TRIALS_PER_FINALIST, MIN_FINALISTS = 3, 2
+FORMAT, WITHOUT_A_WINNER = 2, 1
+# With these, the default range has a learning rate at every half decade.
+USUAL_TRIALS = 5
+# Shorter trials favour high learning rates, which are often unstable in a whole run.
+FIRST_ROUND_SHARE, FEWEST_STEPS = 1 / 4, 100
+# The range widens by half decades.
+STEP, STEPS_BEYOND_THE_BEST, MAX_WIDENINGS = math.sqrt(10), 2, 8
+FINALISTS, TIE_POINTS = 2, 1.0
 # A transfer's trials may take this many times its default steps, and stop after a quarter of
 # them without progress.
 TRANSFER_STEP_FACTOR, TRANSFER_PATIENCE = 2, 0.25
+# With it, the first steps of a transfer's trial are exactly those of a shorter transfer.
+CONSTANT_SCHEDULE = {"scheduler": "none", "warmup": 0.0}
 SIGNIFICANT_DIGITS = 2
 
 Settings = dict[str, Any]
@@ -32,11 +42,17 @@ class Trial(Spec):
     settings: Settings
     # Whether it trained in the final round.
     finalist: bool = False
+    # A finalist's cross-entropy in the first round, which is the one to set beside the others'.
+    first_cross_entropy: float | None = None
     # The run's run.json and history.jsonl.
     record: dict[str, Any]
     history: list[dict[str, float]]
     # The error of a loss that was not finite.
     error: str | None = None
+
+    @property
+    def learning_rate(self) -> float:
+        return float(self.settings["learning_rate"])
 
     @property
     def steps(self) -> int:
@@ -48,8 +64,10 @@ class Trial(Spec):
 
     @property
     def score(self) -> float | None:
-        metric = self.record["config"]["metric"]
-        return None if self.error else float(self.record["validation"][metric])
+        """None also for a trial that was judged by its cross-entropy alone."""
+        return (
+            None if self.error else self.record["validation"].get(self.record["config"]["metric"])
+        )
 
     @property
     def failed(self) -> bool:
@@ -68,14 +86,31 @@ class Search(Spec):
     spec: RunSpec
     search: SearchSpec
     trials: list[Trial]
+    # The winner's number.
+    best: int
 
     @classmethod
     def open(cls, path: Path) -> Self:
         try:
-            check_format(stored := read_json(path), FORMAT, path)
+            check_format(stored := read_json(path), FORMAT, path, earlier=[WITHOUT_A_WINNER])
             return cls.model_validate(stored)
-        except (FileNotFoundError, ValueError):
+        except (FileNotFoundError, LookupError, ValueError):
             raise UserError(f"{path} is missing or damaged. `dvc repro` builds it again.") from None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrated(cls, stored: Any) -> Any:
+        """Format 1 names no winner. It was the finalist with the best score."""
+        if not isinstance(stored, dict) or stored.get("format") != WITHOUT_A_WINNER:
+            return stored
+        is_transfer = stored["spec"]["kind"] == "transfer"
+
+        def rank(trial: Trial) -> tuple[Any, ...]:
+            score = 0 if is_transfer else trial.score or 0
+            return not trial.error, not trial.failed, trial.finalist, score, -_loss(trial)
+
+        best = max(map(Trial.model_validate, stored["trials"]), key=rank)
+        return stored | {"format": FORMAT, "best": best.number}
 
     @property
     def key(self) -> str:
@@ -84,15 +119,7 @@ class Search(Spec):
 
     @property
     def winner(self) -> Trial:
-        """A transfer validates on a few examples, where only the cross-entropy tells enough."""
-
-        def rank(trial: Trial) -> tuple[Any, ...]:
-            if trial.cross_entropy is None or trial.score is None:
-                return (False,)
-            score = 0 if self.spec.kind == "transfer" else trial.score
-            return True, not trial.failed, trial.finalist, score, -trial.cross_entropy
-
-        return max(self.trials, key=rank)
+        return next(trial for trial in self.trials if trial.number == self.best)
 
     @property
     def chosen(self) -> Settings:
@@ -101,11 +128,11 @@ class Search(Spec):
         if self.spec.kind != "transfer":
             return winner.settings
         steps = self.spec.epochs if winner.error else winner.record["training"]["best_step"]
-        return winner.settings | {"epochs": steps} | _CONSTANT_SCHEDULE
+        return winner.settings | {"epochs": steps} | CONSTANT_SCHEDULE
 
     def warnings(self) -> Iterator[str]:
         name, winner = self.spec.search_name, self.winner
-        if all(trial.failed for trial in self.trials):
+        if winner.failed:
             yield f"Every trial of {name} failed, so its settings are only the least bad."
             return
         for key, value in winner.settings.items():
@@ -119,112 +146,165 @@ class Search(Spec):
                 )
 
 
-# With it, the first steps of a transfer's trial are exactly those of a shorter transfer.
-_CONSTANT_SCHEDULE = {"scheduler": "none", "warmup": 0.0}
+# The length of a trial
 
 
-class Round(NamedTuple):
-    trials: int
-    # What makes a run into a trial of this round.
-    changes: Settings
+def training_rows(spec: RunSpec, train_rows: float) -> int:
+    return math.ceil(round(train_rows * spec.train_share, 6)) if spec.shots is None else spec.shots
 
 
-def rounds(spec: RunSpec, search: SearchSpec) -> list[Round]:
+def training_steps(spec: RunSpec, train_rows: float) -> int:
+    """The number of optimiser steps, without early stopping."""
+    steps = spec.epochs * math.ceil(training_rows(spec, train_rows) / spec.batch_size)
+    return math.ceil(steps * (spec.step_share or 1))
+
+
+def _first_round(spec: RunSpec, search: SearchSpec, train_rows: float) -> RunSpec:
     # Greedy decoding ranks the trials at a fraction of the cost of beams.
-    common = {"num_beams": 1}
+    changes: Settings = {"num_beams": 1, "loss_only": True, "trial": 0}
     if spec.kind == "transfer":
         steps = TRANSFER_STEP_FACTOR * spec.epochs
         limits = {"epochs": steps, "patience": math.ceil(TRANSFER_PATIENCE * steps)}
-        return [Round(search.trials, common | limits | _CONSTANT_SCHEDULE)]
-    shares = {
-        "train_share": search.share * spec.train_share,
-        "validation_share": min(search.share, spec.validation_share),
-    }
-    finalists = max(math.ceil(search.trials / TRIALS_PER_FINALIST), MIN_FINALISTS)
-    first = Round(search.trials, common | shares | {"step_share": FIRST_ROUND_STEPS})
-    final = Round(min(finalists, search.trials), first.changes | {"step_share": FINAL_ROUND_STEPS})
-    return [first, final] if final.trials < first.trials else [final]
+        return spec.model_copy(update=changes | limits | CONSTANT_SCHEDULE)
+    changes["train_share"] = search.share * spec.train_share
+    changes["validation_share"] = min(search.share, spec.validation_share)
+    whole = spec.model_copy(update=changes)
+    share = max(FIRST_ROUND_SHARE, FEWEST_STEPS / training_steps(whole, train_rows))
+    return whole.model_copy(update={"step_share": share if share < 1 else None})
 
 
-# Trains a trial's spec. It returns the record, the history and any error of a diverged loss.
-TrainTrial = Callable[[RunSpec], tuple[dict[str, Any], list[dict[str, float]], str | None]]
+def _final_round(first: RunSpec) -> RunSpec:
+    """Its own seed shows a setting that was only lucky in the first round."""
+    return first.model_copy(update={"seed": first.seed + 1, "step_share": None, "loss_only": None})
 
 
-def run_search(spec: RunSpec, search: SearchSpec, train: TrainTrial) -> Search:
-    """The same arguments ask for the same trials, so a repeated search finds its finished ones."""
-    import optuna  # Only a search needs it, and tables and MLflow read this module too.
-
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    schedule = rounds(spec, search)
-    study = optuna.create_study(direction="minimize", pruner=_pruner(schedule[-1].trials))
-    running = [_ask(study, search, number) for number in range(search.trials)]
-    trials: dict[int, Trial] = {}
-    for number, (_, changes) in enumerate(schedule, 1):
-        for each in running:
-            settings = {key: _rounded(search.space[key], x) for key, x in each.params.items()}
-            varied = spec.model_copy(update=settings | changes | {"trial": each.number})
-            record, history, error = train(varied)
-            trials[each.number] = trial = Trial(
-                number=each.number,
-                settings=settings,
-                finalist=number == len(schedule),
-                record=record,
-                history=history,
-                error=error,
-            )
-            each.report(math.inf if trial.cross_entropy is None else trial.cross_entropy, number)
-        running = [each for each in running if not each.should_prune()]
-    return Search(spec=spec, search=search, trials=list(trials.values()))
+def expected_trials(spec: RunSpec, search: SearchSpec, train_rows: float) -> list[RunSpec]:
+    """For an estimate of the cost. A range that may widen is taken to do so once."""
+    first = _first_round(spec, search, train_rows)
+    count = search.trials + (1 if search.widens else 0)
+    finalists = 0 if spec.kind == "transfer" else min(FINALISTS, count)
+    return [first] * count + [_final_round(first)] * finalists
 
 
-def _pruner(finalists: int) -> Any:
-    """Optuna's own halving judges a trial by those before it, so its cost varies with their order.
+# The rounds
 
-    This one waits for the whole round, which gives every method exactly the same budget.
+# Trains a trial's spec, and returns its record and its history.
+TrainTrial = Callable[[RunSpec], tuple[dict[str, Any], list[dict[str, float]]]]
+
+
+class _Method(NamedTuple):
+    """One method's first round, while it runs."""
+
+    spec: RunSpec
+    train: TrainTrial
+    trials: list[Trial]
+
+    def run(self, number: int, settings: Settings, final: bool = False) -> Trial:
+        spec = self.spec.model_copy(update=settings | {"trial": number})
+        record, history = self.train(_final_round(spec) if final else spec)
+        outcome: Settings = {"record": record, "history": history, "error": record.get("error")}
+        return Trial(number=number, settings=settings, finalist=final, **outcome)
+
+    def add(self, settings: Settings) -> None:
+        self.trials.append(self.run(len(self.trials), settings))
+
+    def ranked(self) -> list[Trial]:
+        return sorted(self.trials, key=lambda trial: (_loss(trial), trial.learning_rate))
+
+
+def run_search(
+    spec: RunSpec,
+    search: SearchSpec,
+    train_rows: int,
+    train: TrainTrial,
+    twin: tuple[RunSpec, SearchSpec] | None = None,
+) -> Search:
+    """`twin` is the same method with or without SPC, whose first round `train` is asked for too.
+
+    The same arguments ask for the same trials, and so do those of the twin's own search.
     """
-    from optuna.pruners import BasePruner
-
-    class KeepTheBest(BasePruner):
-        def prune(self, study: Any, trial: Any) -> bool:
-            step = trial.last_step
-            ranked = sorted(
-                (each.intermediate_values.get(step, math.inf), each.number) for each in study.trials
-            )
-            return (trial.intermediate_values[step], trial.number) not in ranked[:finalists]
-
-    return KeepTheBest()
-
-
-def _ask(study: Any, search: SearchSpec, number: int) -> Any:
-    """Learning rates and listed values are spread evenly. Other ranges are sampled."""
-    from optuna.samplers import RandomSampler
-
-    study.enqueue_trial(_spread(search, number))
-    # Each trial has its own seed, since an SPC method draws more values than its plain version.
-    study.sampler = RandomSampler(seed=number)
-    trial = study.ask()
-    for key in _ordered(search.space):
-        values = _listed(search.space, key, search.trials)
-        if isinstance(values, list):
-            trial.suggest_categorical(key, values)
-        elif isinstance(values.low, int):
-            trial.suggest_int(key, values.low, values.high, log=values.low > 0)
-        else:
-            trial.suggest_float(key, values.low, values.high, log=values.low > 0)
-    return trial
+    methods = []
+    for its_spec, its_search in filter(None, ((spec, search), twin)):
+        methods.append(method := _Method(_first_round(its_spec, its_search, train_rows), train, []))
+        for number in range(its_search.trials):
+            settings = _candidate(its_search, number)
+            # A short list of values would repeat. A range that widens keeps its twin's numbers.
+            if its_search.widens or all(settings != trial.settings for trial in method.trials):
+                method.add(settings)
+    if search.widens and isinstance(rates := search.space["learning_rate"], Range):
+        for _ in range(MAX_WIDENINGS):
+            _widen(methods, rates)
+    own = methods[0]
+    if spec.kind == "transfer":
+        # It validates on a few examples, where only the cross-entropy tells enough.
+        trials = [trial.model_copy(update={"finalist": True}) for trial in own.trials]
+        return Search(spec=spec, search=search, trials=trials, best=own.ranked()[0].number)
+    finalists: list[Trial] = []
+    for trial in own.ranked():
+        # A short trial can survive a rate that a whole run does not. The next one then gets a turn.
+        has_winner = any(not each.failed for each in finalists)
+        if len(finalists) >= FINALISTS and (has_winner or trial.failed):
+            break
+        final = own.run(trial.number, trial.settings, final=True)
+        finalists.append(final.model_copy(update={"first_cross_entropy": trial.cross_entropy}))
+    trials = list({trial.number: trial for trial in (*own.trials, *finalists)}.values())
+    return Search(spec=spec, search=search, trials=trials, best=_winner(finalists).number)
 
 
-def _spread(search: SearchSpec, number: int) -> Settings:
-    """The learning rate rises with the trial's number, and each other list cycles."""
-    learning_rates = _listed(search.space, "learning_rate", search.trials)
-    assert isinstance(learning_rates, list)
-    place = (2 * number + 1) * len(learning_rates) // (2 * search.trials)
-    settings = {"learning_rate": learning_rates[place]}
+def _loss(trial: Trial) -> float:
+    return math.inf if trial.cross_entropy is None else trial.cross_entropy
+
+
+def _widen(methods: Sequence[_Method], values: Range) -> None:
+    """Give every method one more learning rate beyond each edge that is near one's best."""
+    rates = [trial.learning_rate for trial in methods[0].trials]
+    for edge, direction in ((min(rates), -1), (max(rates), 1)):
+        at = rates.index(edge)
+        if any(_reaches(method, method.trials[at], direction) for method in methods):
+            # Counted from the range's end, so that rounding errors do not add up.
+            rate = values.low * STEP ** (round(math.log(edge / values.low, STEP)) + direction)
+            for method in methods:
+                method.add(method.trials[at].settings | {"learning_rate": _rounded(rate)})
+
+
+def _reaches(method: _Method, edge: Trial, direction: int) -> bool:
+    """Whether a better learning rate may lie beyond this trial's."""
+    best = method.ranked()[0]
+    if best.failed:  # Every rate so far is too high.
+        return direction < 0
+    # A loss can rise for one step and then fall further, so one worse neighbour is not enough.
+    steps = round(abs(math.log(edge.learning_rate / best.learning_rate, STEP)))
+    return steps < STEPS_BEYOND_THE_BEST and not edge.failed
+
+
+def _winner(finalists: Sequence[Trial]) -> Trial:
+    """A higher learning rate is the likelier to fail with another seed, so it loses a tie."""
+    healthy = [trial for trial in finalists if not trial.failed] or finalists
+    best = max(trial.score or 0 for trial in healthy)
+    tied = [trial for trial in healthy if (trial.score or 0) >= best - TIE_POINTS]
+    return min(tied, key=lambda trial: (trial.learning_rate, -(trial.score or 0)))
+
+
+# The candidates
+
+
+def _candidate(search: SearchSpec, number: int) -> Settings:
+    """The learning rate rises with the number, listed values take turns, and ranges are sampled."""
+    settings = {"learning_rate": _learning_rate(search, number)}
     for shift, key in enumerate(_ordered(search.space.keys() - settings.keys())):
         if isinstance(values := search.space[key], list):
             # Without the shift, two lists of one length would always pair the same values.
             settings[key] = values[(number + shift * (number // len(values))) % len(values)]
+        else:
+            settings[key] = _within(values, random.Random(f"{key} {number}").random())
     return settings
+
+
+def _learning_rate(search: SearchSpec, number: int) -> Any:
+    values, trials = search.space["learning_rate"], search.trials
+    if isinstance(values, list):
+        return sorted(values)[(2 * number + 1) * len(values) // (2 * trials)]
+    return _within(values, number / (trials - 1) if trials > 1 else 0.5)
 
 
 def _ordered(keys: Iterable[str]) -> list[str]:
@@ -232,19 +312,13 @@ def _ordered(keys: Iterable[str]) -> list[str]:
     return sorted(keys, key=lambda key: (key.startswith("spc_"), key))
 
 
-def _listed(space: Space, key: str, trials: int) -> Range | list[Any]:
-    """A range of learning rates becomes one for each trial, evenly spaced on a log scale."""
-    values = space[key]
-    if key != "learning_rate":
-        return values
-    if isinstance(values, list):
-        return sorted(values)
-    places: Sequence[float] = [i / (trials - 1) for i in range(trials)] if trials > 1 else [0.5]
-    return [values.low * (values.high / values.low) ** place for place in places]
+def _within(values: Range, place: float) -> int | float:
+    """`place` runs from 0 to 1."""
+    low, high = values.low, values.high
+    value = low * (high / low) ** place if low > 0 else low + place * (high - low)
+    return round(value) if isinstance(low, int) else min(max(_rounded(value), low), high)
 
 
-def _rounded(values: Range | list[Any], value: Any) -> Any:
-    """A value from a range becomes one that a person would type."""
-    if isinstance(values, list) or isinstance(value, int):
-        return value
-    return min(max(float(f"{value:.{SIGNIFICANT_DIGITS}g}"), values.low), values.high)
+def _rounded(value: float) -> float:
+    """As a person would type it."""
+    return float(f"{value:.{SIGNIFICANT_DIGITS}g}")

@@ -56,11 +56,15 @@ class OwnSource(Spec):
     several_references: bool | None = None
     # Of the text files. None detects UTF-8, UTF-16, UTF-32 or Windows-1252.
     encoding: str | None = None
+    # False where a table's first row is data. Its columns are then 0, 1 and so on.
+    header: bool | None = None
 
 
 class OwnDataSpec(OwnSource, Sizes):
     # It decides the trivial baseline: the most common training target, or a copy of the source.
     labels: bool = False
+    # Whether a list holds all of a row's labels. None goes by the data.
+    several_labels: bool | None = None
     # What a template names. With it, each row also keeps those fields apart.
     template_fields: tuple[str, ...] | None = None
     # A domain with fewer training rows is left out; few-shot transfer needs its shots.
@@ -108,6 +112,8 @@ class ModelSpec(Spec):
     # None tunes the whole backbone, with its embeddings and output head.
     tuned_layers: tuple[Layers, Layers] | None = None
     lora_rank: int | None = None
+    # The modules that a stored run's LoRA adapts. None finds the query and value projections.
+    lora_targets: tuple[str, ...] | None = None
     # What the `text` initialisation reads. None is the template's own words.
     initial_text: str | None = None
     max_source_length: int = 512
@@ -125,6 +131,11 @@ class Decoding(Spec):
     max_new_tokens: int = 64
     min_new_tokens: int = 0
     length_penalty: float = 1.0
+
+
+# These change how much memory training takes, and not its gradient.
+OF_MEMORY = frozenset({"micro_batch_size", "gradient_checkpointing"})
+NOT_OF_CHECKPOINTS = OF_MEMORY.union(Decoding.model_fields)
 
 
 class TrainingSpec(Spec):
@@ -150,6 +161,25 @@ class TrainingSpec(Spec):
     patience: int | None = None
     # A search's trial takes this share of the steps, with the learning rate schedule fitted to it.
     step_share: float | None = None
+
+
+class TextForm(Spec):
+    """What a run's data shows about how it is put to the model, and how an answer is read."""
+
+    # 1 for a run of format 1 or 2, which keeps the tokens that it was trained on.
+    version: int = 2
+    conversations: bool = False
+    # Whether an answer may start with indentation.
+    indented: bool = False
+    # The most line breaks in a row inside an answer, up to 2.
+    line_breaks: int = 0
+    # The end of the cue that shares a token with the start of an answer.
+    overlap: str = ""
+    # Whether answers hold reasoning, and what ends it if it is no part of their text.
+    thinking: bool = False
+    reasoning_end: str = ""
+    # False where the model has never learnt the token with which its chat template ends a turn.
+    ends_turns: bool = True
 
 
 class RunSpec(ModelSpec, TrainingSpec, Decoding):
@@ -180,6 +210,12 @@ class RunSpec(ModelSpec, TrainingSpec, Decoding):
     template: str | None = None
     # False leaves out the model's own chat template.
     chat_template: bool | None = None
+    # The codes that mBART, NLLB and M2M-100 put on a text.
+    source_language: str | None = None
+    target_language: str | None = None
+    # The lengths that nobody chose. `fit_to_data` sets them, and `text_form`, before a run starts.
+    open_lengths: tuple[str, ...] | None = None
+    text_form: TextForm | None = None
     # Whether the answer is the likeliest of the training labels.
     score_labels: bool | None = None
     masking: str | None = None
@@ -187,6 +223,8 @@ class RunSpec(ModelSpec, TrainingSpec, Decoding):
     all_positions: bool | None = None
     # The number of a search's trial, which is scored on validation data alone.
     trial: int | None = None
+    # A trial that is judged by its validation cross-entropy, and so generates nothing.
+    loss_only: bool | None = None
 
     @property
     def task_type(self) -> str:
@@ -206,7 +244,7 @@ class RunSpec(ModelSpec, TrainingSpec, Decoding):
     def name(self) -> str:
         if self.trial is not None:
             return f"{self.search_name}-trial_{self.trial}"
-        length = f"-length_{self.prompt_length}" * (self.kind == "length")
+        length = f"-length_{self.prompt_length}" if self.kind == "length" else ""
         return f"{self._stem}{length}-{self.seed}"
 
     @property
@@ -220,7 +258,8 @@ class RunSpec(ModelSpec, TrainingSpec, Decoding):
         task = "-".join(filter(None, (self.task, self.variant)))
         if self.kind == "transfer":
             task = f"{self.source_task}-to-{task}-{self.shots}_shot"
-        return f"{task}-{self.method}" + f"-{self.prompt_position}" * (self.kind == "position")
+        position = f"-{self.prompt_position}" if self.kind == "position" else ""
+        return f"{task}-{self.method}{position}"
 
 
 class Range(Spec):
@@ -239,3 +278,5 @@ class SearchSpec(Spec):
     space: Space
     # Of the training and validation data.
     share: float = 1.0
+    # False for learning rates that the user or the paper stated.
+    widens: bool = False

@@ -17,7 +17,8 @@ from promptrig.report.analogy import positions
 from promptrig.report.inputs import Inputs
 from promptrig.runs.runner import Runner
 from promptrig.specs import RunSpec
-from promptrig.tasks import AnalogyTask, Output
+from promptrig.tasks.analogy import AnalogyTask
+from promptrig.tasks.base import Output
 from support.engine import backbone
 from support.tiny import tiny_tokenizer
 

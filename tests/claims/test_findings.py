@@ -62,7 +62,7 @@ def test_a_pilot_foretells_the_corrected_t_interval():
 def test_the_minutes_leave_out_a_runs_wait_to_be_resumed(tmp_path):
     (tmp_path / "README.md").write_text("<!-- generated: provenance -->\n<!-- end -->\n")
     write_results([Finding(stored(tmp_path, seeds=2)[0], claims=1)], tmp_path)
-    # Each of the four runs trained for 60 of the 90 seconds between its start and its end.
+    # Each of the four runs worked for 63 of the 90 seconds between its start and its end.
     assert "| 2 of 3 | 4 |" in (tmp_path / "README.md").read_text()
 
 

@@ -9,6 +9,7 @@ import pytest
 from scipy import stats
 
 from benchmarks.calibration import NOISES, statement_rates
+from promptrig.claims.verdicts import Effect
 from promptrig.evaluation.intervals import GRADED, measure, study_size
 from promptrig.evaluation.metrics import Score
 from promptrig.report.render import claims_csv, shown_effect, statements
@@ -47,7 +48,9 @@ def test_only_declared_claims_are_judged_and_corrected_for(inputs):
     declared = replace(inputs, claims=[CLAIM, "length_matters"], margin=1)
     (verdict,) = judge(methods_table(inputs), declared)
     assert (verdict.word, verdict.confidence) == ("inconclusive", 97.5)
-    assert "rules out the paper's +5.71" in statements(verdict)[0]
+    assert verdict.label == "too small to matter"
+    assert statements(verdict)[0].startswith("Any effect is smaller than 0.")
+    assert "rules out the paper's +5.71" in statements(verdict)[-1]
     (line,) = csv.DictReader(io.StringIO(claims_csv([verdict])))
     assert (line["excludes_paper"], line["within_margin"]) == ("True", "True")
     assert int(line["seeds_needed"]) <= 6
@@ -63,7 +66,28 @@ def test_without_a_margin_or_evidence_the_columns_are_empty(inputs):
 
 def test_a_tiny_effect_shows_no_minus_sign_and_asks_for_a_margin(inputs):
     verdict = next(each for each in judge(methods_table(inputs), inputs) if each.claim == CLAIM)
-    tiny = replace(verdict, paper=None, needed=None, effect=replace(verdict.effect, value=-0.001))
+    tiny = replace(verdict, paper=None, needed=None, effect=Effect(-0.001, -3, 3))
     assert shown_effect(tiny).text == "+0.00"
     assert "Declare a margin" in statements(tiny)[-1]
     assert "Declare a margin" not in statements(replace(tiny, margin=1))[-1]
+
+
+def test_one_seed_rules_nothing_out(inputs):
+    single = replace(inputs, runs=inputs.runs[:2], claims=[CLAIM], margin=1)
+    (verdict,) = judge(methods_table(single), single)
+    assert verdict.effect.high < 1 and verdict.label == "inconclusive"
+    assert (verdict.excludes_paper, verdict.within_margin, verdict.needed) == (None, None, None)
+    assert "rules out" not in " ".join(statements(verdict))
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "reading"),
+    [
+        (-0.65, 0.61, "any effect is smaller than 0.7 points, over 6 seeds"),
+        (-0.74, 1.43, "inconclusive over 6 seeds"),
+    ],
+)
+def test_a_verdict_says_first_what_is_known(inputs, low, high, reading):
+    verdict = next(each for each in judge(methods_table(inputs), inputs) if each.claim == CLAIM)
+    verdict = replace(verdict, effect=Effect(0, low, high))
+    assert (verdict.word, verdict.reading) == ("inconclusive", reading)

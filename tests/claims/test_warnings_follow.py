@@ -35,25 +35,25 @@ def test_one_failed_seed_marks_its_cells_and_its_verdict(tmp_path):
     assert (rows["SPC+Finetune"].count("(a)"), rows["Finetune"].count("(a)")) == (4, 0)
     footnote = "Warning (a): No better than the untuned model: qrecc-spc_finetune-1 (rouge2 10.00"
     assert footnote in text
-    assert "contradicted over 3 seeds, but it rests on failed runs" in text
+    assert "It rests on failed runs" in text and "contradicted" not in text
     assert r"\textsuperscript{a}" in (tmp_path / "tables/spc_table2.tex").read_text()
     listed = read_json(tmp_path / "tables/spc_table2.json")["warnings"]
     assert {(each["row"], each["warning"]) for each in listed} == {("spc_finetune", FAILED)}
 
     line = next(csv.DictReader(io.StringIO(claims_csv(page.sheet.verdicts))))
-    assert (line["verdict"], line["seeds"]) == ("contradicted", "0 1 2")
+    assert (line["verdict"], line["seeds"]) == ("no evidence", "0 1 2")
+    unknown = ("low", "high", "excludes_paper", "within_margin", "seeds_needed")
+    assert float(line["effect"]) == -80 and [line[key] for key in unknown] == [""] * 5
     assert "qrecc-spc_finetune-1" in line["note"]
     html = web_page([page], "small")
     assert footnote in html and FAILED in html and "Resting on failed runs" in html
-    assert "contradicted firm" not in html
-    assert mirror.run_tags(study.runs[3].record)["warnings"] == FAILED
-    assert "warnings" not in mirror.run_tags(study.runs[2].record)
+    assert not page.differences or "finetune-1" not in page.differences[0].names
+    assert mirror.run_tags(study.runs[3].record, True)["warnings"] == FAILED
+    assert "warnings" not in mirror.run_tags(study.runs[2].record, True)
 
 
 def test_the_cost_table_marks_the_figures_that_depend_on_levelling_off(tmp_path):
     study = built(tmp_path, IMPROVING)[0]
-    for run in study.runs:
-        run.record["provenance"]["peak_memory_mb"] = 500
     study.write("spc_cost", spc.cost)
     text = (tmp_path / "tables/spc_cost.md").read_text()
     rows = {line.split("|")[1].strip(): line for line in text.splitlines() if line[:1] == "|"}
@@ -68,7 +68,7 @@ def test_the_cost_table_marks_the_figures_that_depend_on_levelling_off(tmp_path)
 def test_a_run_that_was_still_improving_has_not_failed(tmp_path):
     verdict = built(tmp_path, IMPROVING)[1].sheet.verdicts[0]
     assert verdict.headline
-    assert verdict.reading == "contradicted over 3 seeds, but its runs were still improving"
+    assert verdict.reading == "contradicted over 3 seeds" and "still improving" in verdict.caveat
 
 
 @pytest.mark.parametrize(

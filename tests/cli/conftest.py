@@ -25,11 +25,16 @@ def command(project, capsys, monkeypatch):
 
 @pytest.fixture
 def train(command, tiny_bart):
-    """A later flag wins over an earlier one."""
+    """A test's flag takes the place of the usual one, and a run that of the run before."""
     usual = ("--method", "spc_prompt_vocab", "--out", "run", "--model", tiny_bart, *QUICK)
 
     def call(*flags, file="data.csv", columns=COLUMNS):
-        return command("train", file, *columns, *usual, *flags)
+        kept = dict(zip(usual[::2], usual[1::2], strict=True))
+        method = flags[flags.index("--method") + 1] if "--method" in flags else kept["--method"]
+        unused = ("--epochs",) if method in ("untuned", "few_shot") else ()
+        unused += ("--num-beams",) if "--score-labels" in flags else ()
+        kept = [each for pair in kept.items() if pair[0] not in (*flags, *unused) for each in pair]
+        return command("train", file, *columns, *kept, "--overwrite", *flags)
 
     return call
 

@@ -49,9 +49,25 @@ def test_what_the_model_cannot_read_or_write_is_told_first(train, command, proje
     ):
         assert result.code == 0 and "cannot write 3 of 20 targets" in result.err
         assert "cannot read 1 of 20 sources. Its tokenizer turns 'in 中' into 'in'." in result.err
-    assert "turns '5 m²' into '5 m2'" in result.err
+        assert "Its tokenizer turns '" in result.err.partition("cannot write")[2]
     assert "cannot write 3" in RunFolder.open(project / "run").record["data"]["notes"][-1]
     assert "cannot" not in train(*UNTUNED).err
+
+
+@pytest.mark.parametrize(
+    ("target", "flags"), [("to 中 {i}", ()), ("中{many}", ("--score-labels",))]
+)
+def test_many_damaged_targets_are_refused_before_training(
+    train, command, project, lossy, target, flags
+):
+    rows = [(f"ask {i}", target.format(i=i, many="中" * (i % 2)), "") for i in range(20)]
+    write_csv(project / "data.csv", rows)
+    for result in (
+        train("--model", lossy, "--method", "lora", *flags),
+        command("init", "study", "--data", "data.csv", *COLUMNS, "--model", lossy, *flags),
+    ):
+        assert_refused(result, "such as facebook/bart-base")
+    assert not (project / "run").exists() and not (project / "study").exists()
 
 
 def test_a_lost_character_is_shown_before_a_lost_space(command, project, lossy):

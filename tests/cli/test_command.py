@@ -58,17 +58,18 @@ def test_train_prints_its_scores_and_predict_gives_its_predictions(train, comman
     expected = [" ".join(row["prediction"].splitlines()) for row in rows]
     expected[1:1] = ["", ""]
     (project / "in.txt").write_bytes("\r\n".join(sources).encode("utf-16"))
-    assert command("predict", "run", "in.txt").out.splitlines() == expected
-    assert command("predict", "run", stdin="\n".join(sources).encode()).out.splitlines() == expected
+    # This model never ends an output.
+    predict = ("predict", "run", "--max-new-tokens", 8)
+    assert command(*predict, "in.txt").out.splitlines() == expected
+    assert command(*predict, stdin="\n".join(sources).encode()).out.splitlines() == expected
     assert command("predict", "run").out == ""
-    assert "Truncated at 512" in command("predict", "run", stdin=b"x" * 600).err
+    assert "Truncated at 512" in command(*predict, stdin=b"x" * 600).err
 
 
 def test_an_output_with_a_line_break_stays_on_its_line(train, command, monkeypatch):
     train("--method", "untuned")
-    monkeypatch.setattr(
-        "promptrig.models.tokenizer.TextTokenizer.decode", lambda *_: ["a\nb", "c\r\nd"]
-    )
+    answers = iter([("a\nb", False), ("c\r\nd", False)])
+    monkeypatch.setattr("promptrig.models.tokenizer.TextTokenizer.answer", lambda *_: next(answers))
     assert command("predict", "run", stdin=b"one\ntwo\n").out == "a b\nc d\n"
 
 
@@ -103,7 +104,6 @@ def test_labels_are_set_beside_the_commonest_one(train, project):
     write_csv(project / "test.csv", [(f"new {i}", "ab"[i % 5 == 0], "") for i in range(10)])
     result = train("--metric", "accuracy", "--test", "test.csv", "--method", "untuned")
     assert result.out.endswith("\t80.00\n")
-    assert "untuned does not use --epochs" in result.err
 
 
 def test_train_replaces_an_earlier_run_and_nothing_else(train, project):
@@ -128,7 +128,7 @@ def test_train_replaces_an_earlier_run_and_nothing_else(train, project):
         (("--seed", -1), "--seed: "),
         (("--metric", "meteor"), "rouge2"),
         (("--precision", "fp16"), "--precision: "),
-        (("--target", "answer"), "answer"),
+        (("--source", "answer"), "answer"),
         (("--test", "gone.csv"), "gone.csv"),
         (("--model", "./gone"), "does not exist"),
         (("--init-from", "gone"), "not a finished run"),

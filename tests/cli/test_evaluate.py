@@ -34,7 +34,7 @@ def test_intervals_follow_the_groups_and_the_baseline_is_trainings(train, comman
     write_csv(project / "data.csv", [(f"text {i}", "ab"[i % 4 == 0], i) for i in range(40)])
     train(*UNTUNED, "--metric", "accuracy", "--group", "g")
     # The model is right on the first 3 groups of 4, and training's label `a` on the last.
-    rows = [("b", "ba"[i >= 30], i // 10) for i in range(40)]
+    rows = [(f"b{i}", f"b{i}" if i < 30 else "a", i // 10) for i in range(40)]
     write_csv(project / "grouped.csv", rows)
     write_csv(project / "renamed.csv", [row[:2] for row in rows], ("text", "label"))
     grouped = scores(command("evaluate", "run", "grouped.csv", "--intervals"))["accuracy"]

@@ -27,14 +27,15 @@ def test_a_table_gets_the_runs_own_predictions(train, command, project):
     saved = RunFolder.open(project / "run").predictions()
     rows = [(f"00{n}", *reversed(row["source"].split(" | "))) for n, row in enumerate(saved)]
     write_csv(project / "new.csv", [*rows, ("009", "", " ")], ("key", "G", "q"))
-    result = command("predict", "run", "new.csv")
+    predict = ("predict", "run", "--max-new-tokens", 8)
+    result = command(*predict, "new.csv")
     assert table(result) == [
         ["key", "G", "q", "prediction"],
         *([*row, each["prediction"]] for row, each in zip(rows, saved, strict=True)),
         ["009", "", " ", ""],
     ]
     assert "1 row with an empty source" in result.err
-    assert command("predict", "run", stdin=(project / "new.csv").read_bytes()).out == result.out
+    assert command(*predict, stdin=(project / "new.csv").read_bytes()).out == result.out
 
 
 def test_text_stays_text_in_a_spreadsheet(train, command, project, echo):
@@ -59,8 +60,8 @@ def test_a_table_is_never_taken_for_lines_unasked(train, command, project, echo)
     assert command("predict", "run", "new.csv", "--lines").out == "prediction,question\nold,why?\n"
     assert_refused(command("predict", "run", "--source", "x", stdin=b"a\nb\n"), "no column `x`")
     assert command("predict", "run", stdin=b"a, b\nq\n=c\n").out == "a, b\nq\n=c\n"
-    as_lines = command("predict", "run", stdin=b'{"name": "Oslo"}\n')
-    assert as_lines.out == '{"name": "Oslo"}\n' and "each line is taken" in as_lines.err
+    as_lines = command("predict", "run", "--lines", stdin=b'{"name": "Oslo"}\n')
+    assert as_lines.out == '{"name": "Oslo"}\n'
     assert_refused(command("predict", "run", stdin=b"W\0ho?\nWhy?\n"), "zero byte")
 
 

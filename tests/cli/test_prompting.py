@@ -41,8 +41,10 @@ def test_a_template_goes_with_its_run(train, command, project, kind):
     saved, trained = RunFolder.open(project / "run").predictions(), load_run(project / "run")
     rows = [dict(zip("gq", row["source"].split(" | "), strict=True)) for row in saved]
     assert trained.columns == ("g", "q")
-    assert trained.generate(rows) == [row["prediction"] for row in saved]
-    printed = command("predict", "run", stdin=saved[0]["source"].encode()).out
+    assert trained.generate(rows, max_new_tokens=8) == [row["prediction"] for row in saved]
+    printed = command(
+        "predict", "run", "--max-new-tokens", 8, stdin=saved[0]["source"].encode()
+    ).out
     assert printed == " ".join(saved[0]["prediction"].splitlines()) + "\n"
 
 
@@ -60,14 +62,15 @@ def test_the_model_reads_what_inspect_shows(train, command, project, echo):
     chat = ("--model", backbone("llama"))
     assert shown(*chat) == {"source": f"<s>u:{filled}<mask>\n<s>a:", "target": "so<mask>"}
     for flag, seen in (("--chat-template", f"u:{filled}\na:"), ("--no-chat-template", filled)):
-        train(*chat, flag, "--method", "untuned", columns=TEMPLATE)
+        train(*chat, flag, "--method", "lora", columns=TEMPLATE)
         assert command("predict", "run", "one.csv").out.endswith(f'Al,"{seen}"\n')
     assert_refused(command("inspect", "one.csv", "--template", "{x}", "--target", "a"), "`x`")
 
 
-def test_few_shot_puts_training_rows_before_each_input(train, project, echo):
+def test_few_shot_puts_training_rows_before_each_input(train, project):
     train("--model", backbone("gpt2"), "--method", "few_shot", "--shots", 2)
-    *examples, asked = load_run(project / "run").generate(["new"])[0].split("\n\n")
+    tokenizer = load_trained(RunFolder.open(project / "run")).tokenizer
+    *examples, asked = tokenizer.decode(tokenizer.sources(["new"]))[0].split("\n\n")
     numbers = [example.split()[1] for example in examples]
     assert examples == [f"ask {n} now\nAnswer: say {n}" for n in numbers]
     assert len(set(numbers)) == 2 and asked == "new\nAnswer:"
@@ -103,6 +106,26 @@ def test_init_proposes_labels_and_the_table_reports_each(command, project, tiny_
     assert float(cells["label/unsure", "examples"]["value"]) == 1
     page = (results / "tables/data.md").read_text()
     assert "Confusion matrix" in page and "1 of 3 test rows have a label that never" in page
+
+
+def test_a_table_counts_each_of_a_row_s_labels(command, project, tiny_bart, echo, build):
+    # The model echoes its source, which names one label too many for `b` and one too few for `c`.
+    kinds = {"b | a": ["a", "b"], "a | b": ["a"], "a": ["a", "c"]}
+    rows = [{"q": f"{q} | {n}{len(a)}{a[-1]}", "a": a} for n in range(20) for q, a in kinds.items()]
+    write_jsonl(project / "data.jsonl", rows)
+    write_jsonl(
+        project / "test.jsonl",
+        [{"q": f"{q} | {'a' * n}", "a": a} for n, (q, a) in enumerate(kinds.items())],
+    )
+    command("init", ".", "--data", "data.jsonl", *COLUMNS, "--model", tiny_bart, "--no-probe")
+    task = read_params(project / "params.yaml")[0].own_tasks["data"]
+    tasks = {"data": task.model_dump(mode="json", exclude_none=True) | {"test_file": "test.jsonl"}}
+    results = build(own_tasks=tasks)
+    cells = read_cells(results / "tables/data.csv")
+    found = [float(cells[f"label/{label}", "lora/f1"]["value"]) for label in "abc"]
+    assert found == pytest.approx([100, 200 / 3, 0], abs=0.01)
+    assert float(cells["lora", "f1"]["value"]) == pytest.approx(sum(found) / 3, abs=0.01)
+    assert "Confusion matrix" not in (results / "tables/data.md").read_text()
 
 
 def test_a_table_scores_as_its_runs_did_and_says_how(command, project, tiny_bart, echo, build):

@@ -52,10 +52,11 @@ def test_the_same_command_goes_on_and_leaves_only_its_run(train, monkeypatch, ca
     assert names() == {"data.csv", "run"}
 
 
-def test_other_flags_start_afresh_and_say_so(train, monkeypatch, capsys):
+def test_other_flags_discard_an_unfinished_run_only_on_request(train, monkeypatch, capsys):
     at_step(monkeypatch, 3, signalled(signal.SIGTERM))
     assert train() == 143
-    assert train("--seed", "1") == 0
+    assert train("--seed", "1") == 2
+    assert train("--seed", "1", "--overwrite") == 0
     said = capsys.readouterr().err
     assert "starts afresh" in said and "resuming" not in said
     assert names() == {"data.csv", "run"}
@@ -82,7 +83,9 @@ def test_files_that_come_into_the_folder_in_mid_run_cost_neither_them_nor_the_ru
 @pytest.mark.slow
 def test_two_devices_from_the_command_line(arguments, train):
     """In processes that start as a user's do, where the other tests fork."""
-    assert train("--no-backbone-dropout", "--out", "alone") == 0
+    arguments.remove("--backbone-dropout")
+    assert train("--no-backbone-dropout") == 0
+    Path("run").rename("alone")
     flags = ["--no-backbone-dropout", "--devices-per-run", "2"]
     command = [sys.executable, "-m", "promptrig", *arguments, *flags]
     done = subprocess.run(command, capture_output=True, text=True, timeout=600)

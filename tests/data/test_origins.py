@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import io
 import zipfile
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -87,6 +88,19 @@ def test_a_download_is_fetched_once_and_again_if_its_copy_is_damaged(project, se
     assert fetch(*arguments).read_bytes() == b"whole"
 
 
+def test_a_broken_download_is_tried_again_after_a_longer_wait(project, server, monkeypatch):
+    server.files["a.txt"], waits = b"the whole file", []
+    server.cut.add("a.txt")
+
+    def wait(seconds):
+        waits.append(seconds)
+        if len(waits) == 2:
+            server.cut.clear()
+
+    monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=wait))
+    assert fetch(f"{server.url}/a.txt", checksum(b"the whole file")).exists() and waits == [1, 2]
+
+
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
@@ -96,7 +110,8 @@ def test_a_download_is_fetched_once_and_again_if_its_copy_is_damaged(project, se
     ],
     ids=["changed", "cut", "gone"],
 )
-def test_a_failed_download_leaves_nothing(prepare, online, project, fault, message):
+def test_a_failed_download_leaves_nothing(prepare, online, project, fault, message, monkeypatch):
+    monkeypatch.setattr("promptrig.data.origins.RETRIES", 0)
     fault(online)
     with pytest.raises(UserError, match=message):
         prepare("qrecc", "download")

@@ -12,8 +12,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from promptrig.data.user import read_pairs
 from promptrig.errors import UserError
+from support.commands import read_pairs
 
 TOP = "question,rewrite\na,b\n"
 ROW = '{"question": "a", "rewrite": "b"}\n'

@@ -13,8 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from promptrig.data.readers import read_columns
-from promptrig.data.user import read_pairs
 from promptrig.errors import UserError
+from support.commands import read_pairs
 
 HEADER = ["question", "note", "rewrite"]
 ROWS = [

@@ -108,21 +108,23 @@ def test_empty_sides_and_duplicates_are_counted_and_reported(project, capsys):
     assert column(splits["test"]) == {row[0] for row in test}
     assert not column(splits["test"]) & column(splits["train"] + splits["validation"])
     assert manifest["read"] == 30
-    assert manifest["dropped"] == {"duplicate of a held-out row": 2, "empty source or target": 2}
+    assert manifest["dropped"] == {
+        "repeat of a held-out row's input": 2,
+        "empty source or target": 2,
+    }
     said = capsys.readouterr().err
     assert "empty source or target: 2 rows" in said
-    assert "duplicate of a held-out row: 2 rows" in said
-    assert "duplicate within one split: 1 row." in said
+    assert "held-out row's input: 2 rows" in said
 
 
-def test_given_held_out_files_stay_whole_and_their_overlap_is_reported(project):
+def test_a_given_test_file_stays_whole_and_validation_loses_its_rows(project):
     files = {
         "validation_file": save(project / "dev.csv", numbered(4, start=50)),
         "test_file": save(project / "test.csv", numbered(4, start=53)),
     }
-    assert sizes(prepare(project, numbered(9), **files)) == [9, 4, 4]
+    assert sizes(prepare(project, numbered(9), **files)) == [9, 3, 4]
     assert read_manifest(project / "out")["notes"] == [
-        "In the validation split and the test split: 1 row."
+        "Left out as a repeat of a held-out row's input: 1 row."
     ]
 
 

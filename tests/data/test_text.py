@@ -11,6 +11,7 @@ from promptrig.data.prepared import SPLITS, read_split
 from promptrig.data.text import decode, decode_lines, read_lines
 from promptrig.errors import UserError
 from promptrig.specs import OwnDataSpec
+from support.commands import read_pairs
 
 CZECH = "text,answer\nPřijdu večer,Děkuji\nŘeka teče,Ano\n"
 RUSSIAN = "text,answer\n" + "Привет как дела,Всё хорошо спасибо\n" * 5
@@ -93,7 +94,7 @@ def test_lines_whose_second_byte_is_zero_are_not_taken_for_utf16(text):
 )
 def test_the_setting_reads_any_encoding(tmp_path, capsys, text, encoding):
     (path := tmp_path / "a.csv").write_bytes(text.encode(encoding))
-    first = next(user.read_pairs(path, ["text"], "answer", encoding))
+    first = read_pairs(path, ["text"], "answer", encoding)[0]
     assert ",".join(first.values()) == text.split("\n")[1]
     assert read_lines(path, encoding) == text.splitlines()
     assert decode_lines(path.read_bytes(), "Standard input", encoding) == text.splitlines()

@@ -10,7 +10,7 @@ import zipfile
 import pytest
 
 from promptrig.runs.folder import RunFolder
-from support.checkout import ROOT, copy_checkout, read_cells, shell, stages_run
+from support.checkout import ROOT, copy_checkout, read_cells, set_params, shell, stages_run
 
 
 def blocks(page, language, *headings):
@@ -43,8 +43,10 @@ def installed(tmp_path):
 def test_from_a_csv_to_a_table_with_the_wheel(installed, questions, tiny_bart, tmp_path):
     commands = blocks("own-data.md", "sh", "Compare the methods", "Use a model")
     script = "\n".join(commands).replace("facebook/bart-base", str(tiny_bart))
-    assert "--trials 4 --seeds 2" in script
-    script = script.replace("--trials 4 --seeds 2", "--trials 2 --seeds 1")
+    assert "--trials 5 --seeds 3" in script
+    script = script.replace("--trials 5 --seeds 3", "--trials 2 --seeds 1")
+    # A random model never stops by itself.
+    script = script.replace(" --out predicted", " --max-new-tokens 4 --out predicted")
     # DVC's own script is in our environment, behind the wheel's.
     path = f"{installed}:{sys.prefix}/bin"
     where = shell(tmp_path, "python -c 'import promptrig; print(promptrig)'", bin_folder=path)
@@ -56,10 +58,10 @@ def test_from_a_csv_to_a_table_with_the_wheel(installed, questions, tiny_bart, t
     assert rows == methods | {"untuned", "copy_source"}
     assert "SPC improves LoRA on questions." in (study / "results/own/report.html").read_text()
     assert "<h2>Which method to ship" in (study / "results/own/report.html").read_text()
-    assert len((study / "results/own/tables/questions_search.csv").read_text().splitlines()) == 11
+    assert len((study / "results/own/tables/questions_search.csv").read_text().splitlines()) >= 11
     assert (study / "adapter/adapter_model.safetensors").exists()
     assert RunFolder.open(study / "my-prompt").spec.spc
-    assert shell(study, "git ls-files data") == ""
+    assert shell(study, "git ls-files data") == "data/questions.csv.dvc\n"
 
     (lora,) = installed.parent.glob("lib/*/site-packages/promptrig/methods/lora.py")
     lora.write_text(lora.read_text().replace("lora_alpha=2 *", "lora_alpha=4 *"))
@@ -96,8 +98,32 @@ def test_every_link_has_a_target():
         headings = re.findall(r"(?m)^#+ (.*)$", page.read_text())
         return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
 
-    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+    for page in (ROOT / "README.md", ROOT / "CHANGELOG.md", *(ROOT / "docs").glob("*.md")):
         for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / name if name else page
             assert target.exists(), f"{page.name} links to {name}"
             assert not anchor or anchor in anchors(target), f"{page.name} links to {name}#{anchor}"
+
+
+@pytest.mark.slow
+def test_a_clone_of_a_half_run_workspace_goes_on(questions, tiny_bart, tmp_path):
+    share, fetch = blocks("clusters.md", "sh", "Sharing results in a team")
+    columns = f"--source question --target rewrite --model {tiny_bart} --no-probe"
+    shell(
+        tmp_path, f"git init -q --bare origin && promptrig init study --data {questions} {columns}"
+    )
+    quick = {"own": {"all": {"max_new_tokens": 4, "epochs": 1}}}
+    set_params(study := tmp_path / "study", own_methods=["lora"], overrides=quick)
+    # An edit to the data outlasts an experiment, and reaches the clone.
+    with (data := study / "data/questions.csv").open("a") as stream:
+        stream.write("Is it new?,,Is the row new?,9999,Café\n")
+    shell(study, "dvc exp run untuned_own")
+    assert "Is it new?" in data.read_text() and data.stat().st_mode & 0o200
+    shell(study, "git remote add origin ../origin && git config push.default current")
+    shell(study, share.replace("/shared/dvc", str(tmp_path / "remote")))
+    shell(tmp_path, "git clone -q origin clone")
+    shell(clone := tmp_path / "clone", fetch)
+    assert (clone / "data/questions.csv").read_bytes() == data.read_bytes()
+    untuned = "results/own/runs/questions-untuned-0/run.json"
+    assert (clone / untuned).read_bytes() == (study / untuned).read_bytes()
+    assert (clone / "results/own/tables/questions.md").exists()

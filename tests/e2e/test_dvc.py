@@ -121,7 +121,7 @@ def test_experiments_spare_fine_tuning_and_outlive_their_store(checkout):
     assert stages_run(output) == {"plan", PROMPT, "spc_table2"}
     shell(checkout, "dvc exp run --temp -n nine -S prompt_length=9 spc_table2")
     _, line, _ = shell(checkout, "promptrig compare workspace nine 2>/dev/null").splitlines()
-    assert line.startswith("rouge2\t") and line.endswith("\tqrecc\tprompt_vocab\t1")
+    assert line.startswith("rouge2\t") and line.endswith("\tqrecc\tprompt_vocab\t1\t95.00")
     assert logged(checkout, "prompt_length") == ["120", "5", "9"]
     assert stages_run(shell(checkout, "dvc exp run -S prompt_length=null spc_table2")) == {"plan"}
     shell(checkout, "rm -r mlflow.db mlartifacts && promptrig mirror")

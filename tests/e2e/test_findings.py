@@ -22,6 +22,7 @@ PROMPT, MASKING, _, TRANSFER = (
     claim["name"]
     for claim in yaml.safe_load((ROOT / "docs/findings/study.yaml").read_text())["claims"]
 )
+SHORT = {"precision": "fp32", "max_source_length": 16, "max_target_length": 6, "prompt_length": 2}
 
 
 @pytest.fixture
@@ -41,8 +42,7 @@ def folder(project, tiny_overrides, monkeypatch):
                 "analogy": sizes | {"sentence_rows": 6},
             },
             "overrides": {
-                scope: {"all": tiny_overrides[scope]["all"] | {"precision": "fp32"}}
-                for scope in ("spc", "analogy")
+                scope: {"all": tiny_overrides[scope]["all"] | SHORT} for scope in ("spc", "analogy")
             },
         }
     (folder := project / "findings").mkdir()
@@ -101,7 +101,9 @@ def test_the_command_commits_scores_without_text(folder, project):
 def test_every_claim_gets_a_verdict_and_another_machine_continues(folder, project, stages):
     assert study(folder) == 0
     whole = verdicts(folder)
-    assert {line["scope"] for line in whole.values()} == {"over 2 seeds"}
+    # Random models fail, so each claim has its effect and no evidence.
+    found = {(line["verdict"], line["effect"]) for line in whole.values()}
+    assert found == {("no evidence", "0.0")}
     transfers = json.loads((folder / TRANSFER / "seed-00.json").read_text())["runs"]
     pairs = {
         (run["record"]["config"].get("source_task"), run["record"]["config"]["task"])

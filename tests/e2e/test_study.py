@@ -12,6 +12,7 @@ from mlflow import MlflowClient
 from rouge_score.rouge_scorer import RougeScorer
 
 from promptrig.claims.rules import declared
+from promptrig.errors import Diverged
 from promptrig.plan.build import draw_up
 from promptrig.report.page import read_page
 from promptrig.report.table import published
@@ -133,7 +134,8 @@ def test_every_claim_finds_its_cells_and_the_demo_decides_none(study):
     assert sorted(line["claim"] for line in lines) == sorted(c.name for c in declared().claims)
     for line in lines:
         assert (line["verdict"], line["seeds"]) == ("no evidence", "0")
-        assert float(line["low"]) <= float(line["effect"]) <= float(line["high"])
+        # Random models fail, and a difference of failed runs has no interval.
+        assert abs(float(line["effect"])) <= 100 and line["low"] == line["high"] == ""
         assert "training" in line["size"]
 
 
@@ -186,3 +188,32 @@ def test_a_claim_alone_has_the_verdict_of_its_table(study, monkeypatch):
         "train@xsum-prefix_dec_vocab-0",
         "train@xsum-spc_prefix_dec_vocab-0",
     ]
+
+
+def test_every_table_is_built_though_some_runs_diverge(study, tmp_path, monkeypatch):
+    root = shutil.copytree(study[0], tmp_path / "study")
+    monkeypatch.setenv("DVC_ROOT", str(root))
+    monkeypatch.chdir(root)
+    monkeypatch.setattr("promptrig.stages.report.mirror_table", lambda *_: None)
+    diverged = re.compile(r"train.*@(qrecc-spc_finetune|gpt2-|any_term-|mrpc-small-spc)")
+    diverged_too = re.compile(r"(transfer.*@(sport|qrecc)-finetune|sweep.*@qrecc)")
+
+    def diverge(*_):
+        raise Diverged("The loss is not finite at step 1.")
+
+    monkeypatch.setattr("promptrig.training.step.TrainStep.__call__", diverge)
+    for name, stage in study[1].stages.items():
+        if (
+            diverged.match(name)
+            or diverged_too.match(name)
+            or stage.args.step in ("table", "report")
+        ):
+            assert run([stage.args.step, f"results/demo/plan/{name}.json"]) == 0, name
+    void = {
+        "spc_table2": ("spc_finetune", "rouge2"),
+        "spc_table4": ("sport/finetune", "politics/rouge2"),
+        "analogy_models": ("sa/gpt2", "accuracy"),
+    }
+    for target, key in void.items():
+        assert read_cells(root / f"results/demo/tables/{target}.csv")[key]["value"] == ""
+        assert "Training diverged: " in (root / f"results/demo/tables/{target}.md").read_text()

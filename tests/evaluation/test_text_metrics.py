@@ -181,3 +181,17 @@ def test_tables_and_compare_use_every_reference(tmp_path):
     fewer = answered(study, "prefix", [{"reference": row["reference"]} for row in rows], **settings)
     with pytest.raises(UserError, match="different test sets"):
         compare(str(ours.path), str(fewer.path))
+
+
+def test_rouge_lsum_is_rouge_score_s_with_a_sentence_on_each_line():
+    from rouge_score.rouge_scorer import RougeScorer
+
+    reference, output = (
+        "The ferry stopped.\nWalkers took the bridge.",
+        "Walkers use the bridge.\nThe ferry stopped.",
+    )
+    expected = RougeScorer(["rougeLsum"], use_stemmer=True).score(reference, output)["rougeLsum"]
+    for text in (output, output.replace("\n", " ")):
+        found = score("rougeLsum", [reference], [text], any_script=True)
+        assert found == {"rougeLsum": pytest.approx(100 * expected.fmeasure)}
+    assert found["rougeLsum"] > score("rougeL", [reference], [output])["rougeL"] + 30

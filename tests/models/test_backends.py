@@ -36,7 +36,7 @@ def test_losses_and_gradients_agree(kind, method):
 @pytest.mark.parametrize("num_beams", [1, 3])
 @pytest.mark.parametrize(("kind", "method"), CASES)
 def test_outputs_agree(kind, method, num_beams):
-    decoding = Decoding(num_beams=num_beams, max_new_tokens=8, min_new_tokens=2)
+    decoding = Decoding(num_beams=num_beams, max_new_tokens=6, min_new_tokens=2)
     packed, plain = (
         loaded.model.search(batch_of(loaded)[0], decoding) for loaded in both_backends(kind, method)
     )

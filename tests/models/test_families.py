@@ -8,6 +8,7 @@ from peft import PeftModel
 
 from promptrig import SPCLoss, UserError, add_prefix, add_prompt, export_run, load_run
 from promptrig.models.architectures import get_architecture
+from promptrig.models.base import TunedModel
 from promptrig.models.hardware import Hardware
 from promptrig.runs.model import load_trained
 from promptrig.specs import Decoding
@@ -192,10 +193,24 @@ def test_spc_on_a_decoder_only_model_is_equation_7(method):
 @pytest.mark.parametrize("kind", ["bart", "t5", "llama", "opt", "marian"])
 def test_a_label_s_probability_is_that_of_all_its_tokens(kind):
     loaded = build(kind, "lora", **SETTINGS)
-    sources, labels = batch_of(loaded, SOURCES[:3], ["no", "no way", "yes"])
+    # They branch, end inside each other, and leave one alone at the end.
+    sources, labels = batch_of(loaded, SOURCES[:3], ["yes, sir", "no", "no way", "not", "yes"])
     losses = [[loaded.model([s], [label]).cross_entropy for label in labels] for s in sources]
     found = torch.tensor(label_probabilities(loaded.model, sources, labels))
     assert_close(found.log(), (-torch.tensor(losses)).log_softmax(1), tolerance=1e-3)
+
+
+@pytest.mark.parametrize(("kind", "method"), [("t5", "prompt_both"), ("llama", "prefix_decoder")])
+def test_many_labels_share_the_work_on_their_common_start(kind, method):
+    loaded = build(kind, method, **SETTINGS)
+    sources, labels = batch_of(loaded, SOURCES[:2], [f"topic {n}" for n in range(300)])
+    head, rows = loaded.model.backbone.get_output_embeddings(), []
+    counting = head.register_forward_hook(lambda _, __, out: rows.append(out[..., 0].numel()))
+    found = torch.tensor(label_probabilities(loaded.model, sources, labels))
+    counting.remove()
+    assert 0 < sum(rows) < len(sources) * sum(map(len, labels)) / 5
+    plain = TunedModel.log_likelihoods(loaded.model, sources, labels)
+    assert_close(found.log(), plain.log_softmax(1), tolerance=1e-3)
 
 
 @pytest.mark.parametrize("kind", ["llama", "gemma3_text", "opt"])
@@ -252,7 +267,6 @@ def test_frozen_weights_are_never_in_fp32_and_a_large_model_predicts_in_bf16(tmp
         ("llama", "prompt_encoder", "no encoder"),
         ("llama", "prefix_both", "no encoder"),
         ("marian", "prefix_both", "encoders take no prefix"),
-        ("mamba", "prefix_decoder", "keep no keys and values"),
     ],
 )
 def test_what_cannot_work_is_refused_without_the_weights(kind, method, reason):

@@ -9,7 +9,7 @@ import transformers
 
 from promptrig import UserError, export_run, load_run
 from promptrig.runs.model import build_model
-from promptrig.tasks import Context
+from promptrig.tasks.base import Context
 from support.engine import (
     SOURCES,
     TARGETS,

@@ -83,7 +83,9 @@ def test_cached_steps_give_teacher_forcings_logits(kind, method, device):
     tokens = np.random.default_rng(0).integers(6, 200, (count, 2, 8), dtype=np.int32)
     tokens[:, :, :forced] = START
     encoder, decoder = model.method()
-    cached = CachedDecoder(model.network, model.encode(sources, encoder), decoder, 8)
+    cached = CachedDecoder(
+        model.network, model.encode(sources, encoder), decoder, 8, model.start_tokens
+    )
     steps = [cached.first_logits[:, None].expand(-1, 2, -1)]
     for index in range(forced, 7):
         # The two beams swap places at every step, so a cache that is not reordered shows.

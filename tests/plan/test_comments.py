@@ -1,7 +1,10 @@
 """Editing params.yaml leaves its comments where they were."""
 
+import shutil
+
 import pytest
 import yaml
+from dvc.utils.hydra import apply_overrides
 
 from promptrig.config.validate import edit_params
 from support.checkout import ROOT
@@ -46,3 +49,16 @@ def test_comments_keep_their_places_and_values_their_text(tmp_path):
     assert text.startswith("# First.\nshared: &shared\n  # In an anchor.\n  epochs: 2\n")
     assert "# A list.\nmethods:\n# Its item.\n- lora  # Beside it.\n" in text
     assert "# Beside this.\n" in text and text.endswith("\n\n# Last.\n")
+
+
+@pytest.mark.parametrize("file", ["params.yaml", "pipeline/promptrig/workspace/params.yaml"])
+def test_the_comments_survive_experiments(file, tmp_path):
+    def comments(path):
+        return [line.strip() for line in path.read_text().splitlines() if "#" in line]
+
+    params = shutil.copy(ROOT / file, tmp_path / "params.yaml")
+    lists = ["seeds=[0,1]", "own_methods=[lora]", "claims=[a]", "slurm.setup=[b]"]
+    nested = ["++search.space.warmup=[0,0.1]", "++overrides.own.all.epochs=2"]
+    for changes in (["epochs=1"], lists, nested, ["epochs=2"], lists, nested):
+        apply_overrides(params, changes)
+    assert comments(params) == comments(ROOT / file)

@@ -78,8 +78,10 @@ def test_other_shots_or_more_seeds_retrain_no_source(plan):
     assert all(name.endswith("-1") for name in changed(plan(), plan(seeds=[0, 1])) if "@" in name)
 
 
-def test_large_weights_are_kept_only_for_a_later_stage_or_on_request(plan):
-    draft = plan()
+def test_a_main_run_s_weights_are_dropped_only_on_request(plan):
+    jobs = plan(profile="paper", allow_cpu=True).jobs
+    assert all(job.keep_weights == (job.spec.kind == "main") for job in jobs)
+    draft = plan(keep_weights=False)
     read_later = {job.init_from for job in draft.jobs if job.init_from}
     assert read_later <= {job.out for job in draft.jobs if job.keep_weights}
     large = [job for job in draft.jobs if job.spec.family in ("finetune", "causal")]

@@ -1,4 +1,4 @@
-"""Every name that release 0.1.0 gave its users still exists."""
+"""Every name that a release gave its users still exists."""
 
 import shutil
 
@@ -8,7 +8,8 @@ import promptrig
 from release import usage
 
 ROOT = usage.HERE.parents[1]
-NAMES = usage.read_json(usage.HERE / "fixtures/names.json")
+NAMES = usage.read_json(usage.HERE / "fixtures/0.1.0/names.json")
+LATER_NAMES = usage.read_json(usage.HERE / "fixtures/0.2.0/names.json")
 # Every key of docs/settings.md that may stand under `overrides`, with a valid value.
 RUN_SETTINGS = {
     "prompt_length": 3,
@@ -46,25 +47,30 @@ RUN_SETTINGS = {
 ROWS = {"train_rows": 20, "validation_rows": 4, "test_rows": 4}
 
 
-def test_the_python_names():
-    assert [name for name in NAMES["python"] if not hasattr(promptrig, name)] == []
+@pytest.fixture(params=[NAMES, LATER_NAMES], ids=["0.1.0", "0.2.0"])
+def names(request):
+    return request.param
 
 
-@pytest.mark.parametrize("name", NAMES["commands"])
-def test_each_command_and_its_flags(name):
-    assert set(NAMES["commands"][name]) - set(usage.flags(name)) == set()
+def test_the_python_names(names):
+    assert [name for name in names["python"] if not hasattr(promptrig, name)] == []
 
 
-def test_the_keys_of_params_yaml(files, tmp_path):
-    assert set(NAMES["params"]) - set(usage.params_keys(ROOT / "params.yaml")) == set()
+def test_each_command_and_its_flags(names):
+    lost = {name: set(flags) - set(usage.flags(name)) for name, flags in names["commands"].items()}
+    assert {name: flags for name, flags in lost.items() if flags} == {}
+
+
+def test_the_keys_of_params_yaml(files, tmp_path, names):
+    assert set(names["params"]) - set(usage.params_keys(ROOT / "params.yaml")) == set()
     usage.command("init", tmp_path / "new", "--model", usage.BART)
     written = usage.params_keys(tmp_path / "new/params.yaml")
-    assert set(NAMES["workspace_params"]) - set(written) == set()
+    assert set(names["workspace_params"]) - set(written) == set()
 
 
-def test_every_dvc_stage_keeps_its_name_and_outputs(files, tmp_path):
-    stages = usage.dvc_outputs(ROOT / "dvc.yaml", files / "params.yaml", tmp_path / "project")
-    lost = {name: set(outs) - set(stages.get(name, ())) for name, outs in NAMES["stages"].items()}
+def test_every_dvc_stage_keeps_its_name_and_outputs(files, tmp_path, names):
+    stages = usage.dvc_outputs(ROOT / "dvc.yaml", ROOT / "params.yaml", tmp_path / "project")
+    lost = {name: set(outs) - set(stages.get(name, ())) for name, outs in names["stages"].items()}
     assert {name: outs for name, outs in lost.items() if outs} == {}
 
 

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 from promptrig import export_run, load_run
 from release import usage
 
-EXPECTED = usage.read_json(Path(__file__).parent / "fixtures/expected.json")
+EXPECTED = usage.read_json(Path(__file__).parent / "fixtures/0.1.0/expected.json")
 RUNS, ANALOGY_RUNS = list(EXPECTED["runs"]), list(EXPECTED["analogy"]["answers"])
 EXPORTABLE = [
     *(name for name in RUNS if name.endswith(("finetune", "lora", "prefix_dec_vocab"))),
@@ -68,7 +68,8 @@ def test_training_starts_from_a_stored_run(files, name, tmp_path):
     # The learning rates are too small to move a weight, so the new run must keep the old ones.
     printed = usage.command(
         *("train", files / "data.csv", *usage.TRAIN_FLAGS, "--method", method, "--epochs", 1),
-        *("--learning-rate", 1e-12, "--spc-learning-rate", 1e-12, "--batch-size", 64),
+        *("--learning-rate", 1e-12, "--batch-size", 64),
+        *(("--spc-learning-rate", 1e-12) if method.startswith("spc_") else ()),
         *("--init-from", start, "--out", out),
     )
     assert printed.startswith(f"metric\t{method}\tbaseline\n")

@@ -1,4 +1,4 @@
-"""What a user of release 0.1.0 does, through the names that it documents and no others.
+"""What a user of a release does, through the names that it documents and no others.
 
 tools/release_fixtures.py runs this with the release's code and stores the answers. The tests run it
 with the current code. If a call here has to change, users' programs have broken too.
@@ -18,10 +18,6 @@ from unittest.mock import patch
 
 HERE = Path(__file__).parent
 BART, T5, GPT2 = "tiny/bart", "tiny/t5", "tiny/gpt2"
-COMMANDS = (
-    *("", "init", "inspect", "train", "predict", "export", "run", "clean", "ui", "mirror"),
-    *("pick", "stage", "analogy", "analogy mine", "analogy solve"),
-)
 TRAIN_FLAGS = (
     *("--source", "text", "--target", "reversed", "--precision", "fp32"),
     *("--max-source-length", "16", "--max-target-length", "10"),
@@ -198,6 +194,11 @@ def spc_on_a_plain_model(texts, folder):
     )
     (output.loss + term).backward()
     return term.item()
+
+
+def commands():
+    listed = re.findall(r"^  (\w+)  ", command("--help").partition("\nCommands:")[2], re.MULTILINE)
+    return ["", *listed, "stage", "analogy mine", "analogy solve"]
 
 
 def flags(name):

@@ -45,7 +45,7 @@ def test_each_target_is_added_to_those_recorded_before(tmp_path, docs):
     assert (docs / "results/figures/spc_figure2.png").read_bytes().startswith(b"\x89PNG")
     assert "spc_helps_finetune_qrecc,supported," in (docs / "results/tables/claims.csv").read_text()
     origin = read_json(docs / "results/provenance/spc_table2.json")
-    assert (origin["command"], origin["run_seconds"]) == ("dvc repro spc_table2", 180)
+    assert (origin["command"], origin["run_seconds"]) == ("dvc repro spc_table2", 126)
     before = everything(docs)
     assert not any(b"secret" in text or bytes(tmp_path) in text for text in before.values())
     record(figure, docs)

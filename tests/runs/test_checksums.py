@@ -11,7 +11,7 @@ from promptrig import files, load_run
 from promptrig.compare import compare
 from promptrig.errors import UserError
 from promptrig.files import read_json, write_json
-from promptrig.runs.folder import RunFolder, holds_only_a_run, write_record
+from promptrig.runs.folder import SEEN, RunFolder, holds_only_a_run, write_record
 from support.engine import SOURCES, TARGETS, prepare, run, spec_of
 
 FILES = ("predictions.jsonl", "history.jsonl", "weights.safetensors")
@@ -39,7 +39,7 @@ def flip_a_bit(path):
 
 def test_the_checksums_are_those_of_sha256sum(trained):
     record = read_json(trained / "run.json")
-    assert record["format"] == 2 and record["checksums"].keys() == {*FILES, "run.json"}
+    assert record["format"] == 3 and record["checksums"].keys() == {*FILES, SEEN, "run.json"}
     for name in FILES:
         digest = hashlib.sha256((trained / name).read_bytes()).hexdigest()
         assert record["checksums"][name] == digest

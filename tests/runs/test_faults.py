@@ -129,9 +129,11 @@ def test_a_checkpoint_in_another_run_s_folder_is_not_used(monkeypatch):
     assert steps_to_finish(monkeypatch) == 4
 
 
-def test_a_loss_that_is_not_finite(refused):
+def test_a_loss_that_is_not_finite_is_a_failed_run(capsys):
     (out,) = planned(long_spec("t5", "finetune", learning_rate=1e30))
-    refused(out, "not finite", "learning_rate")
+    assert run_stage() == 0 and not left_behind()
+    assert "Warning: Training diverged: The loss is not finite" in capsys.readouterr().err
+    assert "learning_rate" in RunFolder.open(out).error
 
 
 @pytest.mark.parametrize(
@@ -212,14 +214,17 @@ def test_a_bad_interval_is_refused(monkeypatch, refused):
 
 
 @pytest.fixture
-def hub(tmp_path, monkeypatch):
+def hub(tmp_path, monkeypatch, request):
     """An empty cache, and a hub on the loopback that has nothing. Yields what it was asked."""
+    status, code = getattr(request, "param", (404, ""))
     asked = []
 
     class Nothing(BaseHTTPRequestHandler):
         def do_GET(self):
             asked.append(self.path)
-            self.send_error(404)
+            self.send_response(status)
+            self.send_header("X-Error-Code", code)
+            self.end_headers()
 
         do_HEAD, log_message = do_GET, lambda *_: None
 
@@ -246,6 +251,31 @@ def test_a_model_that_cannot_be_fetched(hub, refused):
 def test_a_cached_model_needs_no_network(hub, tmp_path):
     shutil.copytree(backbone("bart"), tmp_path / "hub/models--someone--tiny/snapshots" / COMMIT)
     planned(long_spec(backbone="someone/tiny", backbone_revision=COMMIT, epochs=1))
+    assert run_stage() == 0 and not hub
+
+
+@pytest.mark.parametrize("hub", [(401, "GatedRepo")], indirect=True)
+def test_a_gated_model_says_how_to_get_access(hub, refused):
+    (out,) = planned(long_spec(backbone="team/closed"))
+    refused(out, "team/closed is gated", "huggingface.co/team/closed", "hf auth login")
+
+
+def cached_chat_model(folder):
+    """Its weights are in the cache, and its chat template is not."""
+    snapshot = folder / "hub/models--someone--chat/snapshots" / COMMIT
+    (shutil.copytree(backbone("llama"), snapshot) / "chat_template.jinja").unlink()
+    return planned(long_spec(method="lora", backbone="someone/chat", backbone_revision=COMMIT))
+
+
+@pytest.mark.parametrize("hub", [(403, "")], indirect=True)
+def test_a_chat_template_is_never_dropped_for_want_of_the_hub(hub, refused, tmp_path):
+    refused(*cached_chat_model(tmp_path), "The cache lacks chat_template.jinja")
+
+
+def test_the_hub_is_asked_once_for_a_chat_template_that_it_lacks(hub, tmp_path):
+    cached_chat_model(tmp_path)
+    assert run_stage() == 0 and hub and all(each.endswith("chat_template.jinja") for each in hub)
+    hub.clear()
     assert run_stage() == 0 and not hub
 
 

@@ -16,7 +16,7 @@ from promptrig import files
 from promptrig.files import read_json
 from promptrig.runs import resume, runner, workdir
 from promptrig.runs.folder import RunFolder
-from promptrig.tasks import TextTask
+from promptrig.tasks.text import TextTask
 from promptrig.training import checkpointing as stored
 from promptrig.training import loop, stopping
 from promptrig.training import step as train_step
@@ -109,7 +109,7 @@ def test_a_signal_loses_no_step(number, step, settings, monkeypatch, capsys):
     expected = uninterrupted(out)
     capsys.readouterr()
     stop_at(monkeypatch, step, number)
-    (message,) = capsys.readouterr().err.splitlines()
+    (message,) = (line for line in capsys.readouterr().err.splitlines() if "adapts" not in line)
     assert f"{number.name} after step {step}." in message and not out.exists()
     assert steps_to_finish(monkeypatch) == STEPS - step
     assert result(out) == expected

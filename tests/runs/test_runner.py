@@ -13,7 +13,7 @@ from promptrig import load_run
 from promptrig.errors import UserError
 from promptrig.runs import model
 from promptrig.runs.runner import Runner
-from promptrig.tasks import TextTask
+from promptrig.tasks.text import TextTask
 from support.engine import (
     KINDS,
     NEEDS_GPU,

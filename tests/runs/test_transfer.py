@@ -3,6 +3,7 @@
 import pytest
 from safetensors.torch import load_file
 
+from promptrig import load_run
 from promptrig.errors import UserError
 from promptrig.models.packed.model import PackedModel
 from promptrig.runs.model import build_model
@@ -106,11 +107,14 @@ def test_an_impossible_transfer_is_refused(change, cause, source_run, target, tm
         run(spec, target, tmp_path / "run", source_run)
 
 
-def test_a_loss_that_is_not_finite_writes_no_run(tmp_path):
+def test_a_diverged_run_has_no_model_and_neither_has_its_transfer(tmp_path):
     spec = spec_of("bart", "finetune", learning_rate=1e30, epochs=3)
-    with pytest.raises(UserError, match="not finite"):
-        run(spec, prepare(tmp_path / "data", PAIRS[:2]), tmp_path / "run")
-    assert [path.name for path in tmp_path.iterdir()] == ["data"]
+    source = run(spec, data := prepare(tmp_path / "data", PAIRS[:2]), tmp_path / "run")
+    moved = spec.model_copy(update={"kind": "transfer", "shots": 1, "learning_rate": 1e-4})
+    for failed in (source, run(moved, data, tmp_path / "moved", source)):
+        assert failed.error and {row["prediction"] for row in failed.predictions()} == {""}
+        with pytest.raises(UserError, match="has no model"):
+            load_run(failed.path)
 
 
 def test_a_run_says_that_its_sources_were_shortened(tmp_path):

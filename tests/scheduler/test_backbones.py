@@ -19,9 +19,9 @@ def bart(tmp_path_factory):
     return save_tiny("bart", tmp_path_factory.mktemp("bart"))
 
 
-@pytest.mark.parametrize("method", ["finetune", "spc_prompt_vocab", "lora"])
+@pytest.mark.parametrize("method", ["finetune", "spc_prompt_vocab", "lora", "prompt_text"])
 def test_weights_are_counted_as_the_real_model_has_them(bart, method):
-    params = Params(overrides={"spc": {"all": {"backbone": str(bart)}}})
+    params = Params(overrides={"spc": {"all": {"backbone": str(bart), "initial_text": "a b"}}})
     spec = Resolver(params).run("qrecc", method, 0)
     assert trained_weights(spec) == build_model(spec).model.parameter_counts().trainable
 

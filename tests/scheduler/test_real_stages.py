@@ -78,8 +78,8 @@ def test_a_claim_trains_only_its_own_runs_with_their_searches(bart, project, cap
     claim, methods = "spc_helps_prompt_qrecc", ["finetune", "prompt_vocab", "spc_prompt_vocab"]
     set_params(project, methods=methods, search={"trials": 3})
     foretold = dry(capfd, claim)
-    # Three trials of 1 step, and two of 3.
-    assert foretold["search@qrecc-prompt_vocab"].split()[1] == "9" and "hours" in foretold["This"]
+    # Three trials, one more as the range widens, and two finalists, all of 6 steps.
+    assert foretold["search@qrecc-prompt_vocab"].split()[1] == "36" and "hours" in foretold["This"]
     assert run(claim) == 0
     assert "SPC improves prompt tuning on QReCC." in capfd.readouterr().out
     assert {path.name for path in (project / RUNS).iterdir()} == {
@@ -143,7 +143,7 @@ def test_the_preflight_comes_once_before_long_work_and_stops_what_cannot_work(
 def test_a_workspace_runs_with_a_preflight(tmp_path, bart):
     rows = (f"text {number},copy {number}\n" for number in range(40))
     (tmp_path / "pairs.csv").write_text("a,b\n" + "".join(rows))
-    shell(tmp_path, "promptrig init study --data pairs.csv --source a --target b")
+    shell(tmp_path, "promptrig init study --data pairs.csv --source a --target b --no-probe")
     overrides = {"own": {"all": {"backbone": bart, "max_new_tokens": 4, "epochs": 1}}}
     set_params(folder := tmp_path / "study", own_methods=["lora"], overrides=overrides)
     said = shell(folder, "promptrig run --jobs 2 --preflight")

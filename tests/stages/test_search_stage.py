@@ -27,7 +27,7 @@ def study(stage_project, questions, tiny_bart):
             "own_tasks": {"q": columns | {"backbone": str(tiny_bart)}},
             "own_methods": ["prompt_vocab", "spc_prompt_vocab"],
             "overrides": {"q": {"all": small | {"transfer_steps": 2}}},
-            "search": {"trials": 3},
+            "search": {"trials": 3, "space": {"learning_rate": [0.001, 0.01, 0.1]}},
         }
         write_json(Path("params.yaml"), usual | params)
         assert launch.run(["plan_own"]) == 0
@@ -64,8 +64,8 @@ def test_no_trial_reads_test_data_and_every_method_gets_the_same_steps(study, mo
             taken = at_step(patch, 0, None)
             assert stage(path.stem) == 0
         steps.append(len(taken))
-    # A run has 2 epochs of 6 steps. Three trials take an eighth of them, and two three eighths.
-    assert steps == [3 * 2 + 2 * 5] * 4
+    # A run has 2 epochs of 6 steps. Three trials are whole runs, and so are two finalists.
+    assert steps == [5 * 12] * 4
     assert all(not trial.record["metrics"] for trial in stored().trials)
     assert [t.settings for t in stored().trials] == [
         t.settings for t in stored("prompt_vocab").trials
@@ -76,14 +76,24 @@ def test_an_interrupted_search_repeats_no_step(study, monkeypatch):
     study()
     assert stage(SEARCH) == 0
     expected = outcome(stored())
+    remove(Path(".promptrig/trials"))
     with monkeypatch.context() as patch:
-        at_step(patch, 9, signalled(signal.SIGTERM))
+        at_step(patch, 15, signalled(signal.SIGTERM))
         assert stage(SEARCH) == 128 + signal.SIGTERM
     remove(RESULTS / "searches")
     taken = at_step(monkeypatch, 0, None)
     assert stage(SEARCH) == 0
-    assert len(taken) == 16 - 9 and outcome(stored()) == expected
+    assert len(taken) == 60 - 15 and outcome(stored()) == expected
     assert not list(Path(".promptrig/checkpoints").iterdir())
+
+
+def test_a_pair_trains_each_of_its_trials_once(study, monkeypatch):
+    study(search={"trials": 3}, epochs=1)
+    taken = at_step(monkeypatch, 0, None)
+    build("search_own")
+    plain, with_spc = stored("prompt_vocab").trials, stored().trials
+    assert [t.settings for t in plain] == [t.settings for t in with_spc] and len(plain) > 3
+    assert len(taken) == 12 * (len(plain) + len(with_spc) + 2 * 2)
 
 
 def test_a_diverging_trial_does_not_end_the_search(study):
@@ -94,7 +104,11 @@ def test_a_diverging_trial_does_not_end_the_search(study):
 
 @pytest.mark.slow
 def test_from_trials_to_verdicts_mlflow_and_transfers(study, with_mlflow):
-    space = {"prompt_length": [2, 4], "spc_weight": [0.5]}
+    space = {
+        "learning_rate": {"low": 0.001, "high": 0.1},
+        "prompt_length": [2, 4],
+        "spc_weight": [0.5],
+    }
     study({"domain": "desk"}, search={"trials": 3, "space": space}, seeds=[0, 1], shots=4, margin=1)
     build("search_own", "untuned_own", "train_own", "train_own_domains")
     # A transfer chooses its settings without them.

@@ -3,6 +3,9 @@
 import csv
 import json
 
+from promptrig.data.user import read_rows
+from promptrig.specs import OwnDataSpec
+
 ROWS = [(f"ask {i} now", f"say {i}", f"g{i // 4}") for i in range(40)]
 COLUMNS = ("--source", "q", "--target", "a")
 QUICK = ("--epochs", 1, "--max-target-length", 8, "--num-beams", 2)
@@ -27,3 +30,7 @@ def scores(result):
 def assert_refused(result, cause):
     assert (result.code, result.out) == (2, "")
     assert cause in result.err and result.err.count("Error:") == 1
+
+
+def read_pairs(path, source, target, encoding=None):
+    return read_rows(OwnDataSpec(file=str(path), source=source, target=target, encoding=encoding))

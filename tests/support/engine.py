@@ -19,7 +19,7 @@ from promptrig.data.prepared import write_prepared
 from promptrig.runs.model import build_model
 from promptrig.runs.runner import Runner
 from promptrig.specs import RunSpec
-from promptrig.tasks import TextTask
+from promptrig.tasks.text import TextTask
 from support.tiny import PAD, save_tiny
 
 KINDS = ("bart", "t5")

@@ -61,7 +61,7 @@ def result(out):
     record = read_json(out / "run.json")
     del record["training"]["seconds"], record["prediction"]["seconds"]
     del record["checksums"]["run.json"]
-    for key in ("started", "finished", "peak_memory_mb"):
+    for key in ("started", "finished", "seconds", "peak_memory_mb"):
         del record["provenance"][key]
     return {path.name: file_hash(path) for path in out.iterdir()} | {"run.json": record}
 

@@ -22,7 +22,7 @@ class Study:
     def __init__(self, folder, examples=200, group_size=1, profile="small", source="A question"):
         self.folder, self.profile, self.runs = folder, profile, []
         self.rows = [
-            {"id": str(n), "source": source, "target": f"answer number {n}"}
+            {"id": str(n), "source": f"{source} {n}", "target": f"answer number {n}"}
             | {"baseline": f"answer number {n}" if n % 4 == 0 else "", "group": n // group_size}
             for n in range(examples)
         ]
@@ -45,12 +45,13 @@ class Study:
         origin = {"model": spec.backbone, "model_revision": "abc123", "code_hash": "def456"}
         origin |= {"data_hash": value_hash(read_manifest(self.folder / "data")["splits"])}
         origin |= {"init_from": None, "started": 0, "finished": 90, "versions": {"torch": "2.0"}}
-        origin |= {"device": "Abacus", "precision": "fp32", "threads": 1}
+        origin |= {"device": "Abacus", "precision": "fp32", "threads": 1, "peak_memory_mb": 500}
         rows = {"train": 1600, "test": len(self.rows)}
         data = {"description": "Made up", "notes": [], "rows": rows, "truncated": {}}
         record = {"format": 1, "key": spec.name, "config": spec.model_dump(), "metrics": {}}
+        record["validation"] = {spec.metric: 50}
         record |= {"provenance": origin, "data": data, "training": {"steps": 2, "seconds": 60}}
-        record |= {"parameters": {"trainable": 1000}}
+        record |= {"parameters": {"trainable": 1000}, "prediction": {"examples": 9, "seconds": 3}}
         write_json(path / "run.json", record)
         self.runs.append(RunFolder.open(path))
         return self

@@ -57,7 +57,7 @@ def finished_search(started=500.0, **settings):
         chosen = {"learning_rate": rate}
         trials.append(Trial(number=number, settings=chosen, record=record, history=HISTORY))
     spec = RunSpec(**starting_record(**settings)["config"])
-    return Search(spec=spec, search=SearchSpec(trials=2, space={}), trials=trials)
+    return Search(spec=spec, search=SearchSpec(trials=2, space={}), trials=trials, best=1)
 
 
 def table_listing(root, runs, cell="41.5"):

@@ -107,7 +107,7 @@ def test_a_server_that_is_down_hides_no_error(project, monkeypatch, long_runs, c
 @pytest.mark.slow
 def test_real_trainings_are_shown_and_a_non_finite_loss_fails_its_run(project, view):
     from promptrig.runs.runner import Runner
-    from promptrig.tasks import TextTask
+    from promptrig.tasks.text import TextTask
     from support.engine import SOURCES, TARGETS, prepare, spec_of
 
     pairs = list(zip(SOURCES, TARGETS, strict=True))
@@ -128,7 +128,9 @@ def test_real_trainings_are_shown_and_a_non_finite_loss_fails_its_run(project, v
     assert [step for step, _ in view.curve(run, "cross_entropy")] == [1, 2, 3]
     assert {"best_step", "trainable_parameters", "validation_rouge2"} <= set(run.data.metrics)
     assert {"device", "data_hash", "version.torch"} <= set(run.data.tags)
-    with pytest.raises(UserError, match="not finite"):
-        train(seed=1, learning_rate=1e30)
+    mirror_runs([diverged := train(seed=1, learning_rate=1e30)])
     (failed,) = view.runs("tags.seed = '1'")
+    mirror_runs([diverged])
+    assert [each.info for each in view.runs("tags.seed = '1'")] == [failed.info]
+    assert "not finite" in failed.data.tags["error"]
     assert failed.info.status == "FAILED" and "rouge2" not in failed.data.metrics

@@ -9,6 +9,7 @@ import pytest
 import requests
 
 from promptrig.errors import UserError
+from promptrig.files import write_json
 from promptrig.report import spc
 from promptrig.report.html import web_page
 from promptrig.report.page import read_page
@@ -236,6 +237,8 @@ def test_a_team_s_server_shows_a_run_live_then_failed_then_resumed(
     monkeypatch.setenv("MLFLOW_TRACKING_URI", server)
     monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "team")
     monkeypatch.setattr(live, "FIRST_UPDATE_SECONDS", 0)
+    # An error may quote the data, so it reaches a server only on request.
+    write_json(project / "params.yaml", {"mlflow": {"log_texts": True}})
     view = View(uri=server)
 
     def overview(*texts):
@@ -279,5 +282,5 @@ def test_a_server_in_the_tracking_uri_takes_the_place_of_the_local_store(
     view = View(uri=server)
     (run,), (table,) = view.runs(experiment="remote"), view.runs(experiment="remote-tables")
     assert run.data.metrics["rouge2"] == 41.5
-    assert "predictions.jsonl" in view.files(run) and "spc_table2.md" in view.files(table)
+    assert view.files(run) == {"history.jsonl"} and view.files(table) == {"spc_table2.svg"}
     assert not list(project.glob("ml*"))

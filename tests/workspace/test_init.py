@@ -13,7 +13,7 @@ from promptrig.plan.build import draw_up
 from promptrig.runs.folder import RunFolder
 from promptrig.stages.launch import run
 from promptrig.workspace.upgrade import upgrade_workspace
-from support.checkout import read_cells, set_params
+from support.checkout import read_cells, set_params, shell
 from support.engine import backbone
 
 COLUMNS = ["--source", "question", "--target", "rewrite"]
@@ -21,7 +21,7 @@ COLUMNS = ["--source", "question", "--target", "rewrite"]
 
 def init(*arguments):
     with pytest.raises(SystemExit) as raised:
-        main(["init", *map(str, arguments)])
+        main(["init", *map(str, arguments), "--no-probe"])
     return raised.value.code
 
 
@@ -54,6 +54,15 @@ def test_a_workspace_is_never_overwritten(project, capsys):
     assert (project / "params.yaml").read_text() == "mine"
 
 
+@pytest.mark.parametrize("place", ["data/raw/q.csv", "q.csv"])
+def test_git_gets_the_pointer_to_the_data_and_never_the_data(project, questions, tiny_bart, place):
+    shell(project, "git init -q && echo data/ > .gitignore && mkdir -p study/data/raw")
+    data = shutil.copy(questions, project / "study" / place)
+    assert init(project / "study", "--data", data, *COLUMNS, "--model", tiny_bart) == 0
+    added = shell(project / "study", "git add --all . && git ls-files").split()
+    assert f"{place}.dvc" in added and place not in added
+
+
 def test_odd_names_stay_text(project):
     (data := project / "2024 $(x) data.csv").write_text(
         "no,a: #b\n" + "".join(f"in {n},out {n}\n" for n in range(30))
@@ -80,9 +89,10 @@ def test_domains_get_a_grid_of_transfers(project, questions, tiny_bart):
     assert float(cell["value"]) == pytest.approx(moved.metrics["rougeL"], abs=1e-5)
     page = (results / "tables/questions.md").read_text()
     assert r"R\&D \| \<b\>" in page
-    assert "no evidence" not in page
     _, claim = (results / "tables/claims.csv").read_text().splitlines()
-    assert claim.startswith("questions_spc_lora_helps,inconclusive,in this run only,")
+    assert claim.startswith(
+        "questions_spc_lora_helps,no evidence,,"
+    )  # A random model learns nothing.
     report = (results / "report.html").read_text()
     assert "SPC improves LoRA on questions." in report and "R&amp;D | &lt;b&gt;" in report
     with Repo(str(project)) as repo:
@@ -131,34 +141,48 @@ def test_few_shot_gets_no_more_examples_than_a_small_file_has(project):
 def kinds_of_stage(project):
     """DVC and the plan must agree on them."""
     with Repo(str(project)) as repo:
-        names = {stage.name for stage in repo.index.stages}
+        names = {stage.name for stage in repo.index.stages if not stage.is_data_source}
     assert names == {"plan", *draw_up(project / "params.yaml", papers=False).stages}
     return {name.partition("@")[0] for name in names}
 
 
-@pytest.mark.parametrize(
-    ("edit", "flag", "added"),
-    [
-        (lambda params: params["search"].update(trials=2), "search", {"search_own"}),
-        (
-            lambda params: params["own_tasks"]["questions"].update(domain="desk"),
-            "domains",
-            {"train_own_domains", "transfer_own_domains"},
-        ),
-    ],
-)
-def test_stages_come_when_an_edit_needs_them(project, questions, tiny_bart, edit, flag, added):
+def test_editing_params_is_enough_to_search(project, questions, tiny_bart):
     assert init(project, "--data", questions, *COLUMNS, "--model", tiny_bart) == 0
-    usual = {"plan", "prepare_own", "untuned_own", "train_own", "own_table", "report"}
-    assert kinds_of_stage(project) == usual and upgrade_workspace(project) == []
+    set_params(project, search={"trials": 2})
+    assert "search_own" in kinds_of_stage(project) and upgrade_workspace(project) == []
+
+
+def test_domain_stages_come_when_an_edit_needs_them(project, questions, tiny_bart):
+    assert init(project, "--data", questions, *COLUMNS, "--model", tiny_bart) == 0
+    usual, added = kinds_of_stage(project), {"train_own_domains", "transfer_own_domains"}
     plain = (project / "dvc.yaml").read_text()
-    assert upgrade_workspace(project, **{flag: True}) and kinds_of_stage(project) == usual | added
+    assert upgrade_workspace(project, domains=True) and kinds_of_stage(project) - usual == added
     (project / "dvc.yaml").write_text(plain)
     with edit_params(project / "params.yaml") as params:
-        edit(params)
-    with pytest.raises(UserError, match=f"`promptrig upgrade` adds them, or .* --{flag}`"):
+        params["own_tasks"]["questions"]["domain"] = "desk"
+    with pytest.raises(UserError, match=r"`promptrig upgrade` adds them, or .* --domains`"):
         kinds_of_stage(project)
-    assert upgrade_workspace(project) and kinds_of_stage(project) == usual | added
+    assert upgrade_workspace(project) and kinds_of_stage(project) - usual == added
+
+
+@pytest.mark.slow
+def test_a_diverged_method_is_a_marked_row_beside_the_others(project, questions, tiny_bart):
+    assert init(project, "--data", questions, *COLUMNS, "--model", tiny_bart, "--trials", 2) == 0
+    overrides = {"own": {"all": {"max_new_tokens": 4}, "finetune": {"learning_rate": 1e30}}}
+    stated = {"own": {"lora": {"learning_rate": [0.01]}}}
+    search = {"trials": 2, "overrides": stated}
+    set_params(
+        project, own_methods=["finetune", "lora"], epochs=1, overrides=overrides, search=search
+    )
+    run_every_stage()
+    tables = project / "results/own/tables"
+    cells = read_cells(tables / "questions.csv")
+    assert cells["finetune", "rougeL"]["value"] == "" != cells["lora", "rougeL"]["value"]
+    row = next(each for each in (tables / "questions.md").open() if each.startswith("| Finetune"))
+    assert row.count("diverged (c)") == 2
+    assert (
+        (tables / "recommendations.csv").read_text().splitlines()[1].startswith("questions,,none,")
+    )
 
 
 @pytest.mark.parametrize("full_at", ["questions.csv", "params.yaml"])

@@ -195,12 +195,12 @@ def _provenance(findings: Sequence[Finding]) -> str:
     lines.append("| --- | --: | --: | --: | --- | --- |")
     for finding in findings:
         files = [*finding.searches.values(), *finding.seeds.values(), *finding.controls.values()]
-        records = [each.record for each in (*finding.runs, *_runs(finding.controls))]
-        distinct = {record["key"]: record for record in records}.values()
-        origins = [record["provenance"] for record in distinct]
-        # The time from a run's start to its end would count its wait to be resumed.
-        minutes = sum(record["training"]["seconds"] for record in distinct) / 60
-        commits = (each.commit[:7] + " with edits" * ("," in each.commit) for each in files)
+        runs = {each.run.key: each.run for each in (*finding.runs, *_runs(finding.controls))}
+        origins = [run.record["provenance"] for run in runs.values()]
+        minutes = sum(run.seconds for run in runs.values()) / 60
+        commits = (
+            each.commit[:7] + (" with edits" if "," in each.commit else "") for each in files
+        )
         machines = (f"{name} ({count})" for name, count in Counter(map(machine, origins)).items())
         lines.append(
             f"| `{finding.claim.name}` | {len(finding.searches)} "

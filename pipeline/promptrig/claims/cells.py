@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from promptrig.claims.rules import Claim, Key
+from promptrig.claims.rules import Claim, Key, declared
+from promptrig.evaluation.intervals import ALPHA
 from promptrig.specs import RunSpec
 
 
@@ -31,6 +32,32 @@ def cell_sources(claim: Claim, specs: Sequence[RunSpec]) -> dict[Key, CellSource
     return {key: _source(claim.table, key, shots) for key in keys}
 
 
+class Family(NamedTuple):
+    """The claims that are judged. Their intervals are corrected for all `size` declared ones."""
+
+    claims: list[Claim]
+    size: int
+
+    def alpha(self, a: RunSpec, b: RunSpec, metric: str) -> float:
+        """The difference of two rows has its claim's interval, wherever it is shown."""
+        for claim in self.claims:
+            cells = list(cell_sources(claim, [a, b]).values()) if claim.is_one_difference else []
+            if {cell.metric for cell in cells} == {metric} and any(
+                cells[0].includes(first) and cells[1].includes(second)
+                for first, second in ((a, b), (b, a))
+            ):
+                return ALPHA / self.size
+        return ALPHA
+
+
+def claim_family(own: Sequence[Claim] | None, names: Sequence[str] | None) -> Family:
+    """Without `names`, the papers' claims are one family, and a user's task's `own` are another."""
+    known = declared().claims if own is None else own
+    if names is None:
+        return Family(list(known), len(known))
+    return Family([claim for claim in known if claim.name in names], len(names))
+
+
 def _source(table: str, key: Key, shots: int) -> CellSource:
     match table, *key[0].split("/"), *key[1].split("/"):
         case "spc_table4", source, method, target, metric:
@@ -46,17 +73,20 @@ def _source(table: str, key: Key, shots: int) -> CellSource:
         case "spc_figure3", length, task, metric:
             return CellSource({"task": task, "prompt_length": int(length)}, metric)
         case "spc_position", side, task, metric:
-            return CellSource({"task": task, "prompt_position": side}, metric)
+            return CellSource({"task": task, "kind": "position", "prompt_position": side}, metric)
         case "analogy_models", test_set, method, metric:
             return CellSource({"method": method}, f"{test_set}/{metric}")
         case "analogy_layers", encoder, decoder, test_set:
             layers = None if encoder == decoder == "all" else (encoder, decoder)
-            return CellSource({"tuned_layers": layers}, f"{test_set}/accuracy")
+            settings = {"masking": "any_term", "template": "symbolic", "tuned_layers": layers}
+            return CellSource(settings, f"{test_set}/accuracy")
         case "analogy_templates", template, model, test_set:
             family = "causal" if model == "gpt2" else "finetune"
             return CellSource({"template": template, "family": family}, f"{test_set}/accuracy")
         case _, method, metric:
-            return CellSource({"method": method, "kind": "main"}, metric)
+            task = {"spc_table2": "qrecc", "spc_table3": "xsum"}.get(table, table)
+            settings = {"task": task, "method": method, "kind": "main", "variant": None}
+            return CellSource(settings, metric)
     raise LookupError(f"{table} has no rule for the cell {key}")
 
 

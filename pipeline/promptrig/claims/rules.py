@@ -140,6 +140,14 @@ class Claim(Spec):
     # What a reader should know of the paper's own evidence, or of our reading of it.
     remark: str = ""
 
+    @property
+    def is_one_difference(self) -> bool:
+        """Whether its effect is one cell less another."""
+        if not isinstance(self.rule, Greater):
+            return False
+        (contrasts,) = self.rule.alternatives([])
+        return [len(each.weights) for each in contrasts] == [2]
+
 
 class PaperSetup(Spec):
     tasks: tuple[str, ...]

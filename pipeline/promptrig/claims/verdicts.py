@@ -1,12 +1,13 @@
 """A verdict on a claim: its effect and interval, the runs that it rests on, and their warnings."""
 
+import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from string import ascii_lowercase
 from typing import Literal, NamedTuple
 
 from promptrig.claims.rules import Alternatives, Claim, Contrast, Key, PaperSetup, declared
-from promptrig.evaluation.health import STILL_IMPROVING, SUMMARIES, summary
+from promptrig.evaluation.health import SUMMARIES, summary
 from promptrig.evaluation.intervals import (
     ALPHA,
     POWER,
@@ -42,7 +43,7 @@ def footnotes(runs: Iterable[RunFolder]) -> dict[str, str]:
 def _named_runs(figures: dict[str, str]) -> str:
     shown = [f"{name} ({text})" for name, text in figures.items()][:RUNS_NAMED]
     more = len(figures) - len(shown)
-    return "; ".join(shown) + f"; and {more} more" * bool(more)
+    return "; ".join(shown) + (f"; and {more} more" if more else "")
 
 
 # Validation data held out of a whole training set does not make it another set.
@@ -67,7 +68,7 @@ def basis(runs: Sequence[RunFolder], overrides: Sequence[str]) -> Basis:
         backbone=", ".join(_distinct(run.spec.backbone for run in runs)),
         size=_size(runs),
         data=", ".join(_distinct(run.record["data"]["description"] for run in runs)),
-        unlike_in=f"Not the paper's {' or '.join(differences)}." * bool(differences),
+        unlike_in=f"Not the paper's {' or '.join(differences)}." if differences else "",
         unlike_paper=" ".join(differences.values()),
     )
 
@@ -96,8 +97,8 @@ def _differences(runs: Sequence[RunFolder], overrides: Sequence[str]) -> dict[st
     notes = _distinct(note for run, _ in pairs for note in run.record["data"]["notes"])
     texts = {
         "backbone": backbones and f"The paper has {backbones}.",
-        "data": " ".join([f"The paper has {whole}, and we have less."] * bool(whole) + notes),
-        "settings": f"Overrides: {', '.join(overrides)}." * bool(overrides and pairs),
+        "data": " ".join(([f"The paper has {whole}, and we have less."] if whole else []) + notes),
+        "settings": f"Overrides: {', '.join(overrides)}." if overrides and pairs else "",
     }
     return {name: text for name, text in texts.items() if text}
 
@@ -118,7 +119,11 @@ def _distinct(texts: Iterable[str]) -> list[str]:
 Word = Literal["supported", "contradicted", "inconclusive", "no evidence"]
 ONE_RUN = "in this run only"
 DEMO = "The demo only shows the machinery."
+FAILED = "It rests on failed runs, which say little about their method."
+NEGLIGIBLE = "too small to matter"
 SHOWN_MISSING = 3
+# In points, for a study that declares none.
+DEFAULT_MARGIN = 1.0
 
 
 class Measured(NamedTuple):
@@ -130,8 +135,23 @@ class Measured(NamedTuple):
 @dataclass(frozen=True)
 class Effect:
     value: float
-    low: float
-    high: float
+    # Failed runs give no interval.
+    low: float | None = None
+    high: float | None = None
+
+
+def has_failed(runs: Iterable[RunFolder]) -> bool:
+    """Only training can fail. An untuned model's poor answers are its true result."""
+    return any(run.failures for run in runs if run.spec.epochs)
+
+
+def difference(ours: Measured, other: Measured, alpha: float) -> Effect:
+    """The paired difference, as every table and command shows it."""
+    lead = weighted_sum([(1, ours.estimate), (-1, other.estimate)])
+    runs = [
+        run for run in (*ours.runs, *other.runs) if run.spec.seed in lead.seeds or not lead.seeds
+    ]
+    return Effect(lead.value) if has_failed(runs) else Effect(lead.value, *interval(lead, alpha))
 
 
 @dataclass(frozen=True)
@@ -164,16 +184,27 @@ class Verdict:
     test_examples: int = 0
 
     @property
-    def excludes_paper(self) -> bool | None:
-        if not (self.scope and self.effect) or self.paper is None:
+    def firm_interval(self) -> tuple[float, float] | None:
+        """One seed cannot show how far runs differ, so its interval excludes nothing."""
+        effect = self.effect
+        if not self.headline or not effect or effect.low is None or effect.high is None:
             return None
-        return not self.effect.low <= self.paper <= self.effect.high
+        return effect.low, effect.high
+
+    @property
+    def excludes_paper(self) -> bool | None:
+        if not (ends := self.firm_interval) or self.paper is None:
+            return None
+        return not ends[0] <= self.paper <= ends[1]
+
+    @property
+    def is_negligible(self) -> bool:
+        ends = self.firm_interval
+        return ends is not None and max(map(abs, ends)) < (self.margin or DEFAULT_MARGIN)
 
     @property
     def within_margin(self) -> bool | None:
-        if not (self.scope and self.effect and self.margin):
-            return None
-        return -self.margin < self.effect.low and self.effect.high < self.margin
+        return self.is_negligible if self.firm_interval and self.margin else None
 
     @property
     def detectable(self) -> tuple[float, str]:
@@ -192,25 +223,34 @@ class Verdict:
 
     @property
     def headline(self) -> bool:
-        """One seed cannot show how far runs differ, and a failed run says little of its method."""
-        return self.scope not in ("", ONE_RUN) and not self.rests_on_failed_runs
-
-    @property
-    def rests_on_failed_runs(self) -> bool:
-        """A run that was still improving has learned, and speaks for its budget of steps."""
-        return any(summary(warning) != STILL_IMPROVING for warning in self.warnings)
+        return self.scope not in ("", ONE_RUN)
 
     @property
     def caveat(self) -> str:
-        if not self.warnings or not self.scope:
+        """The warnings of runs that have not failed, such as that they were still improving."""
+        kinds = "; ".join(map(summary, self.warnings)).lower()
+        return f"In some of its runs, {kinds}." if kinds and self.scope else ""
+
+    @property
+    def label(self) -> str:
+        """“Inconclusive” is kept for an interval that holds zero and an effect that matters."""
+        return NEGLIGIBLE if self.word == "inconclusive" and self.is_negligible else self.word
+
+    @property
+    def known(self) -> str:
+        """What the interval says, whichever word the verdict has."""
+        if not (ends := self.firm_interval):
             return ""
-        if self.rests_on_failed_runs:
-            return "but it rests on failed runs"
-        return "but its runs were still improving"
+        if self.label == NEGLIGIBLE:
+            bound = math.ceil(10 * max(map(abs, ends))) / 10
+            return f"any effect is smaller than {bound:g} points"
+        return f"the effect lies between {ends[0]:+z.1f} and {ends[1]:+z.1f} points"
 
     @property
     def reading(self) -> str:
-        return ", ".join(filter(None, (f"{self.word} {self.scope}".strip(), self.caveat)))
+        if self.label == NEGLIGIBLE:
+            return f"{self.known}, {self.scope}"
+        return f"{self.word} {self.scope}".strip()
 
 
 def decide(
@@ -241,11 +281,11 @@ def decide(
     estimates = {key: cells[key].estimate.on(seeds) for key in keys}
     values = {key: estimate.value for key, estimate in estimates.items()}
     runs = [run for key in keys for run in cells[key].runs if run.spec.seed in seeds]
-    effect = Effect(effect_of(alternatives, values), *bounds(alternatives, estimates, alpha))
+    value, (low, high) = effect_of(alternatives, values), bounds(alternatives, estimates, alpha)
     leads = {each.name: _value(each, values) for each in alternatives[0] if each.name}
     verdict = replace(
         verdict,
-        effect=effect,
+        effect=Effect(value) if has_failed(runs) else Effect(value, low, high),
         leads=leads,
         seeds=seeds,
         basis=basis(runs, overrides),
@@ -254,6 +294,8 @@ def decide(
     )
     if any(run.spec.profile == "demo" and run.spec.paper != "own" for run in runs):
         return replace(verdict, why_none=DEMO)
+    if has_failed(runs):
+        return replace(verdict, why_none=FAILED)
     sums = [[_sum(contrast, estimates) for contrast in each] for each in alternatives]
     closest = max(sums, key=lambda contrasts: min(each.value for each in contrasts))
     verdict = replace(
@@ -261,9 +303,9 @@ def decide(
         needed=_needed(closest, verdict.detectable[0], alpha / len(alternatives)),
         test_examples=max(sum(size.examples for size in each.sizes.values()) for each in closest),
     )
-    if effect.low > 0:
+    if low > 0:
         return replace(verdict, word="supported")
-    return replace(verdict, word="contradicted" if effect.high < 0 else "inconclusive")
+    return replace(verdict, word="contradicted" if high < 0 else "inconclusive")
 
 
 def effect_of(alternatives: Alternatives, values: Mapping[Key, float]) -> float:
@@ -318,5 +360,5 @@ def _value(contrast: Contrast, values: Mapping[Key, float]) -> float:
 def _not_run(rows: list[str]) -> str:
     if not rows:
         return "It needs two rows or more."
-    more = f" and {len(rows) - SHOWN_MISSING} more" * (len(rows) > SHOWN_MISSING)
+    more = f" and {len(rows) - SHOWN_MISSING} more" if len(rows) > SHOWN_MISSING else ""
     return f"It needs rows that were not run: {', '.join(rows[:SHOWN_MISSING])}{more}."

@@ -6,13 +6,13 @@ from typing import Annotated
 
 import typer
 
-from promptrig.cli.options import Encoding
+from promptrig.cli.options import EachFlagOnce, Encoding
 from promptrig.errors import UserError
 
 app = typer.Typer(help="Mine and solve formal analogies.", no_args_is_help=True)
 
 
-@app.command()
+@app.command(cls=EachFlagOnce)
 def mine(
     file: Annotated[
         Path, typer.Argument(help="Bracketed trees, or text with a phrase or sentence a line.")
@@ -33,7 +33,7 @@ def mine(
     write_tsv(mine_file(file, model, shortest, longest, encoding), sys.stdout)
 
 
-@app.command()
+@app.command(cls=EachFlagOnce)
 def solve(
     a: str,
     b: str,
@@ -83,7 +83,7 @@ def _model_answer(terms: list[str], folder: Path) -> str:
 
     from promptrig.models.hardware import choose_hardware
     from promptrig.runs.model import load_trained
-    from promptrig.tasks import prompt, spaced
+    from promptrig.tasks.analogy import prompt, spaced
 
     loaded = load_trained(run)
     loaded.model.put_on(choose_hardware(run.spec.precision))

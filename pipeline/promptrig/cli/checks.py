@@ -1,6 +1,6 @@
 """What `init`, `inspect` and `train` work out about a user's task before anything is trained."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,16 +10,16 @@ from promptrig.config.params import OwnTask, Params
 from promptrig.config.resolve import Resolver
 from promptrig.config.validate import describe
 from promptrig.console import say
-from promptrig.data.labels import label_count
-from promptrig.data.prepared import Row
-from promptrig.data.template import Input, Template, join_source
-from promptrig.data.user import read_pairs
+from promptrig.data.prepared import SPLITS, Row, answers_of, read_split
+from promptrig.data.template import Template
+from promptrig.data.user import read_rows
 from promptrig.errors import UserError
-from promptrig.evaluation.metrics import get_metric
-from promptrig.models.refs import find_model
+from promptrig.models.formatting import transcript
+from promptrig.plan.draft import before_label_defaults, with_label_defaults
+from promptrig.specs import RunSpec
 
 if TYPE_CHECKING:
-    from promptrig.models.tokenizer import TextTokenizer
+    from promptrig.models.base import Tokens
 
 
 def task_of(file: Path, **keys: Any) -> OwnTask:
@@ -35,64 +35,65 @@ def task_of(file: Path, **keys: Any) -> OwnTask:
         raise UserError(" ".join(f"--{describe(fault)}" for fault in error.errors())) from None
 
 
-def pairs_of(task: OwnTask) -> Iterator[Row]:
-    columns = (task.source, task.target, task.encoding, task.template_fields)
-    return read_pairs(Path(str(task.file)), *columns, task.several_references)
-
-
-def as_the_model_sees(task: OwnTask, **settings: Any) -> Iterable[Row]:
+def as_the_model_sees(task: OwnTask, with_tokens: bool, settings: dict[str, Any]) -> Iterator[Row]:
     """Without a backbone, only the template is filled in."""
+    rows = read_rows(before_label_defaults(task))
+    task = with_label_defaults(task, list(map(answers_of, rows)))
     if task.backbone is None:
-        if task.template is None:
-            return pairs_of(task)
-        template = Template(task.template)
-        return (pair | {"source": template.fill(pair["source"])} for pair in pairs_of(task))
-    pairs = list(pairs_of(task))
-    tokenizer = check_model(task, pairs, **settings)
+        return (_shown(row, source=_filled(task, row)) for row in rows)
 
-    def shown(pair: Row) -> Row:
-        tokens = (*tokenizer.sources([pair["source"]]), *tokenizer.targets([pair["target"]]))
-        source, target = tokenizer.decode([each.tolist() for each in tokens], special=True)
-        return pair | {"source": source, "target": target}
-
-    return map(shown, pairs)
-
-
-def check_model(task: OwnTask, pairs: Sequence[Row], **settings: Any) -> "TextTokenizer":
-    """Say what a run would say of the task's backbone and its data. No weights are fetched."""
-    from promptrig.models.base import max_positions
-    from promptrig.models.loading import load_config, load_tokenizer
+    from promptrig.models.base import IGNORED_LABEL
+    from promptrig.models.fitting import fit_to_data, tokenizer_for
     from promptrig.models.round_trip import MAX_ROWS_CHECKED, round_trip_warnings
-    from promptrig.models.tokenizer import TextTokenizer
+    from promptrig.tasks.text import example_of
 
-    resolver = Resolver(Params(profile="own", own_tasks={"task": task}))
-    spec = resolver.run("task", "lora", 0, **settings)
-    ref = find_model(spec.backbone)
-    config = load_config(ref)
-    longest = spec.max_source_length
-    if limit := max_positions(config):
-        longest = min(longest, limit - spec.max_target_length * ref.architecture.decoder_only)
-    tokenizer = TextTokenizer(load_tokenizer(ref), config, spec, longest)
-    rows = [pair | {"source": _joined(pair["source"])} for pair in pairs[:MAX_ROWS_CHECKED]]
-    tokenizer.check_tokens((row["source"] for row in rows), "source")
-    tokenizer.check_tokens((row["target"] for row in rows), "target")
-    for warning in round_trip_warnings(tokenizer, spec, rows, len(pairs)):
+    pairs = list(map(example_of, rows))
+    spec = fit_to_data(_any_run(task, **settings), pairs)
+    tokenizer = tokenizer_for(spec)
+    examples = tokenizer.examples(pairs)
+    for warning in round_trip_warnings(tokenizer, spec, rows[:MAX_ROWS_CHECKED], len(rows)):
         say(warning)
-    return tokenizer
+
+    def shown(row: Row, source: "Tokens", target: "Tokens") -> Row:
+        read, written = source.tolist(), target.tolist()
+        texts = dict(zip(("source", "target"), tokenizer.exact_texts(read, written), strict=True))
+        if tokenizer.decoder_only:
+            read, written = read + written, [IGNORED_LABEL] * len(read) + written
+        return _shown(row, **texts) | (
+            {"input_ids": read, "labels": written} if with_tokens else {}
+        )
+
+    return map(shown, rows, *examples)
 
 
-def _joined(source: Input) -> str:
-    return source if isinstance(source, str) else join_source(list(source.values()))
+def _shown(row: Row, **texts: str) -> Row:
+    return {key: row[key] for key in ("source", "target", "references") if key in row} | texts
 
 
-def proposed_for_labels(task: OwnTask, pairs: Sequence[Row], metric: str | None) -> dict[str, Any]:
-    """The keys that make it a classification task, if it looks like one and has no `metric`."""
-    if task.score_labels or not (count := label_count([pair["target"] for pair in pairs])):
-        return {}
-    found = f"`{task.target}` looks like {count} labels"
-    if metric is None:
-        say(f"{found}, so the task has `score_labels: true` and `metric: accuracy` in params.yaml.")
-        return {"metric": "accuracy", "score_labels": True}
-    advice = "" if get_metric(metric).labels else "the metric accuracy or f1, and "
-    say(f"{found}. Consider {advice}`score_labels: true`, with which every answer is a label.")
-    return {}
+def _filled(task: OwnTask, row: Row) -> str:
+    if task.template is None:
+        return str(row["source"])
+    fields = {name: transcript(field) for name, field in row["fields"].items()}
+    return Template(task.template).fill(fields)
+
+
+def check_as_a_run(task: OwnTask, prepared: Path) -> None:
+    """Refuse what a run on this data would, with its own checks. No weights are fetched."""
+    from promptrig.models.fitting import tokenizer_for
+    from promptrig.tasks.text import TextTask
+
+    run = TextTask(prepared, _any_run(task)).fitted(weights=False)
+    run.context()
+    tokenizer = tokenizer_for(run.spec)
+    for split in SPLITS:
+        for side in ("source", "target"):
+            tokenizer.check_tokens((row[side] for row in read_split(prepared, split)), side)
+    for warning in run.check(tokenizer):
+        say(warning)
+
+
+def _any_run(task: OwnTask, **settings: Any) -> RunSpec:
+    resolver = Resolver(Params(profile="own", own_tasks={"task": task}))
+    if "max_target_length" in settings:
+        settings["max_new_tokens"] = settings["max_target_length"]
+    return resolver.run("task", "lora", 0, **settings)

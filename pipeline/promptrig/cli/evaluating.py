@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 from promptrig.cli.scores import print_scores
 from promptrig.console import say
-from promptrig.data.labels import most_common_label, unseen_label_warnings
-from promptrig.data.prepared import Row, answers_of
+from promptrig.data.labels import labels_in, most_common_label, unseen_label_warnings
+from promptrig.data.prepared import Row, answers_of, input_of
+from promptrig.data.repeats import sample_groups
 from promptrig.data.tables import MissingColumns
 from promptrig.data.template import SOURCE
 from promptrig.data.user import read_test_rows
@@ -56,7 +57,8 @@ def evaluate_file(
     # Only now, so that a mistake in the file is reported before torch is imported.
     from promptrig.models.round_trip import MAX_ROWS_CHECKED, round_trip_warnings
     from promptrig.runs.trained import Predictor
-    from promptrig.tasks import input_of, prediction_row, score_rows, texts_of
+    from promptrig.tasks.base import texts_of
+    from promptrig.tasks.text import prediction_row, score_rows
 
     predictor = Predictor(run)
     checked = rows[:MAX_ROWS_CHECKED]
@@ -73,7 +75,7 @@ def evaluate_file(
 
     trivial = [row["baseline"] for row in rows]
     scores = [score_rows(spec, rows, each) for each in (texts, trivial)]
-    groups = [row.get("group", number) for number, row in enumerate(rows)]
+    groups = sample_groups(rows)
     scale = COUNTED if get_metric(spec.metric).labels else GRADED
     say(f"Scores on {len(rows):,} test rows:")
     return {
@@ -84,19 +86,28 @@ def evaluate_file(
 
 def _rows(run: RunFolder, spec: RunSpec, file: Path, given: dict[str, Any]) -> list[Row]:
     data, has_labels = run.record["data"], get_metric(spec.metric).labels
-    keys = {"source": (SOURCE,), "target": "target"} | data.get("columns", {}) | given
+    keys: dict[str, Any] = {"source": (SOURCE,), "target": "target", "several_labels": False}
+    keys |= run.columns
+    keys["header"] = run.reads_header(given.get("source"))
+    if given.get("several_references") and keys["several_labels"]:
+        raise UserError(
+            "This run gives all of a row's labels, so it does not use --several-references."
+        )
+    keys |= given
+    inputs = run.inputs.read_from(given["source"]) if "source" in given else run.inputs
+    keys |= {"source": inputs.columns, "template_fields": None}
     task = OwnDataSpec(file=str(file.absolute()), labels=has_labels, **keys)
     # New data need not have the groups and ids that the run's own had.
     optional = {"group", "id"} - given.keys()
     try:
-        rows = read_test_rows(task, optional)
+        rows = read_test_rows(task, inputs, optional, run.seen_among)
     except MissingColumns as error:
         raise UserError(f"{error} --source and --target can name other columns.") from None
     if not has_labels:
         say(f"The baseline copies `{task.source[0]}`.")
         return rows
     if (label := data.get("baseline_label")) is None:
-        label = most_common_label(row["target"] for row in rows)
+        label = most_common_label(labels_in(rows))
         say(f"The baseline answers {label!r:.60}, the most common label in {file.name}.")
     else:
         say(f"The baseline answers {label!r:.60}, as in the run's own test.")

@@ -21,6 +21,7 @@ def build_app() -> "Typer":
     import typer
 
     from promptrig.cli import analogy, project
+    from promptrig.cli.options import EachFlagOnce
     from promptrig.cli.own_data import init, inspect, train
     from promptrig.cli.project import run
     from promptrig.cli.trained import evaluate, export, predict
@@ -43,7 +44,7 @@ def build_app() -> "Typer":
         """Compare prompt-learning methods, on two papers' tasks or on your own data."""
 
     for command in (init, inspect, train, evaluate, predict, export):
-        app.command()(command)
+        app.command(cls=EachFlagOnce)(command)
     for in_project in (
         run,
         project.compare,
@@ -54,7 +55,7 @@ def build_app() -> "Typer":
         clean,
         project.upgrade,
     ):
-        app.command()(in_project)
+        app.command(cls=EachFlagOnce)(in_project)
     app.command(hidden=True)(project.stage)
     app.add_typer(analogy.app, name="analogy")
     return app

@@ -1,9 +1,25 @@
 """The arguments and flags that several commands share."""
 
+from collections import Counter
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
+from typer.core import TyperCommand
+
+from promptrig.errors import UserError
+
+
+class EachFlagOnce(TyperCommand):
+    """Of a repeated flag that takes one value, all but the last would be ignored."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        given = self.make_parser(ctx).parse_args(list(args))[2]
+        for parameter, count in Counter(given).items():
+            if count > 1 and not parameter.multiple:
+                raise UserError(f"{parameter.opts[0]} is given {count} times, and takes one value.")
+        return super().parse_args(ctx, args)
+
 
 TableFile = Annotated[
     Path,
@@ -23,7 +39,8 @@ Model = Annotated[
     str | None, Option(metavar="NAME", help="A language model: a hub name or a folder.")
 ]
 Metric = Annotated[
-    str | None, Option(metavar="NAME", help="rouge2, rougeL, bleu, chrf, accuracy or f1.")
+    str | None,
+    Option(metavar="NAME", help="rouge2, rougeL, rougeLsum, bleu, chrf, accuracy or f1."),
 ]
 Target = Annotated[str, Option(metavar="COL", help="The output column.")]
 Encoding = Annotated[
@@ -38,3 +55,14 @@ IdColumn = Annotated[
 SeveralReferences = Annotated[
     bool | None, Option(help="Score an input once, against all its targets.", show_default=False)
 ]
+Header = Annotated[
+    bool | None,
+    Option(help="Without one, a table's columns are 0, 1 and so on.", show_default=False),
+]
+Language = Annotated[
+    str | None, Option(metavar="CODE", help="For mBART, NLLB and M2M-100, such as de_DE.")
+]
+ChatTemplate = Annotated[
+    bool | None, Option(help="The model's own, if it has one.", show_default=False)
+]
+Length = Annotated[int | None, Option(metavar="N", help="In tokens. Default: what the data needs.")]

@@ -1,16 +1,21 @@
 """The commands for a user's own files: init, inspect and train."""
 
 import json
+import math
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
 from promptrig.cli.options import (
     Beams,
+    ChatTemplate,
     Encoding,
     Group,
+    Header,
     IdColumn,
+    Language,
+    Length,
     Metric,
     Model,
     ScoreLabels,
@@ -23,6 +28,9 @@ from promptrig.cli.options import (
 from promptrig.cli.scores import print_scores
 from promptrig.console import say
 from promptrig.errors import Stopped, UserError
+
+if TYPE_CHECKING:
+    from promptrig.config.params import Params
 
 
 def init(
@@ -42,20 +50,33 @@ def init(
     metric: Metric = None,
     score_labels: ScoreLabels = False,
     model: Model = None,
+    source_language: Language = None,
+    target_language: Language = None,
     encoding: Encoding = None,
+    header: Header = None,
+    hours: Annotated[
+        float | None, Option(metavar="H", help="Choose rows, trials and seeds to fit this time.")
+    ] = None,
     trials: Annotated[
-        int, Option(metavar="N", min=0, max=1000, help="Learning rates to try for each method.")
-    ] = 0,
+        int | None,
+        Option(metavar="N", min=0, max=1000, help="Learning rates to start a search on."),
+    ] = None,
     seeds: Annotated[
-        int, Option(metavar="N", min=1, max=1000, help="Train with the seeds 0 to N - 1.")
-    ] = 1,
+        int | None, Option(metavar="N", min=1, max=1000, help="Train with the seeds 0 to N - 1.")
+    ] = None,
+    probe: Annotated[
+        bool, Option(help="Time a few steps, to say how long the study takes.")
+    ] = True,
 ) -> None:
     """Make a workspace in which `dvc repro` compares the methods on your data."""
-    from promptrig.cli.checks import check_model, pairs_of, proposed_for_labels, task_of
+    from promptrig.cli.checks import check_as_a_run
     from promptrig.cli.standalone import model_location
     from promptrig.models.refs import find_model
+    from promptrig.scheduler.sizing import size_study
     from promptrig.workspace.create import create_workspace
 
+    if hours is not None and not (probe and 0 < hours < math.inf):
+        raise UserError("--hours takes a number above 0, and does not go with --no-probe.")
     columns = {"source": source or None, "target": target, "domain": domain, "group": group}
     columns["id"] = id
     if data is None and any(columns.values()):
@@ -64,21 +85,24 @@ def init(
         raise UserError("--data needs --source and --target. A --template may replace --source.")
     settings: dict[str, Any] = columns | {
         "template": template,
-        "metric": metric or ("accuracy" if score_labels else "rouge2"),
+        "metric": metric,
         "score_labels": score_labels or None,
         "several_references": several_references,
         "backbone": None if model is None else model_location(model),
+        "source_language": source_language,
+        "target_language": target_language,
         "encoding": encoding,
+        "header": header,
     }
     if model is not None:
         find_model(settings["backbone"])
-    if data is not None:
-        pairs = list(pairs_of(given := task_of(data, **settings)))
-        settings |= proposed_for_labels(given, pairs, metric)
-        if model is not None:
-            check_model(task_of(data, **settings), pairs)
-        del pairs
-    task = create_workspace(folder, data, settings, trials, seeds)
+
+    def checked_and_sized(study: "Params", prepared: Path) -> "Params":
+        (only,) = study.own_tasks.values()
+        check_as_a_run(only, prepared)
+        return size_study(study, prepared, hours, trials, seeds, probe)
+
+    task = create_workspace(folder, data, settings, checked_and_sized)
     say(f"Now run `dvc repro` in {folder}. The table will be results/own/tables/{task}.md.")
 
 
@@ -94,21 +118,47 @@ def inspect(
     model: Annotated[
         str | None, Option(metavar="NAME", help="Add its chat template and special tokens.")
     ] = None,
-    max_source_length: Annotated[int | None, Option(metavar="N", help="With --model.")] = None,
+    tokens: Annotated[
+        bool, Option("--tokens", help="Add input_ids and labels, as training uses them.")
+    ] = False,
+    max_source_length: Length = None,
+    max_target_length: Length = None,
+    chat_template: ChatTemplate = None,
+    source_language: Language = None,
+    target_language: Language = None,
+    metric: Metric = None,
     several_references: SeveralReferences = None,
     encoding: Encoding = None,
+    header: Header = None,
 ) -> None:
     """Print each row's source and target as the model will see them, in JSON Lines."""
     from promptrig.cli.checks import as_the_model_sees, task_of
     from promptrig.cli.standalone import model_location
-    from promptrig.config.validate import checked
+    from promptrig.config.validate import checked, flag
 
-    backbone = None if model is None else model_location(model)
-    keys = {"source": source, "template": template, "target": target, "encoding": encoding}
-    settings = checked({"max_source_length": max_source_length}, flags=True)
-    task = task_of(file, backbone=backbone, several_references=several_references, **keys)
-    for pair in as_the_model_sees(task, **settings):
-        print(json.dumps(pair, ensure_ascii=False).translate(LINE_BREAKS))
+    flags = {
+        "max_source_length": max_source_length,
+        "max_target_length": max_target_length,
+        "chat_template": chat_template,
+        "source_language": source_language,
+        "target_language": target_language,
+    }
+    settings = checked(flags, flags=True)
+    if model is None and (given := [*settings, *(["tokens"] if tokens else [])]):
+        raise UserError(f"{flag(given[0])} concerns a model's tokens. Give --model too.")
+    task = task_of(
+        file,
+        source=source,
+        template=template,
+        target=target,
+        backbone=None if model is None else model_location(model),
+        metric=metric,
+        several_references=several_references,
+        encoding=encoding,
+        header=header,
+    )
+    for row in as_the_model_sees(task, tokens, settings):
+        print(json.dumps(row, ensure_ascii=False).translate(LINE_BREAKS))
 
 
 def _option(metavar: str | None, text: str) -> Any:
@@ -119,7 +169,7 @@ def train(
     file: TableFile,
     target: Target,
     method: Annotated[str, _option("NAME", "Such as spc_prompt_vocab, lora or finetune.")],
-    out: Annotated[Path, _option("RUN", "The run's folder: new, empty, or an earlier run.")],
+    out: Annotated[Path, _option("RUN", "The run's folder: new or empty.")],
     source: Source = None,
     template: TemplateText = None,
     model: Model = None,
@@ -132,7 +182,9 @@ def train(
     score_labels: ScoreLabels = False,
     shots: Annotated[int | None, Option(metavar="N", min=1, help="few_shot's examples.")] = None,
     initial_text: Annotated[str | None, _option("TEXT", "Where a _text method starts.")] = None,
-    chat_template: Annotated[bool | None, _option(None, "The model's own, if it has one.")] = None,
+    chat_template: ChatTemplate = None,
+    source_language: Language = None,
+    target_language: Language = None,
     init_from: Annotated[Path | None, _option("RUN", "Start from this run's weights.")] = None,
     epochs: Annotated[int | None, _option("N", "Passes over the training rows.")] = None,
     batch_size: Annotated[int | None, _option("N", "Examples in a step.")] = None,
@@ -143,14 +195,16 @@ def train(
     spc_weight: Annotated[float | None, _option("X", "Of the SPC term. 1 is the paper's.")] = None,
     prompt_length: Annotated[int | None, _option("N", "Positions of a prompt or prefix.")] = None,
     prompt_position: Annotated[str | None, _option("SIDE", "encoder, decoder or both.")] = None,
-    max_source_length: Annotated[int | None, _option("N", "In tokens.")] = None,
-    max_target_length: Annotated[int | None, _option("N", "In tokens.")] = None,
+    max_source_length: Length = None,
+    max_target_length: Length = None,
     num_beams: Beams = None,
     seed: Annotated[int, _option("N", "Of weights and batch order, never of the splits.")] = 0,
     precision: Annotated[str | None, _option("NAME", "auto, fp32, tf32 or bf16.")] = None,
     backbone_dropout: Annotated[bool | None, _option(None, "Dropout in training.")] = None,
     gradient_checkpointing: Annotated[bool | None, _option(None, "Trade time for memory.")] = None,
     encoding: Encoding = None,
+    header: Header = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace a run in --out.")] = False,
 ) -> None:
     """Train one method on your file, and print its test scores. Run it again to resume."""
     from promptrig.cli.checks import task_of
@@ -161,6 +215,8 @@ def train(
     flags = {
         "initial_text": initial_text,
         "chat_template": chat_template,
+        "source_language": source_language,
+        "target_language": target_language,
         "epochs": epochs,
         "batch_size": batch_size,
         "micro_batch_size": micro_batch_size,
@@ -190,12 +246,13 @@ def train(
         metric=metric,
         score_labels=score_labels or None,
         encoding=encoding,
+        header=header,
         **{key: str(path.expanduser().absolute()) for key, path in splits.items() if path},
     )
     try:
         with on_signals():
             settings = checked(flags, flags=True) | ({} if shots is None else {"shots": shots})
-            run = train_on_files(task, method, model, settings, init_from, out)
+            run = train_on_files(task, method, model, settings, init_from, out, overwrite)
     except Stopped as stop:
         say(str(stop))
         raise Exit(stop.status) from None

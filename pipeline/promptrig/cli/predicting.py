@@ -1,93 +1,118 @@
 """The work of `promptrig predict`: a table gets a column, and a line of text gets a line."""
 
-import csv
-import io
-import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
-from itertools import chain, count, islice
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import count
 from pathlib import Path
+from typing import Any
 
 from promptrig.console import say
 from promptrig.data.readers import TABLE_SUFFIXES, NotATable, decode_table, format_suffix
 from promptrig.data.splitting import rows_text
 from promptrig.data.tables import Table, has_columns
-from promptrig.data.template import Input
+from promptrig.data.template import SOURCE, Input
 from promptrig.data.text import decode_lines, read_bytes, read_standard_input
+from promptrig.data.writers import check_writable, csv_lines, write_table
 from promptrig.errors import UserError
 from promptrig.runs.folder import RunFolder
 
 COLUMN = "prediction"
 # Enough to fill batches of similar length, and few enough that output flows.
 ROWS_AT_ONCE = 4096
-# What a spreadsheet would compute. A plain number, such as the label -1, is no formula.
-FORMULA = re.compile(r"(?![+-][0-9]*\.?[0-9]+([eE][+-]?[0-9]+)?\Z)[=+\-@\t\r]")
+MAX_ROWS_NAMED = 20
 
 
-def print_predictions(
+def predict_file(
     run: RunFolder,
     file: Path | None,
+    out: Path | None,
     source: Sequence[str] | None,
     as_lines: bool,
-    num_beams: int | None,
+    changes: Mapping[str, Any],
     encoding: str | None,
+    header: bool | None = None,
 ) -> None:
-    if as_lines and source:
-        raise UserError("--source names a table's columns, so it does not go with --lines.")
-    inputs = replace(run.inputs, source=tuple(source)) if source else run.inputs
+    """`changes` replace the run's own decoding settings."""
+    if as_lines and (source or header is not None):
+        raise UserError("--source and --header concern a table, so they do not go with --lines.")
+    must_be_table = bool(source) or header is not None
+    if header is None:
+        # Any text has a column 0, so without --source only a table's own name asks for it.
+        header = run.reads_header(source) or not (source or _is_named_as_table(file))
+    inputs = run.inputs.read_from(source) if source else run.inputs
     content, name = (
         (read_bytes(file), str(file)) if file else (read_standard_input(), "Standard input")
     )
     if as_lines:
         read: Table | list[str] = decode_lines(content, name, encoding)
     else:
-        read = _table_or_lines(content, name, inputs.columns, encoding, must_be_table=bool(source))
+        read = _table_or_lines(content, name, inputs.columns, encoding, header, must_be_table)
     del content
-    if not isinstance(read, Table):
+    if isinstance(read, Table):
+        table = read
+        sources = [inputs.of_row(row) if inputs.joined(row) else None for row in read.fields]
+        if empty := sources.count(None):
+            say(f"{name} has {rows_text(empty)} with an empty source, and so an empty prediction.")
+    else:
+        table = Table([], [SOURCE], [[line] for line in read])
         sources = [inputs.of_line(line) if line.strip() else None for line in read]
-        for output in _outputs(run, sources, num_beams):
+    outputs = _outputs(run, sources, changes)
+    if out:
+        check_writable(table, out)
+        write_table(table, _new_column(table.names), outputs, out)
+        say(f"Wrote {rows_text(len(sources))} to {out}.")
+    elif isinstance(read, Table):
+        for line in csv_lines(table, _new_column(table.names), outputs):
+            print(line)
+    else:
+        for output in outputs:
             print(" ".join(output.splitlines()))
-        return
-    sources = [inputs.of_row(row) if inputs.joined(row) else None for row in read.fields]
-    if empty := sources.count(None):
-        say(f"{name} has {rows_text(empty)} with an empty source, and so an empty prediction.")
-    outputs = _outputs(run, sources, num_beams)
-    # A model that cannot be loaded should leave no header behind.
-    first = list(islice(outputs, 1))
-    print(_csv_line([*read.names, _new_column(read.names)]))
-    for row, output in zip(read.rows, chain(first, outputs), strict=True):
-        print(_csv_line([*row, output]))
+
+
+def _is_named_as_table(file: Path | None) -> bool:
+    return file is not None and format_suffix(file) in (*TABLE_SUFFIXES, ".xlsx")
 
 
 def _table_or_lines(
-    content: bytes, name: str, columns: Sequence[str], encoding: str | None, must_be_table: bool
+    content: bytes,
+    name: str,
+    columns: Sequence[str],
+    encoding: str | None,
+    header: bool,
+    must_be_table: bool,
 ) -> Table | list[str]:
     try:
-        return decode_table(content, name, columns, encoding)
+        return decode_table(content, name, columns, encoding, header)
     except NotATable as error:
-        if must_be_table or format_suffix(Path(name)) in TABLE_SUFFIXES:
+        if must_be_table or error.looks_like_table:
             raise UserError(
                 f"{error} Name the input with --source, or give --lines if each line is one source."
             ) from None
-        if error.looks_like_table:
-            say(f"Warning: {error} So each line is taken as one source.")
         return error.lines
 
 
 def _outputs(
-    run: RunFolder, sources: Sequence[Input | None], num_beams: int | None
+    run: RunFolder, sources: Sequence[Input | None], changes: Mapping[str, Any]
 ) -> Iterator[str]:
     # Only now, so that a mistake in the file is reported before torch is imported.
     from promptrig.runs.trained import Predictor
 
-    predictor = Predictor(run)
-    decoding = run.spec.model_copy(update={"num_beams": num_beams or run.spec.num_beams})
+    predictor, decoding, cut = Predictor(run), run.spec.model_copy(update=changes), []
     for first in range(0, len(sources), ROWS_AT_ONCE):
-        chunk = sources[first : first + ROWS_AT_ONCE]
-        found = iter(predictor.answer([each for each in chunk if each is not None], decoding))
-        yield from ("" if source is None else next(found).text for source in chunk)
+        chunk = dict(enumerate(sources[first : first + ROWS_AT_ONCE], first + 1))
+        given = {number: source for number, source in chunk.items() if source is not None}
+        found = predictor.answer(list(given.values()), decoding, "max_new_tokens" not in changes)
+        outputs = dict(zip(given, found, strict=True))
+        cut += [number for number, output in outputs.items() if output.cut_off]
+        yield from (outputs[number].text if number in outputs else "" for number in chunk)
         sys.stdout.flush()
+    if cut:
+        named = ", ".join(map(str, cut[:MAX_ROWS_NAMED]))
+        more = f" and {len(cut) - MAX_ROWS_NAMED:,} more" if cut[MAX_ROWS_NAMED:] else ""
+        say(
+            f"Warning: {len(cut):,} of {len(sources):,} outputs are cut off before their end, "
+            f"in row{'s' if cut[1:] else ''} {named}{more}. --max-new-tokens sets the limit."
+        )
 
 
 def _new_column(names: Sequence[str]) -> str:
@@ -96,10 +121,3 @@ def _new_column(names: Sequence[str]) -> str:
     if name != COLUMN:
         say(f"The table has a column `{COLUMN}` already, so the new one is `{name}`.")
     return name
-
-
-def _csv_line(cells: Iterable[str]) -> str:
-    line = io.StringIO()
-    # With its own line end, csv quotes a cell that holds either of its two characters.
-    csv.writer(line).writerow(f"'{cell}" if FORMULA.match(cell) else cell for cell in cells)
-    return line.getvalue().removesuffix("\r\n")

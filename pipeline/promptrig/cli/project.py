@@ -45,6 +45,8 @@ def run(
         choices = jobs = 1
     if choices > 1 or not (choices or dry):
         raise UserError("Give one of --devices 0,1, --jobs N, --slurm and --dry.")
+    if not (probe or dry):
+        raise UserError("--no-probe goes with --dry.")
     if dry and preflight:
         raise UserError("--dry trains nothing, so it has no preflight.")
     if dry:
@@ -99,27 +101,28 @@ def pick(
 
 def compare(
     a: Annotated[str, Argument(metavar="A", help="A run folder, a method or a DVC experiment.")],
-    b: Annotated[str, Argument(metavar="B", help="Another of the same kind.")],
+    b: Annotated[str, Argument(metavar="B", help="Another of the same kind, or `baseline`.")],
     task: Annotated[str | None, Option(metavar="NAME", help="Only this task.")] = None,
     method: Annotated[str | None, Option(metavar="NAME", help="Only this method.")] = None,
 ) -> None:
-    """Print the paired difference A - B on test data, with its 95% interval."""
+    """Print the paired difference A - B on test data, with its interval."""
     from promptrig import compare as paired
 
     lines = paired.compare(a, b, task, method)
     print(*paired.Difference._fields, sep="\t")
     for line in lines:
-        print(*(f"{each:z.2f}" if isinstance(each, float) else each for each in line), sep="\t")
+        cells = (f"{each:z.2f}" if isinstance(each, float) else each for each in line)
+        print(*("" if cell is None else cell for cell in cells), sep="\t")
 
 
 def upgrade(
-    search: Annotated[bool, Option("--search", help="The search stages, used or not.")] = False,
+    search: Annotated[bool, Option("--search", help="The search stages, as always.")] = False,
     domains: Annotated[bool, Option("--domains", help="The domain stages, used or not.")] = False,
 ) -> None:
     """Add the stages and keys that a workspace's dvc.yaml and params.yaml lack."""
     from promptrig.workspace.upgrade import upgrade_workspace
 
-    added = upgrade_workspace(project_root(), search, domains)
+    added = upgrade_workspace(project_root(), domains)
     say(f"Added {', '.join(added)}." if added else "This workspace is up to date.")
 
 

@@ -10,12 +10,12 @@ from promptrig.console import say
 from promptrig.data.user import prepare
 from promptrig.environment import project_root
 from promptrig.errors import UserError
-from promptrig.files import scratch_folder
+from promptrig.files import remove, scratch_folder
 from promptrig.fingerprint import fingerprint
 from promptrig.methods import method_settings, own_settings
 from promptrig.models.model_folder import has_hash
 from promptrig.plan.code import run_code
-from promptrig.plan.draft import own_data_spec
+from promptrig.plan.draft import own_data_spec, with_label_defaults
 from promptrig.runs.folder import RunFolder, holds_only_a_run
 from promptrig.runs.workdir import destination, workdir
 from promptrig.specs import RunSpec
@@ -30,26 +30,33 @@ def train_on_files(
     settings: dict[str, Any],
     init_from: Path | None,
     out: Path,
+    overwrite: bool = False,
 ) -> RunFolder:
     start = RunFolder.open(init_from.expanduser()) if init_from else None
+    task = with_label_defaults(task)
     spec = resolve(task, method, model, settings, start)
     folder = destination(out, holds_only_a_run)
     if start and start.path.resolve() == folder:
         raise UserError(f"{out} is the run that this one starts from. Name a new folder.")
     with scratch_folder() as scratch:
         data = scratch / "data"
-        prepare(own_data_spec(task, Params()), data)
+        prepare(own_data_spec(task, Params()), data, start.seen_among if start else None)
         with workdir(folder) as place:
             # Only now, so that a mistake in the flags or the data is reported at once.
             from promptrig.runs.runner import Runner
-            from promptrig.tasks import TextTask
+            from promptrig.tasks.text import TextTask
 
             code = fingerprint(run_code(spec))
             runner = Runner(TextTask(data, spec), code, start)
+            place.check_free(runner.record["key"], overwrite)
+            checkpoints = place.checkpoints(runner.checkpoint_key, overwrite)
             replaces = ", and replaces the run there" if holds_only_a_run(folder) else ""
             say(f"Training {method} on {spec.backbone}. It goes to {out}{replaces}.")
-            checkpoints = place.checkpoints(runner.record["key"])
-            return place.deliver(runner.run(place.run, checkpoints=checkpoints))
+            run = runner.run(place.run, checkpoints=checkpoints)
+            if run.error:
+                remove(run.path)
+                raise UserError(run.error)
+            return place.deliver(run, overwrite)
 
 
 def resolve(
@@ -82,8 +89,12 @@ def resolve(
     if problem := endless_run_problem(spec):
         raise UserError(f"--{problem}")
     if unused := [flag(key) for key, value in settings.items() if getattr(spec, key) != value]:
-        say(f"{method} does not use {' or '.join(unused)}.")
-    return spec
+        raise UserError(f"{method} does not use {' or '.join(unused)}.")
+    if spec.score_labels and "num_beams" in settings:
+        raise UserError("This run chooses among labels, so it does not use --num-beams.")
+    if start and start.has_earlier_tokens:
+        return spec.model_copy(update={"lora_targets": start.lora_targets()})
+    return spec.model_copy(update={"lora_targets": start.spec.lora_targets}) if start else spec
 
 
 def model_location(name: str) -> str:

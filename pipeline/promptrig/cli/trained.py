@@ -1,7 +1,7 @@
 """The commands that put a trained run to work: predict, evaluate and export."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -9,6 +9,7 @@ from promptrig.cli.options import (
     Beams,
     Encoding,
     Group,
+    Header,
     IdColumn,
     Metric,
     Run,
@@ -16,6 +17,10 @@ from promptrig.cli.options import (
     TableFile,
 )
 from promptrig.console import say
+from promptrig.errors import UserError
+
+if TYPE_CHECKING:
+    from promptrig.runs.folder import RunFolder
 
 OtherSource = Annotated[
     list[str] | None, Option(metavar="COL", help="In place of the run's input columns.")
@@ -30,17 +35,24 @@ def predict(
     ] = None,
     source: OtherSource = None,
     lines: Annotated[bool, Option("--lines", help="Never take the input for a table.")] = False,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="A new .csv, .jsonl, .parquet or .xlsx file.")
+    ] = None,
     num_beams: Beams = None,
+    max_new_tokens: Annotated[
+        int | None, Option(metavar="N", help="Default: up to the end token.")
+    ] = None,
     encoding: Encoding = None,
+    header: Header = None,
 ) -> None:
     """Print a table with a column of predictions, or an output for each line of text."""
-    from promptrig.cli.predicting import print_predictions
-    from promptrig.config.validate import checked
+    from promptrig.cli.predicting import predict_file
     from promptrig.runs.folder import RunFolder
 
-    checked({"num_beams": num_beams}, flags=True)
+    opened = RunFolder.open(run.expanduser())
+    changes = _changes(opened, num_beams=num_beams, max_new_tokens=max_new_tokens)
     path = None if file is None or str(file) == "-" else file.expanduser()
-    print_predictions(RunFolder.open(run.expanduser()), path, source, lines, num_beams, encoding)
+    predict_file(opened, path, out and out.expanduser(), source, lines, changes, encoding, header)
 
 
 def evaluate(
@@ -60,18 +72,27 @@ def evaluate(
     ] = None,
     num_beams: Beams = None,
     encoding: Encoding = None,
+    header: Header = None,
 ) -> None:
     """Score a run on a new labelled file, beside the trivial baseline."""
     from promptrig.cli.evaluating import evaluate_file, print_estimates
-    from promptrig.config.validate import checked
     from promptrig.runs.folder import RunFolder
 
-    changes = checked({"num_beams": num_beams, "metric": metric}, flags=True)
-    keys = {"source": source or None, "target": target, "group": group, "id": id}
-    reading = keys | {"several_references": several_references, "encoding": encoding}
     opened = RunFolder.open(run.expanduser())
+    changes = _changes(opened, num_beams=num_beams, metric=metric)
+    keys = {"source": source or None, "target": target, "group": group, "id": id, "header": header}
+    reading = keys | {"several_references": several_references, "encoding": encoding}
     estimates = evaluate_file(opened, file.expanduser(), reading, changes, predictions)
     print_estimates(opened.spec.method, estimates, intervals)
+
+
+def _changes(run: "RunFolder", **flags: Any) -> dict[str, Any]:
+    from promptrig.config.validate import checked, flag
+
+    changes = checked(flags, flags=True)
+    if run.spec.score_labels and (unused := sorted(changes.keys() - {"metric"})):
+        raise UserError(f"This run chooses among labels, so it does not use {flag(unused[0])}.")
+    return changes
 
 
 def export(

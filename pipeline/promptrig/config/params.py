@@ -113,6 +113,8 @@ class SharedSettings(TopLevelSettings):
     lora_rank: Positive | None = None
     initial_text: str | None = None
     chat_template: Switch | None = None
+    source_language: str | None = None
+    target_language: str | None = None
     all_positions: Switch | None = None
     transfer_steps: Positive | None = None
     transfer_learning_rate: PositiveNumber | None = None
@@ -196,8 +198,17 @@ class SlurmSettings(Spec):
     poll_seconds: PositiveNumber = 15
 
 
+def _column(value: Any) -> Any:
+    """YAML reads the name of a numbered column as a number."""
+    return str(value) if type(value) is int else value
+
+
+Column = Annotated[str, BeforeValidator(_column)]
+
+
 def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
+    names = value if isinstance(value, list | tuple) else [value]
+    return list(map(_column, names))
 
 
 def _template(text: str) -> str:
@@ -210,6 +221,10 @@ def _template(text: str) -> str:
 
 class OwnTask(OwnSource, DataSettings):
     source: Annotated[tuple[str, ...], BeforeValidator(_listed), Field(min_length=1)]
+    target: Column
+    domain: Column | None = None
+    group: Column | None = None
+    id: Column | None = None
     metric: MetricName = "rouge2"
     backbone: str | None = None
     # A built-in data set, in place of a file and its columns.
@@ -217,6 +232,9 @@ class OwnTask(OwnSource, DataSettings):
     template: Annotated[str, AfterValidator(_template)] | None = None
     score_labels: Switch | None = None
     several_references: Switch | None = None
+    header: Switch | None = None
+    source_language: str | None = None
+    target_language: str | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -265,6 +283,11 @@ class SearchSettings(Spec):
     overrides: dict[str, dict[str, dict[str, Any]]] = {}
 
 
+class MlflowSettings(Spec):
+    # Whether a remote server gets inputs, references and predictions too.
+    log_texts: Switch = False
+
+
 class Params(TopLevelSettings):
     profile: Literal["demo", "small", "paper", "own"] = "demo"
     seeds: Annotated[list[Seed], Field(min_length=1)] = [0]
@@ -278,7 +301,8 @@ class Params(TopLevelSettings):
     methods: list[str] = []
     transfer_methods: list[str] = []
     shots: Count = 16
-    keep_weights: Switch = False
+    # None keeps the main runs' weights. False leaves out the large ones that nothing reads later.
+    keep_weights: Switch | None = None
     allow_cpu: Switch = False
     devices_per_run: Devices | None = None
     analogy: AnalogySources = AnalogySources()
@@ -286,4 +310,5 @@ class Params(TopLevelSettings):
     own_tasks: dict[str, OwnTask] = {}
     overrides: Scoped = {}
     data_overrides: dict[DataName, PaperDataSettings] = {}
+    mlflow: MlflowSettings = MlflowSettings()
     slurm: SlurmSettings = SlurmSettings()

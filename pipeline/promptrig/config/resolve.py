@@ -50,7 +50,7 @@ SPC_DEFAULTS = {
 # What a run that trains nothing reads, and what a transfer takes from its target task.
 OF_THE_TASK = {
     *("metric", "max_source_length", "max_target_length", *Decoding.model_fields),
-    *("template", "score_labels"),
+    *("template", "score_labels", "source_language", "target_language"),
 }
 OF_THE_BACKBONE = {"backbone", "backbone_revision", "precision", "backend", "chat_template"}
 
@@ -94,6 +94,9 @@ class Resolver:
         for key in ("transfer_steps", "transfer_learning_rate"):
             values.pop(key, None)
         paper = "own" if task not in PAPER_SCOPES else "analogy" if task == "analogy" else "spc"
+        if paper == "own":
+            chosen = self.chosen(scopes_of(task, variant), selectors_of(method, values["family"]))
+            values["open_lengths"] = _open_lengths(chosen | fixed)
         identity = {"paper": paper, "profile": self.params.profile, "task": task, "method": method}
         return RunSpec.model_validate(values | identity | {"seed": seed, "variant": variant})
 
@@ -102,7 +105,7 @@ class Resolver:
         target = self.run(task, source.method, source.seed, source.variant)
         values = self.settings(source.task, source.method, source.variant)
         changes = {
-            **target.model_dump(include=OF_THE_TASK),
+            **target.model_dump(include={*OF_THE_TASK, "open_lengths"}),
             "kind": "transfer",
             "task": task,
             "source_task": source.task,
@@ -131,7 +134,7 @@ class Resolver:
             defaults = _merged(self.profile.runs, scopes, selectors)
         else:
             if own := self.params.own_tasks.get(task):
-                keys = {"metric", "backbone", "template", "score_labels"}
+                keys = {"backbone", *OF_THE_TASK}
                 chosen = own.model_dump(include=keys, exclude_none=True) | chosen
             defaults = _own_defaults(family, chosen)
         used = methods.own_settings(family) | (SPC_DEFAULTS if fixed.get("spc") else {})
@@ -174,6 +177,13 @@ def scopes_of(task: str, variant: str | None) -> tuple[str, ...]:
 
 def selectors_of(method: str, family: str) -> tuple[str, ...]:
     return "all", f"any_{family}", method
+
+
+def _open_lengths(chosen: dict[str, Any]) -> tuple[str, ...] | None:
+    lengths = ["max_source_length"]
+    if "max_target_length" not in chosen:
+        lengths += ["max_target_length", "max_new_tokens"]
+    return tuple(key for key in lengths if key not in chosen) or None
 
 
 def _own_defaults(family: str, chosen: dict[str, Any]) -> dict[str, Any]:

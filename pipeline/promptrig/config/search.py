@@ -21,7 +21,7 @@ from promptrig.errors import UserError, suggestion
 from promptrig.methods import SPC, all_own_settings, known_methods, own_settings, without_spc
 from promptrig.specs import Range, RunSpec, SearchSpec, Space
 
-# `seeds` holds numbers below this, so no final run shares the search's seed.
+# A search trains with this seed and the next. `seeds` holds only numbers below them.
 SEARCH_SEED = 2**32
 # The default range reaches from a tenth of the method's learning rate to ten times it.
 REACH = 10
@@ -60,15 +60,17 @@ def search_for(resolver: Resolver, spec: RunSpec, fixed: Collection[str] = ()) -
     usual = resolver.settings(task, method, spec.variant)
     rate_key = TRANSFER_RATE if spec.kind == "transfer" else "learning_rate"
     centre = usual.get(rate_key, usual["learning_rate"])
-    rates: Range | list[float] = Range(low=_typed(centre / REACH), high=_typed(centre * REACH))
     is_set = resolver.chosen(scopes, selectors).keys() & {rate_key, "learning_rate"}
-    if (listed := profile.learning_rates) and spec.paper == "spc" and not is_set:
-        rates = listed if trials == len(listed) else Range(low=min(listed), high=max(listed))
+    stated = space.pop(rate_key, None)
+    if not stated and (listed := profile.learning_rates) and spec.paper == "spc" and not is_set:
+        stated = listed if trials == len(listed) else Range(low=min(listed), high=max(listed))
+    rates = stated or Range(low=_typed(centre / REACH), high=_typed(centre * REACH))
     if spec.kind == "transfer":
-        return SearchSpec(trials=trials, space={"learning_rate": space.get(rate_key, rates)})
+        return SearchSpec(trials=trials, space={"learning_rate": rates})
     left_out = {TRANSFER_RATE, *fixed, *_not_free(spec)}
     space = {"learning_rate": rates} | {k: v for k, v in space.items() if k not in left_out}
-    return SearchSpec(trials=trials, space=space, share=params.search.share or profile.share)
+    share = params.search.share or profile.share
+    return SearchSpec(trials=trials, space=space, share=share, widens=not stated)
 
 
 def search_mistakes(params: Params) -> Iterator[str]:

@@ -17,6 +17,7 @@ from promptrig.config.params import (
     MAX_EPOCHS,
     AnalogySources,
     ExtraSeeds,
+    MlflowSettings,
     OwnTask,
     PaperDataSettings,
     Params,
@@ -38,13 +39,16 @@ SECTIONS: dict[str, type[Spec]] = {
     "own_tasks": OwnTask,
     "extra_seeds": ExtraSeeds,
     "analogy": AnalogySources,
+    "mlflow": MlflowSettings,
     "slurm": SlurmSettings,
     "search": SearchSettings,
 }
 TASK_NAME = re.compile(r"[a-z][a-z0-9_]*")
 INTERPOLATED = re.compile(r"\$\{([\w.]+)\}")
-OF_A_FILE = ("validation_file", "test_file", "domain", "group", "id", "encoding")
+OF_A_FILE = ("validation_file", "test_file", "domain", "group", "id", "encoding", "header")
 SCOPES = (*PAPER_SCOPES, "own")
+# The report's files lie beside the tasks' tables.
+OF_THE_REPORT = ("claims", "recommendations", "report")
 
 
 def read_params(path: Path) -> tuple[Params, list[str]]:
@@ -166,7 +170,9 @@ def _own_task_mistakes(params: Params) -> Iterator[str]:
             yield f"own_tasks.{name}: another task's table of trials has this name."
         if sum(each is not None for each in (task.file, task.hub, task.dataset)) != 1:
             yield f"own_tasks.{name}: give either file or hub, or a built-in dataset."
-        elif task.dataset and (keys := [key for key in OF_A_FILE if getattr(task, key)]):
+        elif task.dataset and (
+            keys := [key for key in OF_A_FILE if getattr(task, key) is not None]
+        ):
             yield f"own_tasks.{name}.{keys[0]}: a built-in dataset does not take this key."
 
 
@@ -180,7 +186,7 @@ def endless_run_problem(spec: RunSpec) -> str | None:
 def task_name_problem(name: str) -> str | None:
     if not TASK_NAME.fullmatch(name):
         return "a task's name is lower-case letters, digits and _, and starts with a letter."
-    if name in SCOPES or name.startswith(("spc_", "analogy_")) or name in ("claims", "report"):
+    if name in SCOPES or name.startswith(("spc_", "analogy_")) or name in OF_THE_REPORT:
         return "promptrig uses this name itself. Choose another."
     return None
 

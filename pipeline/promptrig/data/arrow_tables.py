@@ -10,8 +10,8 @@ from typing import Any
 from promptrig.data.fields import (
     INDEX,
     Joined,
-    JsonObject,
     Number,
+    Struct,
     as_cell,
     as_text,
     locate,
@@ -47,10 +47,19 @@ def read_parquet(content: bytes, columns: Sequence[str], name: str, whole: bool)
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise UserError(f"{name} is a truncated or corrupt Parquet file. Copy it again.") from error
     fields = arrow_rows(table, columns, name)
+    if b'"ClassLabel"' in (file.schema_arrow.metadata or {}).get(b"huggingface", b""):
+        from datasets import Features
+
+        _name_classes(fields, Features.from_arrow_schema(file.schema_arrow), columns, name)
     if not whole:
         return Table(fields)
     cells = [_arrow_cells(table.column(at), column, name) for at, column in enumerate(names)]
-    return Table(fields, names, list(map(list, zip(*cells, strict=True))))
+    return Table(fields, names, list(map(list, zip(*cells, strict=True))), arrow=table)
+
+
+def json_values(table: Any, name: str) -> list[list[Any]]:
+    """The cells of a `pyarrow.Table` by row, as JSON would give them."""
+    return list(map(list, zip(*(_arrow_values(each, name) for each in table.columns), strict=True)))
 
 
 def _read_batches(file: Any, columns: list[str] | None, name: str) -> Any:
@@ -87,12 +96,18 @@ def arrow_rows(table: Any, columns: Sequence[str], name: str) -> list[Fields]:
 
 
 def hub_rows(dataset: Any, columns: Sequence[str], name: str) -> list[Fields]:
-    """The rows of a `datasets.Dataset`. A model writes words, so class numbers become names."""
+    """The rows of a `datasets.Dataset`."""
+    rows = arrow_rows(dataset.with_format("arrow")[:], columns, name)
+    _name_classes(rows, dataset.features, columns, name)
+    return rows
+
+
+def _name_classes(rows: list[Fields], features: Any, columns: Sequence[str], name: str) -> None:
+    """A model writes words, so class numbers become names."""
     from datasets import ClassLabel
 
-    rows = arrow_rows(dataset.with_format("arrow")[:], columns, name)
     for column in set(columns):
-        if isinstance(feature := _feature(dataset.features, column, name), ClassLabel):
+        if isinstance(feature := _feature(features, column, name), ClassLabel):
             # The number -1 means no label.
             words = {str(number): word for number, word in enumerate(feature.names)}
             for row in rows:
@@ -100,7 +115,6 @@ def hub_rows(dataset: Any, columns: Sequence[str], name: str) -> list[Fields]:
                 row[column] = as_text(
                     named if isinstance(row[column], Joined) else named[0], column, name
                 )
-    return rows
 
 
 def _feature(feature: Any, path: str, name: str) -> Any:
@@ -134,7 +148,7 @@ def _arrow_values(values: Any, name: str) -> Iterator[Any]:
 
 def _as_json(value: Any) -> Any:
     if isinstance(value, dict):
-        return JsonObject((str(key), _as_json(each)) for key, each in value.items())
+        return Struct((str(key), _as_json(each)) for key, each in value.items())
     if isinstance(value, list):
         return list(map(_as_json, value))
     if value is None or isinstance(value, str | bytes | bool):

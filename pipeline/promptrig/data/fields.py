@@ -5,7 +5,7 @@ A column `a.b` is the field `b` of the object in `a`, unless a column has that v
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -18,7 +18,8 @@ INDEX = re.compile("-?[0-9]{1,9}")
 MAX_DEPTH = 20
 # The keys of a message's speaker and text, in OpenAI's layout and in ShareGPT's.
 MESSAGE_KEYS = {"role": "content", "from": "value"}
-ROLES = {"human": "user", "gpt": "assistant"}
+ROLES = {"human": "user", "gpt": "assistant", "function_call": "assistant", "observation": "tool"}
+TEXT_PARTS, REASONING_PARTS = ("text", "input_text", "output_text"), ("reasoning", "thinking")
 CHAT_FIELDS = ("prompt", "assistant", "user", "system")
 # The value of a field that is not there, unlike None, which is there and empty.
 ABSENT: Any = object()
@@ -31,14 +32,20 @@ class JsonObject(tuple[tuple[str, Any], ...]):
         return tuple(name for name, _ in self)
 
 
+class Struct(JsonObject):
+    """From Arrow, where an object has every key that any other in its place has."""
+
+
 class Number(str):
     """A number as its file spells it."""
 
 
 class Joined(str):
-    """A list of texts as one text. `parts` are those that are not blank."""
+    """A list of texts, or of messages, as one text. `parts` are those that are not blank."""
 
     parts: tuple[str, ...]
+    # As a chat template takes them.
+    messages: Sequence[dict[str, Any]] = ()
 
 
 def parts(text: str) -> tuple[str, ...]:
@@ -130,7 +137,8 @@ def _chat_field(messages: list[Any], name: str) -> Any:
         return messages[:-1] if is_answered else messages
     if name == "assistant":
         return messages[-1] if is_answered else None
-    return [message for message, role in zip(messages, roles, strict=True) if role == name]
+    # Each in a list of its own, since one role's messages make no conversation.
+    return [[message] for message, role in zip(messages, roles, strict=True) if role == name]
 
 
 def check_chat(row: JsonObject, columns: Sequence[str], place: str) -> None:
@@ -146,11 +154,22 @@ def check_chat(row: JsonObject, columns: Sequence[str], place: str) -> None:
             )
 
 
+def _as_written(value: Any, depth: int = 0) -> Any:
+    """Without the keys that Arrow has filled in."""
+    if depth > MAX_DEPTH or not isinstance(value, Struct | list):
+        return value
+    if isinstance(value, list):
+        return [_as_written(each, depth + 1) for each in value]
+    return JsonObject((key, _as_written(v, depth + 1)) for key, v in value if v is not None)
+
+
 # Texts
 
 
 def as_text(value: Any, column: str, place: str) -> str:
     """The text that a model reads or writes. That of a list is a `Joined`."""
+    if _turn(value):
+        value = [value]
     if not isinstance(value, list):
         return _single_text(value, column, place)
     texts = [_single_text(item, column, place) for item in _flattened(value)]
@@ -158,7 +177,22 @@ def as_text(value: Any, column: str, place: str) -> str:
         texts.pop()
     joined = Joined(SEPARATOR.join(texts))
     joined.parts = tuple(filter(str.strip, texts))
+    if is_chat(value):
+        joined.messages = [_message(each, column, place) for each in value]
     return joined
+
+
+def _message(value: JsonObject, column: str, place: str) -> dict[str, Any]:
+    """In OpenAI's layout, with any further keys, such as its reasoning or its calls of tools."""
+    role, content = _turn(value) or ("", None)
+    others = {
+        key: json.loads(as_cell([_as_written(each)], column, place))[0]
+        for key, each in value
+        if each is not None and key not in (*MESSAGE_KEYS, *MESSAGE_KEYS.values())
+    }
+    if isinstance(content, list | JsonObject):
+        return {"role": role, "content": _parts(content, column, place), **others}
+    return {"role": role, "content": _single_text(content, column, place), **others}
 
 
 def _flattened(items: list[Any]) -> Iterator[Any]:
@@ -189,31 +223,44 @@ def _single_text(value: Any, column: str, place: str) -> str:
 
 
 def _message_text(content: Any, column: str, place: str) -> Any:
-    """A message's content may be a list of parts, such as texts and images."""
+    """Without its reasoning."""
     if not isinstance(content, list | JsonObject):
         return content
-    pieces: Iterable[Any] = content if isinstance(content, list) else [content]
-    texts = [dict(each).get("text") if isinstance(each, JsonObject) else each for each in pieces]
-    if not all(isinstance(text, str) for text in texts):
-        raise UserError(f"{place}: `{column}` has a message with a part that is not text.")
-    return "\n".join(map(str, texts))
+    found = _parts(content, column, place)
+    return "".join(part["text"] for part in found if part["type"] == "text")
+
+
+def _parts(content: list[Any] | JsonObject, column: str, place: str) -> list[dict[str, str]]:
+    """A message's content may be a list of typed parts."""
+    found = []
+    for each in content if isinstance(content, list) else [content]:
+        members = dict(each) if isinstance(each, JsonObject) else {"text": each}
+        part = {key: text for key, text in members.items() if isinstance(text, str)}
+        kind = part.get("type", "text")
+        if kind in TEXT_PARTS and "text" in part:
+            part["type"] = "text"
+        elif kind not in REASONING_PARTS:
+            raise UserError(f"{place}: `{column}` has a message with a part that is not text.")
+        found.append({key: _single_text(text, column, place) for key, text in part.items()})
+    return found
 
 
 def as_cell(value: Any, column: str, place: str) -> str:
     """Any value, for a table that is only passed on. A list or an object is written as JSON."""
     if isinstance(value, list | JsonObject):
         try:
-            value = _dumped(value)
+            value = dumped(value)
         except RecursionError as error:
             raise UserError(f"{place} is nested too deeply to read.") from error
     return _single_text(str(value) if isinstance(value, bytes) else value, column, place)
 
 
-def _dumped(value: Any) -> str:
+def dumped(value: Any) -> str:
+    """As JSON, with its numbers as they were spelt."""
     if isinstance(value, JsonObject):
-        return "{" + ", ".join(f"{_dumped(name)}: {_dumped(each)}" for name, each in value) + "}"
+        return "{" + ", ".join(f"{dumped(name)}: {dumped(each)}" for name, each in value) + "}"
     if isinstance(value, list):
-        return "[" + ", ".join(map(_dumped, value)) + "]"
+        return "[" + ", ".join(map(dumped, value)) + "]"
     return (
         value if isinstance(value, Number) else json.dumps(value, ensure_ascii=False, default=str)
     )

@@ -99,13 +99,14 @@ def read_objects(
     """`items` are the rows, each with its place. Nested Arrow columns come here too."""
     fields: list[Fields] = []
     cells: list[Fields] = []
+    typed: list[dict[str, Any]] = []
     offered: dict[str, None] = {}
     unseen = list(columns)
     for place, item in items:
         if not isinstance(item, JsonObject):
             kind = UserError if fields else MissingColumns
             raise kind(f"{place} must be a JSON object with the key `{columns[0]}`.")
-        if not item:
+        if not item and not whole:
             continue
         # Writers often leave out a key whose value is missing.
         values = {column: find(item, column, place) for column in columns}
@@ -118,10 +119,12 @@ def read_objects(
         check_rows(len(fields), name)
         if whole:
             cells.append({as_cell(key, key, place): as_cell(v, key, place) for key, v in item})
+            typed.append(dict(item))
             if len(cells[-1]) < len(item):
                 positions(item.names(), item.names(), place)  # It names the repeated key.
     if fields and unseen:
         names = [each for each in offered if not has_columns(unseen, [each])]
         raise missing_columns([(name, names)], unseen)
     names = list(dict.fromkeys(key for row in cells for key in row))
-    return Table(fields, names, [[row.get(key, "") for key in names] for row in cells])
+    texts = [[row.get(key, "") for key in names] for row in cells]
+    return Table(fields, names, texts, [[row.get(key, ABSENT) for key in names] for row in typed])

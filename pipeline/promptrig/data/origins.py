@@ -8,11 +8,13 @@ from urllib.parse import urlsplit
 
 from promptrig.console import say
 from promptrig.environment import in_project, state_folder
-from promptrig.errors import UserError
+from promptrig.errors import UserError, gated_advice
 from promptrig.specs import Origin
 
 SAMPLE = Path(__file__).parent / "sample"
 TIMEOUT_SECONDS = 30
+# pooch waits a second longer before each.
+RETRIES = 3
 COMMIT = re.compile("[0-9a-f]{40}")
 DOWNLOAD_ADVICE = (
     "Check the connection and try again, or set `data_dir` to a folder that holds the data."
@@ -68,9 +70,11 @@ def fetch(url: str, checksum: str) -> Path:
     with FileLock(folder / ".lock"):
         if not (folder / name).exists():
             say(f"Downloading {url}")
-        downloader = pooch.HTTPDownloader(timeout=TIMEOUT_SECONDS)
+        files = pooch.create(
+            folder, "", registry={name: checksum}, urls={name: url}, retry_if_failed=RETRIES
+        )
         try:
-            pooch.retrieve(url, checksum, fname=name, path=folder, downloader=downloader)
+            files.fetch(name, downloader=pooch.HTTPDownloader(timeout=TIMEOUT_SECONDS))
         # Some errors of requests are also ValueErrors, so this clause comes first.
         except OSError as error:
             raise UserError(
@@ -95,6 +99,8 @@ def hub_dataset(
     # The library, its HTTP client and Arrow share no base class for their failures.
     except Exception as error:
         named = f"{name} ({config})" if config else name
+        if advice := gated_advice(f"datasets/{name}", error):
+            raise UserError(f"The data set {named} is gated. {advice}") from error
         raise UserError(
             f"Cannot load the data set {named} from the Hugging Face hub: {_one_line(error)}. "
             "Check the name and the connection, or use local files."

@@ -1,9 +1,8 @@
 """The prepared format: a JSON Lines file for each split, and a manifest that accounts for them.
 
 A row has `id`, `source`, `target` and `baseline` (the trivial answer), `group` where rows
-belong together, `fields` where a template is filled with them, `references` where several answers
-are right, and `user_id` where the user's file names it. Training rows are shuffled by the data
-seed, so any prefix is a random sample.
+belong together, and the further keys that docs/data.md lists. Training rows are shuffled by the
+data seed, so any prefix is a random sample.
 """
 
 from collections import Counter
@@ -11,8 +10,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+from promptrig.data.label_sets import LabelSet
+from promptrig.data.template import Input, Target
 from promptrig.files import (
     check_format,
     file_hash,
@@ -111,7 +112,17 @@ def data_hash(folder: Path) -> str:
 
 def answers_of(row: Row) -> list[str]:
     """Every right answer. The first is the row's `target`."""
+    if row.get("several_labels"):
+        return [LabelSet(row["target"])]
     return list(row.get("references") or [row["target"]])
+
+
+def input_of(row: Row) -> Input:
+    return cast(Input, row.get("fields") or row.get("messages") or row["source"])
+
+
+def target_of(row: Row) -> Target:
+    return cast(Target, row.get("reply") or row["target"])
 
 
 def read_split(folder: Path, split: str, limit: int | None = None) -> Iterator[Row]:

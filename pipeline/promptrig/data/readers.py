@@ -13,6 +13,7 @@ from promptrig.data.tables import (
     MissingColumns,
     Table,
     read_delimited,
+    starts_like_a_table,
 )
 from promptrig.data.text import (
     check_encoding,
@@ -46,12 +47,16 @@ class NotATable(UserError):
     def __init__(self, message: str, lines: list[str], looks_like_table: bool) -> None:
         super().__init__(message)
         self.lines = lines
-        # Its name says CSV, TSV or JSON, or it starts as JSON does.
+        # Its name says CSV, TSV or JSON, or it starts as one of those does.
         self.looks_like_table = looks_like_table
 
 
 def read_columns(
-    path: Path, columns: Sequence[str], encoding: str | None = None, optional: Sequence[str] = ()
+    path: Path,
+    columns: Sequence[str],
+    encoding: str | None = None,
+    optional: Sequence[str] = (),
+    header: bool = True,
 ) -> list[Fields]:
     """The rows of a table, each a dict of texts under the names in `columns`.
 
@@ -64,7 +69,9 @@ def read_columns(
     if isinstance(content, str):
         # JSON is read to its end before a key counts as missing, and this look is far quicker.
         optional = [each for each in optional if _may_hold(content, each)]
-    return with_optional(lambda all_: _read(content, name, all_, False).fields, columns, optional)
+    return with_optional(
+        lambda wanted: _read(content, name, wanted, False, header).fields, columns, optional
+    )
 
 
 def with_optional(
@@ -94,15 +101,21 @@ def read_table(path: Path, columns: Sequence[str], encoding: str | None = None) 
 
 
 def decode_table(
-    content: bytes, name: str, columns: Sequence[str], encoding: str | None = None
+    content: bytes,
+    name: str,
+    columns: Sequence[str],
+    encoding: str | None = None,
+    header: bool = True,
 ) -> Table:
     """Like `read_table`, for bytes that are already in memory. Messages call them `name`."""
     check_encoding(encoding)
-    return _read(_decoded(decompress(content, name), name, encoding), name, columns, whole=True)
+    return _read(_decoded(decompress(content, name), name, encoding), name, columns, True, header)
 
 
 def _decoded(content: bytes, name: str, encoding: str | None) -> str | bytes:
     """The text of a file. Parquet and xlsx stay bytes."""
+    if not content and format_suffix(Path(name)) in (".xlsx", ".parquet"):
+        raise UserError(f"{name} is empty.")
     for magic, kind in UNREADABLE.items():
         if content.startswith(magic):
             raise UserError(f"{name} is {kind}. Use CSV, TSV, JSON, JSON Lines, Parquet or xlsx.")
@@ -111,11 +124,14 @@ def _decoded(content: bytes, name: str, encoding: str | None) -> str | bytes:
     return decode(content, name, encoding)
 
 
-def _read(content: str | bytes, name: str, columns: Sequence[str], whole: bool) -> Table:
+def _read(
+    content: str | bytes, name: str, columns: Sequence[str], whole: bool, header: bool = True
+) -> Table:
     suffix = format_suffix(Path(name))
     if isinstance(content, bytes):
-        is_xlsx = content.startswith(ZIP_MAGIC) and suffix != ".parquet"
-        return (read_xlsx if is_xlsx else read_parquet)(content, columns, name, whole)
+        if content.startswith(ZIP_MAGIC) and suffix != ".parquet":
+            return read_xlsx(content, columns, name, whole, header)
+        return read_parquet(content, columns, name, whole)
     is_json = suffix in JSON_SUFFIXES or bool(JSON_START.match(content))
     try:
         if not content or content.isspace():
@@ -125,12 +141,14 @@ def _read(content: str | bytes, name: str, columns: Sequence[str], whole: bool) 
         separator = "," if suffix == ".csv" else "\t"
         # In a file of plain lines, one that spells a column's name would hide those above it.
         titles = not whole or suffix in TABLE_SUFFIXES
-        return read_delimited(content, columns, name, separator, whole=whole, titles=titles)
+        options = {"whole": whole, "titles": titles, "header": header}
+        return read_delimited(content, columns, name, separator, **options)
     except MissingColumns as error:
         if not whole:
             raise
-        looks_like_table = is_json or suffix in TABLE_SUFFIXES
-        raise NotATable(str(error), split_lines(content), looks_like_table) from None
+        lines = split_lines(content)
+        looks_like_table = is_json or suffix in TABLE_SUFFIXES or starts_like_a_table(lines)
+        raise NotATable(str(error), lines, looks_like_table) from None
 
 
 def format_suffix(path: Path) -> str:

@@ -40,7 +40,7 @@ def merge_references(
     count = sum(map(len, shared))
     note = (
         f"{count:,} {split} rows give different targets for {len(shared):,} "
-        f"source{'s' * (len(shared) > 1)}, such as {shared[0][0].source!r:.60}."
+        f"source{'s' if len(shared) > 1 else ''}, such as {shared[0][0].source!r:.60}."
     )
     # Two labels for one text are more often a disagreement than two right answers.
     if spec.several_references is False or (spec.labels and not spec.several_references):

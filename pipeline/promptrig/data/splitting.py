@@ -1,28 +1,33 @@
 """Seeded shuffles, and the random splits and domains of a user's data.
 
-No group, and no pair of source and target, is both in training and in a held-out split.
+No group, and no input, is in two splits. Each label with enough rows is in all three.
 """
 
 import hashlib
 import math
+import random
 import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import combinations
+from typing import Any
 
 from promptrig.data.prepared import SPLITS, ReadLog
+from promptrig.data.repeats import input_key
 from promptrig.errors import UserError
 from promptrig.specs import OwnDataSpec
 
 HELD_OUT_SHARE = 0.1
 # Validation runs many times in training, and more rows would not pick a better checkpoint.
 MAX_VALIDATION_ROWS = 1000
-DUPLICATE = "duplicate of a held-out row"
+DUPLICATE = "repeat of a held-out row's input"
 # Transfer runs between every two domains.
 MAX_DOMAINS = 50
 MAX_SLUG_LENGTH = 40
+# It starts the name of a label's stratum, and no domain's.
+LABEL = "\0"
 
 
 def shuffle_key(seed: int, name: str) -> bytes:
@@ -46,10 +51,8 @@ class UserExample:
     first_column: str
     group: str
     domain: str
-    # What a template is filled with, if the task has one.
-    fields: Mapping[str, str] | None = None
-    # From the user's id column.
-    user_id: str = ""
+    # The further keys of its prepared row, such as `fields` and `user_id`.
+    details: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def target(self) -> str:
@@ -63,12 +66,12 @@ Unit = list[UserExample]
 
 
 def comparable(text: str) -> str:
-    """The form in which groups, domains, labels and duplicates are compared."""
+    """The form in which groups, domains and labels are compared."""
     return unicodedata.normalize("NFC", text.strip())
 
 
 def rows_text(count: int) -> str:
-    return f"{count:,} row{'s' * (count != 1)}"
+    return f"{count:,} row{'s' if count != 1 else ''}"
 
 
 # Splits
@@ -87,23 +90,27 @@ def complete_splits(
     _drop_duplicates(splits, "train", [split for split in given if split != "train"], name, log)
     if missing := [split for split in ("test", "validation") if split not in given]:
         splits |= _random_splits(splits["train"], missing, name, spec)
-        if "validation" in missing:
-            _drop_duplicates(splits, "validation", ["test"], name, log)
         _drop_duplicates(splits, "train", missing, name, log)
+    _drop_duplicates(splits, "validation", ["test"], names.get("validation", name), log)
     if dropped := log.dropped[DUPLICATE]:
         log.notes.append(f"Left out as a {DUPLICATE}: {rows_text(dropped)}.")
-    tested = set(map(_pair, splits["test"]))
-    if shared := sum(_pair(example) in tested for example in splits["validation"]):
-        log.notes.append(f"In the validation split and the test split: {rows_text(shared)}.")
-    if repeats := sum(len(rows) - len(set(map(_pair, rows))) for rows in splits.values()):
-        log.notes.append(f"Kept as a duplicate within one split: {rows_text(repeats)}.")
-    return {
-        s: sorted(splits[s], key=lambda row: shuffle_key(spec.data_seed, row.id)) for s in SPLITS
-    }
+    return {split: _shuffled(splits[split], split, spec) for split in SPLITS}
 
 
-def _pair(example: UserExample) -> tuple[str, str]:
-    return comparable(example.source), comparable(example.target)
+def _shuffled(rows: list[UserExample], split: str, spec: OwnDataSpec) -> list[UserExample]:
+    """Any first rows are a random sample. With labels, it has each of them in its proportion."""
+    rows = sorted(rows, key=lambda row: shuffle_key(spec.data_seed, row.id))
+    if not spec.labels:
+        return rows
+    by_label = defaultdict(list)
+    for row in rows:
+        by_label[comparable(row.target)].append(row)
+    places: dict[str, float] = {}
+    for own in by_label.values():
+        # Training needs every label early. In a test sample, that would favour the rare ones.
+        start = 0 if split == "train" else random.Random(f"{spec.data_seed} {own[0].id}").random()
+        places |= {row.id: (start + at) / len(own) for at, row in enumerate(own)}
+    return sorted(rows, key=lambda row: places[row.id])
 
 
 def _refuse_shared_groups(given: UserSplits, names: Mapping[str, str], spec: OwnDataSpec) -> None:
@@ -120,11 +127,11 @@ def _refuse_shared_groups(given: UserSplits, names: Mapping[str, str], spec: Own
 def _drop_duplicates(
     splits: UserSplits, split: str, held_out: list[str], name: str, log: ReadLog
 ) -> None:
-    known = {_pair(example) for other in held_out for example in splits[other]}
-    kept = [example for example in splits[split] if _pair(example) not in known]
+    known = {input_key(example.source) for other in held_out for example in splits[other]}
+    kept = [example for example in splits[split] if input_key(example.source) not in known]
     if not kept:
         raise UserError(
-            f"Every {split} row of {name} is also a {' or '.join(held_out)} "
+            f"Every {split} row of {name} has the input of a {' or '.join(held_out)} "
             "row, so none is left. Add rows that differ."
         )
     log.dropped[DUPLICATE] += len(splits[split]) - len(kept)
@@ -136,32 +143,37 @@ def _random_splits(
 ) -> UserSplits:
     keyed: dict[str, Unit] = defaultdict(list)
     for row in rows:
-        keyed[f"group {row.group}" if row.group else f"source {comparable(row.source)}"].append(row)
+        keyed[f"group {row.group}" if row.group else f"source {input_key(row.source)}"].append(row)
     if len(keyed) <= len(missing):
         kind = f"values of `{spec.group}`" if spec.group else "sources"
         raise UserError(
             f"{name} has too few rows: a {' and a '.join(missing)} split need "
             f"at least {len(missing) + 1} different {kind}, and its usable rows have {len(keyed)}."
         )
-    units = [keyed[key] for key in sorted(keyed, key=lambda key: shuffle_key(spec.data_seed, key))]
+    units = sorted(keyed.values(), key=lambda unit: shuffle_key(spec.data_seed, _name(unit)))
     shares = {
         "test": HELD_OUT_SHARE,
         "validation": min(HELD_OUT_SHARE, MAX_VALIDATION_ROWS / len(rows)),
     }
     splits: UserSplits = {split: [] for split in ("train", *missing)}
-    splitter = _StratifiedSplitter(units, {split: shares[split] for split in missing})
+    splitter = _StratifiedSplitter(units, {split: shares[split] for split in missing}, spec.labels)
     for unit, split in zip(units, splitter.splits(), strict=True):
         splits[split] += unit
     return splits
 
 
+def _name(unit: Unit) -> str:
+    group = unit[0].group
+    return f"group {group}" if group else f"source {min(comparable(row.source) for row in unit)}"
+
+
 class _StratifiedSplitter:
-    """Assigns shuffled units to splits, giving each stratum (a domain, or all rows) its shares.
+    """Assigns shuffled units to splits, giving each stratum its shares: a domain, and a label.
 
     Test takes from the front and validation from the back, so a new row moves few others.
     """
 
-    def __init__(self, units: Sequence[Unit], shares: dict[str, float]) -> None:
+    def __init__(self, units: Sequence[Unit], shares: dict[str, float], labels: bool) -> None:
         self._shares = shares
         sizes = Counter(domain for unit in units for domain in {row.domain for row in unit})
         # Domains that cannot fill every split count as one stratum, with the rows that have none.
@@ -169,6 +181,11 @@ class _StratifiedSplitter:
             Counter(row.domain if sizes[row.domain] > len(shares) else "" for row in unit)
             for unit in units
         ]
+        if labels:
+            named = [Counter(LABEL + comparable(row.target) for row in unit) for unit in units]
+            sizes = Counter(label for counts in named for label in counts)
+            for strata, counts in zip(self._strata, named, strict=True):
+                strata.update({key: n for key, n in counts.items() if sizes[key] > len(shares)})
         self._members: dict[str, list[int]] = defaultdict(list)
         for at, strata in enumerate(self._strata):
             for stratum in strata:
@@ -182,7 +199,7 @@ class _StratifiedSplitter:
         # Small strata choose first, since a group can span several.
         strata = sorted(self._members, key=lambda stratum: (self._left[stratum], stratum))
         goals = {
-            (stratum, split): share_of(sum(self._sizes(stratum)), share)
+            (stratum, split): self._goal(stratum, share)
             for stratum in strata
             for split, share in self._shares.items()
         }
@@ -191,8 +208,10 @@ class _StratifiedSplitter:
                 step(stratum, split, goal)
         return self._splits
 
-    def _sizes(self, stratum: str) -> Iterable[int]:
-        return (self._strata[at][stratum] for at in self._members[stratum])
+    def _goal(self, stratum: str, share: float) -> int:
+        rows = sum(self._strata[at][stratum] for at in self._members[stratum])
+        # Many labels, each rounded up, would take far more than the share. Domains fill the rest.
+        return max(int(rows * share), 1) if stratum.startswith(LABEL) else share_of(rows, share)
 
     def _available(self, stratum: str, split: str) -> Iterable[int]:
         """The units that can go to `split` and leave each of their strata one to train on."""

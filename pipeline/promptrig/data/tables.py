@@ -9,9 +9,9 @@ import difflib
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from itertools import chain, dropwhile, islice
+from typing import Any, NamedTuple
 
 from promptrig.data.text import MAX_BYTES
 from promptrig.errors import UserError
@@ -26,6 +26,9 @@ SEPARATORS = ",;\t|"
 LINE = re.compile(r"[^\n]*\n|[^\n]+")
 QUOTED_TEXT = re.compile(r'"[^"]*(?:"|$)')
 PART_OF_QUOTED_FIELD = re.compile(r'"?[^"]*+(?:""[^"]*+)*"?')
+# In prose, a space follows a separator, or digits surround it. Names typed with one are lower case.
+IN_PROSE = re.compile(r"[,;|] |\d,\d{3}")
+TYPED_NAMES = re.compile(r"[a-z_]+([,;] [a-z_]+)+")
 MARKDOWN_RULE = re.compile(r"(?=.*---)[ :|-]+")
 
 # One row's texts, by column name.
@@ -40,6 +43,17 @@ class Table(NamedTuple):
     # The file's own columns, and each row's text in each. Empty unless the whole was asked for.
     names: Sequence[str] = ()
     rows: Sequence[Sequence[str]] = ()
+    # The same cells as the file stores them, if it has types: JSON's values, or xlsx's `Formatted`.
+    values: Sequence[Sequence[Any]] = ()
+    # A Parquet file's own `pyarrow.Table`.
+    arrow: Any = None
+
+
+class Formatted(NamedTuple):
+    """A spreadsheet's cell. It stores a typed 50% as 0.5 and a format."""
+
+    value: Any
+    number_format: str = "General"
 
 
 class MissingColumns(UserError):
@@ -78,6 +92,22 @@ def position(names: Sequence[str], column: str, place: str) -> int | None:
     return found[0] if found else None
 
 
+def check_is_header(
+    header: Sequence[str], above: Iterable[Sequence[str]], columns: Sequence[str], place: str
+) -> None:
+    """A cell of data may spell one column's name. Then the rows above it are no titles."""
+
+    def width(cells: Sequence[str]) -> int:
+        return max((at for at, cell in enumerate(cells, 1) if cell.strip()), default=0)
+
+    wide = next((row for row in above if width(row) >= width(header)), None)
+    if wide and len(set(columns)) == 1:
+        raise MissingColumns(
+            f"{missing_columns([(place, wide)], columns)} A later row spells `{columns[0]}`: if "
+            "that is the header, delete the rows above it."
+        )
+
+
 def positions(names: Sequence[str], columns: Sequence[str], place: str) -> dict[str, int]:
     found = {column: position(names, column, place) for column in columns}
     if None in found.values():
@@ -103,6 +133,8 @@ def missing_columns(
     spelled = {fold_name(name): name for name in names}
     close = difflib.get_close_matches(fold_name(absent), spelled, n=1)
     hint = f" Did you mean `{spelled[close[0]]}`?" if close else ""
+    if absent.isdecimal() and not all(map(str.isdecimal, names)):
+        hint = " If its first row is data, give --no-header, or `header: false` in a task."
     shown = ", ".join(names[:MAX_NAMES_SHOWN]) + (", ..." if names[MAX_NAMES_SHOWN:] else "")
     return MissingColumns(
         f"{place} has no column `{absent}`.{hint} Its columns: {shown or 'none'}."
@@ -120,8 +152,9 @@ def csv_rows(
     quoted: bool,
     skip_spaces: bool = False,
     first_line: int = 1,
+    keep_blank: bool = False,
 ) -> Iterator[tuple[int, list[str]]]:
-    """Each row that is not blank, with the number of its first line.
+    """Each row with the number of its first line. Blank ones are left out, unless `keep_blank`.
 
     `lines` keep their line ends. Unless the table is `quoted`, double quotes are ordinary text.
     """
@@ -137,7 +170,7 @@ def csv_rows(
     line = first_line
     try:
         for row in reader:
-            if not is_blank(row):
+            if keep_blank or not is_blank(row):
                 yield line, row
             line = first_line + reader.line_num
     except csv.Error as error:
@@ -156,6 +189,10 @@ class _Dialect:
     # Typed by hand as "a, b" or "a | b": those spaces belong to the separator.
     space_after: bool
     space_before: bool
+    # A table that is passed on keeps a row of empty cells.
+    keep_blank: bool = False
+    # The columns of a table without a header.
+    names: Sequence[str] = ()
 
 
 def read_delimited(
@@ -166,16 +203,21 @@ def read_delimited(
     *,
     whole: bool = False,
     titles: bool = True,
+    header: bool = True,
 ) -> Table:
     """Without `titles`, only blank lines may lie above the header."""
-    dialect = _find_dialect(text, columns, name, default_separator, titles)
+    if header:
+        dialect = _find_dialect(text, columns, name, default_separator, titles)
+    else:
+        dialect = _dialect_without_header(text, name, default_separator)
+    dialect = replace(dialect, keep_blank=whole)
     _check_size(text, dialect, name)
     if dialect.separator == "\t" and '"' in text:
         table = _parse_tsv(text, dialect, columns, name)
     else:
         table = _parse(text, dialect, name, quoted=True)
-    line, header = table[0]
-    wanted = positions(header, columns, f"{name}, line {line}")
+    line, first = table[0]
+    wanted = positions(first, columns, f"{name}, line {line}")
     rows = [row for _, row in table[1:]]
     if dialect.separator == "|" and rows and MARKDOWN_RULE.fullmatch("|".join(rows[0])):
         del rows[0]
@@ -183,7 +225,7 @@ def read_delimited(
     fields = [{column: row[at].strip(padding) for column, at in wanted.items()} for row in rows]
     if not whole:
         return Table(fields)
-    names, *cells = ([cell.strip(padding) for cell in row] for row in (header, *rows))
+    names, *cells = ([cell.strip(padding) for cell in row] for row in (first, *rows))
     return whole_table(fields, names, cells)
 
 
@@ -197,6 +239,20 @@ def whole_table(fields: list[Fields], names: list[str], rows: list[list[str]]) -
             width += 1
     names, *rows = (row[:width] + [""] * (width - len(row)) for row in (names, *rows))
     return Table(fields, names, rows)
+
+
+def starts_like_a_table(lines: Sequence[str]) -> bool:
+    """Whether they are a header and rows as wide, perhaps below a title."""
+    csv.field_size_limit(MAX_BYTES)
+    for separator in SEPARATORS:
+        read = csv.reader((f"{line}\n" for line in lines), delimiter=separator)
+        top = islice(filter(None, read), HEADER_WITHIN_ROWS)
+        rows = list(dropwhile(lambda row: len(row) == 1, top))
+        if len(rows) > 1 and all(len(row) == len(rows[0]) for row in rows):
+            header = separator.join(rows[0])
+            if TYPED_NAMES.fullmatch(header) or not IN_PROSE.search(header):
+                return True
+    return False
 
 
 def _lines(text: str) -> Iterator[str]:
@@ -221,11 +277,43 @@ def _find_dialect(
         }
         for separator in sorted(separators, key=lambda separator: -len(splits[separator])):
             if has_columns(splits[separator], columns):
+                above = (line for line in top[:at] if not line.startswith("sep="))
+                rows = [next(csv.reader([line], delimiter=separator)) for line in above]
+                check_is_header(splits[separator], rows, columns, name)
                 return _Dialect(separator, at, *_spacing(top[at:], separator))
             seen.append((f"{name}, line {at + 1}", splits[separator]))
         if not titles and top[at].strip() and not top[at].startswith("sep="):
             break
     raise missing_columns(seen, columns)
+
+
+def numbered_columns(width: int) -> list[str]:
+    return list(map(str, range(width)))
+
+
+def _dialect_without_header(text: str, name: str, default_separator: str) -> _Dialect:
+    """Its separator is the one that gives the first rows one width."""
+    csv.field_size_limit(MAX_BYTES)
+    first_widths, even = {}, []
+    is_tsv = name.lower().removesuffix(".gz").endswith(".tsv")
+    # A | joins the columns of a source, so texts hold it too.
+    for separator in "\t" if is_tsv else ",;\t":
+        rows = (row for row in csv.reader(_lines(text), delimiter=separator) if not is_blank(row))
+        widths = [len(row) for row in islice(rows, HEADER_WITHIN_ROWS)] or [1]
+        first_widths[separator] = widths[0]
+        if widths[0] > 1 and len(set(widths)) == 1:
+            even.append(separator)
+    # Texts hold commas and semicolons, and hardly ever tabs.
+    even = ["\t"] if "\t" in even else even
+    if len(even) > 1:
+        raise UserError(
+            f"{name} splits evenly at {' and '.join(map(repr, even))}, and has no header to tell "
+            "which separates its columns. Add one."
+        )
+    separator = even[0] if even else default_separator
+    names = numbered_columns(first_widths[separator])
+    top = list(islice(_lines(text), HEADER_WITHIN_ROWS))
+    return _Dialect(separator, 0, *_spacing(top, separator), names=names)
 
 
 def _spacing(lines: list[str], separator: str) -> tuple[bool, bool]:
@@ -254,7 +342,12 @@ def _parse(text: str, dialect: _Dialect, name: str, *, quoted: bool) -> Numbered
         quoted=quoted,
         skip_spaces=dialect.space_after,
         first_line=dialect.lines_above + 1,
+        keep_blank=dialect.keep_blank,
     )
+    if dialect.names:
+        numbered = chain([(1, list(dialect.names))], numbered)
+    if dialect.keep_blank:
+        numbered = _with_empty_rows(numbered)
     # The header, the most rows allowed, and one more to show that the limit is exceeded.
     table = list(islice(numbered, MAX_ROWS + 2))
     check_rows(len(table) - 1, name)
@@ -262,15 +355,30 @@ def _parse(text: str, dialect: _Dialect, name: str, *, quoted: bool) -> Numbered
     return table
 
 
+def _with_empty_rows(
+    numbered: Iterator[tuple[int, list[str]]],
+) -> Iterator[tuple[int, list[str]]]:
+    """An empty line is a row only in a table of one column. Blank rows at the end are padding."""
+    yield (header := next(numbered))
+    width, waiting = len(header[1]), NumberedRows()
+    for line, row in numbered:
+        if not is_blank(row):
+            yield from (*waiting, (line, row))
+            waiting.clear()
+        elif len(row) > 1 or width == 1:
+            waiting.append((line, [""] * width))
+
+
 def _check_fields(table: NumberedRows, dialect: _Dialect, name: str) -> None:
     header, rows = table[0][1], table[1:]
     named = max((at + 1 for at, cell in enumerate(header) if cell.strip()), default=0)
     # A trailing separator is harmless on every row or on the header alone. On only some rows,
     # it means that columns have shifted.
-    is_even = len({len(row) for _, row in rows}) == 1
+    is_even = len({len(row) for _, row in rows if not is_blank(row)}) == 1
     for line, row in rows:
         # Concatenated files each bring a header, and perhaps a byte-order mark.
-        if named > 1 and row[1:] == header[1:] and row[0].strip('\ufeff"') == header[0]:
+        repeats = named > 1 and row[1:] == header[1:] and row[0].strip('\ufeff"') == header[0]
+        if repeats and not dialect.names:
             raise UserError(f"{name}, line {line} repeats the header. Delete that line.")
         if len(row) == len(header) or (is_even and len(row) >= named and is_blank(row[named:])):
             continue
@@ -278,8 +386,9 @@ def _check_fields(table: NumberedRows, dialect: _Dialect, name: str) -> None:
             cause = "it is truncated, is not a row of data, or has a line break outside quotes"
         else:
             cause = f"a field that holds {dialect.separator!r} needs double quotes around it"
+        first = "the first row" if dialect.names else "the header"
         raise UserError(
-            f"{name}, line {line} has {len(row)} field{'s' * (len(row) != 1)}, and the header "
+            f"{name}, line {line} has {len(row)} field{'s' if len(row) != 1 else ''}, and {first} "
             f"has {len(header)}: {cause}."
         )
 

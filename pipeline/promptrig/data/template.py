@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 from promptrig.errors import UserError
 
@@ -14,8 +15,14 @@ SOURCE = "source"
 ESCAPES = {"{{": "{", "}}": "}", r"\n": "\n", r"\\n": r"\n"}
 MARKUP = re.compile(r"(\{\{|\}\}|\\{1,2}n|\{[^{}\n]+\}|[{}])")
 
+# With `role` and `content`, as a chat template takes it.
+Message = dict[str, Any]
+# A text, or a conversation that awaits the assistant's reply.
+Field = str | list[Message]
 # A source, or the fields that a template names.
-Input = str | Mapping[str, str]
+Input = Field | Mapping[str, Field]
+# An answer's text, or its message if that holds more than a text.
+Target = str | Message
 
 
 def join_source(texts: Sequence[str]) -> str:
@@ -42,17 +49,9 @@ class Template:
             raise UserError("The template names no column. Put one in braces, as in {question}.")
         self.names = tuple(dict.fromkeys(self.slots))
 
-    def fill(self, fields: Input, limit: int | None = None) -> str:
-        """`limit` is the most characters that each field keeps."""
-        values = [self.field(fields, name)[:limit] for name in self.slots]
+    def fill(self, fields: Mapping[str, str]) -> str:
+        values = [fields[name] for name in self.slots]
         return "".join(map(str.__add__, self.literals, [*values, ""]))
-
-    def field(self, fields: Input, name: str) -> str:
-        if not isinstance(fields, str):
-            return fields[name]
-        if len(self.names) > 1:
-            raise UserError(f"The template needs the columns {', '.join(self.names)} apart.")
-        return fields
 
 
 @dataclass(frozen=True)
@@ -60,27 +59,59 @@ class InputColumns:
     source: tuple[str, ...]
     # What the task's template names, if it has one.
     template_fields: tuple[str, ...] | None = None
+    # The columns of a new file that take the places of the run's own.
+    stand_ins: tuple[str, ...] | None = None
+    # False reads a conversation as one text.
+    conversations: bool = True
 
     @cached_property
-    def columns(self) -> tuple[str, ...]:
+    def _names(self) -> tuple[str, ...]:
         others = [name for name in self.template_fields or () if name not in (*self.source, SOURCE)]
         return (*self.source, *others)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """Those that are read."""
+        return self.stand_ins or self._names
 
     @cached_property
     def fields(self) -> list[str]:
         """The template's, in the order in which a line of text holds them."""
-        order = dict.fromkeys((SOURCE,) * (SOURCE not in self.source) + self.columns)
+        order = dict.fromkeys(self._names if SOURCE in self.source else (SOURCE, *self._names))
         return [name for name in order if name in (self.template_fields or (SOURCE,))]
+
+    def read_from(self, columns: Sequence[str]) -> "InputColumns":
+        """These columns fill the template's fields in order, or else are joined as the source."""
+        names = self.template_fields
+        if names is None or (names == (SOURCE,) and len(columns) > 1):
+            return replace(self, source=tuple(columns), stand_ins=None)
+        if len(columns) != len(names):
+            raise UserError(
+                f"The run's template has {len(names)} field{'s' if names[1:] else ''} "
+                f"({', '.join(names)}), so give --source once for each, in that order."
+            )
+        column_of = dict(zip(names, columns, strict=True))
+        stand_ins = tuple(column_of[name] for name in self.fields)
+        return replace(self, source=tuple(self.fields), stand_ins=stand_ins)
 
     def joined(self, row: Mapping[str, str]) -> str:
         return join_source([row[column] for column in self.columns])
 
     def of_row(self, row: Mapping[str, str]) -> Input:
         if self.template_fields is None:
-            return self.joined(row)
-        known = {SOURCE: join_source([row[column] for column in self.source])}
-        known |= {column: row[column] for column in self.columns}
+            return self._field([row[column] for column in self.columns])
+        cells = {name: row[column] for name, column in zip(self._names, self.columns, strict=True)}
+        known = {SOURCE: self._field([cells[name] for name in self.source])}
+        known |= {name: self._conversation(cell) or cell for name, cell in cells.items()}
         return {name: known[name] for name in self.fields}
+
+    def _field(self, cells: Sequence[str]) -> Field:
+        return (len(cells) == 1 and self._conversation(cells[0])) or join_source(cells)
+
+    def _conversation(self, cell: str) -> list[Message]:
+        """A chat that holds its reply is a text to be read, and no question to be answered."""
+        messages = list(getattr(cell, "messages", ())) if self.conversations else []
+        return messages if messages and messages[-1]["role"] != "assistant" else []
 
     def of_line(self, line: str) -> Input:
         if self.template_fields is None:

@@ -3,19 +3,27 @@
 import hashlib
 import json
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from promptrig.console import say
 from promptrig.data.arrow_tables import hub_rows
-from promptrig.data.labels import known_labels, most_common_label, unseen_label_warnings
+from promptrig.data.fields import Joined, parts
+from promptrig.data.label_sets import join_labels
+from promptrig.data.labels import (
+    are_label_sets,
+    known_labels,
+    labels_in,
+    most_common_label,
+    unseen_label_warnings,
+)
 from promptrig.data.origins import hub_commit, hub_dataset
-from promptrig.data.prepared import ReadLog, Row, write_sampled
+from promptrig.data.prepared import ReadLog, Row, answers_of, write_sampled
 from promptrig.data.readers import read_columns, with_optional
 from promptrig.data.references import answers, list_notes, merge_references
+from promptrig.data.repeats import input_hash
 from promptrig.data.splitting import (
     UserExample,
     UserSplits,
@@ -26,15 +34,15 @@ from promptrig.data.splitting import (
     rows_text,
     usable_domains,
 )
-from promptrig.data.tables import Fields, fold_name
-from promptrig.data.template import InputColumns
+from promptrig.data.tables import Fields, fold_name, has_columns
+from promptrig.data.template import SEPARATOR, InputColumns
 from promptrig.data.text import check_encoding
 from promptrig.environment import in_project
 from promptrig.errors import UserError, suggestion
 from promptrig.files import file_hash, staged_folder, write_json
 from promptrig.specs import OwnDataSpec
 
-EMPTY = "empty source or target"
+EMPTY, SEEN = "empty source or target", "seen by an earlier run"
 HUB_SPLIT_NAMES = {
     "train": ("train",),
     "validation": ("validation", "valid", "val", "dev"),
@@ -47,21 +55,30 @@ REMEMBERED = {"source", "template_fields", "target", "group", "id", "several_ref
 MAX_SPELLINGS_SHOWN = 5
 MAX_FILES_SUGGESTED = 20
 
+# From some inputs' hashes to those that a run has seen.
+Seen = Callable[[set[bytes]], set[bytes]]
 
-def prepare(spec: OwnDataSpec, out: Path) -> None:
-    """Write the task's splits to `out`, and each domain's to `out/domains/<slug>`."""
+
+def prepare(spec: OwnDataSpec, out: Path, seen: Seen | None = None) -> None:
+    """Write the task's splits to `out`, and each domain's to `out/domains/<slug>`.
+
+    `seen` is that of the run to start from.
+    """
     check_source(spec)
     log = ReadLog(_description(spec))
     log.columns = spec.model_dump(mode="json", include=REMEMBERED)
-    given, names = _read_examples(spec, log)
+    log.columns |= {"header": False} if spec.header is False else {}
+    given, names = _read_examples(spec, _inputs(spec), log)
     check_domain_count(given, spec, log)
     splits = complete_splits(given, names, spec, log)
+    if seen:
+        splits["test"] = _unseen(splits, seen, "the run that this one starts from", log)
     splits |= {split: merge_references(splits[split], split, spec, log) for split in HELD_OUT}
     log.notes += _label_warnings(_sampled(splits, spec), spec)
     examples = [example for rows in splits.values() for example in rows]
     _note_spellings("domains", (example.domain for example in examples), log)
     if spec.labels:
-        _note_spellings("labels", (example.target for example in examples), log)
+        _note_spellings("labels", _labels(examples), log)
     if spec.group and (alone := sum(not example.group for example in examples)):
         log.notes.append(f"In no group, for an empty `{spec.group}`: {rows_text(alone)}.")
     domains = usable_domains(splits, spec, log) if spec.domain else {}
@@ -80,40 +97,70 @@ def prepare(spec: OwnDataSpec, out: Path) -> None:
         say(f"{log.description}: {note}")
 
 
-def read_pairs(
-    path: Path,
-    source: Sequence[str],
-    target: str,
-    encoding: str | None = None,
-    template_fields: tuple[str, ...] | None = None,
-    several_references: bool | None = None,
-) -> Iterator[dict[str, Any]]:
-    """Each row's `source`, `target` and any `references`. Errors come before any row."""
-    inputs = InputColumns(tuple(source), template_fields)
-    rows = read_columns(path, [*inputs.columns, target], encoding)
-    kept = [row for row in rows if _pair(row, inputs, target)]
+def read_rows(spec: OwnDataSpec) -> list[Row]:
+    """Those of `spec.file`, in order and unsplit, without ids, groups and baselines."""
+    inputs, path = _inputs(spec), in_project(str(spec.file))
+    columns = [*inputs.columns, spec.target]
+    rows = read_columns(path, columns, spec.encoding, header=spec.header is not False)
+    spec = _with_label_sets(spec, [rows])
+    kept = [each for row in rows if (each := _texts(row, inputs, spec))]
     if not kept:
         raise _no_pairs_error(str(path), len(rows))
     if empty := len(rows) - len(kept):
         say(f"{path}: left out {rows_text(empty)} with an {EMPTY}.")
-    return (
-        {"source": inputs.of_row(row), **_targets(answers(row[target], several_references))}
-        for row in kept
-    )
+    return [{"source": source, **_targets(texts), **details} for source, texts, details in kept]
 
 
-def read_test_rows(spec: OwnDataSpec, optional: Collection[str]) -> list[Row]:
-    """All of `spec.file` as prepared test rows, in its order, with a copy as their baseline.
+def read_answers(spec: OwnDataSpec) -> list[list[str]]:
+    """The right answers of each row that training draws on."""
+    check_source(spec)
+    splits = _read_examples(spec, _inputs(spec), ReadLog(_description(spec)))[0]
+    return [answers_of(_row(example, None)) for example in splits["train"]]
+
+
+def read_test_rows(
+    spec: OwnDataSpec, inputs: InputColumns, optional: Collection[str], seen: Seen
+) -> list[Row]:
+    """The rows of `spec.file` that a run has not `seen`, in order, with a copy as their baseline.
 
     `optional` holds `group` or `id` if the file may lack that column.
     """
     check_source(spec)
     log = ReadLog(_description(spec))
-    (examples,) = _read_examples(spec, log, optional)[0].values()
-    examples = merge_references(examples, "test", spec, log)
+    (examples,) = _read_examples(spec, inputs, log, optional)[0].values()
+    examples = merge_references(
+        _unseen({"test": examples}, seen, "the run", log), "test", spec, log
+    )
     for note in log.notes:
         say(f"{log.description}: {note}")
     return [_row(example, None) for example in examples]
+
+
+def _unseen(splits: UserSplits, seen: Seen, run: str, log: ReadLog) -> list[UserExample]:
+    """The test rows whose input, and whose group, are new to a run."""
+    rows, examples = [row for split in splits.values() for row in split], splits["test"]
+    known = seen({input_hash(row.source, group) for row in rows for group in {"", row.group}})
+    # By a row within it, since another file may number its groups alike.
+    groups = {row.group for row in rows if row.group and input_hash(row.source, row.group) in known}
+    kept = [
+        row for row in examples if input_hash(row.source) not in known and row.group not in groups
+    ]
+    where = "in training, validation or its context"
+    if not kept:
+        raise UserError(
+            f"No test row of {log.description} is left, since {run} has seen all their inputs "
+            f"{where}. A test score needs new rows."
+        )
+    if count := len(examples) - len(kept):
+        log.dropped[SEEN] += count
+        log.notes.append(
+            f"Not tested: {rows_text(count)} whose input or group {run} has seen {where}."
+        )
+    return kept
+
+
+def _inputs(spec: OwnDataSpec) -> InputColumns:
+    return InputColumns(spec.source, spec.template_fields)
 
 
 # Files
@@ -136,6 +183,11 @@ def check_source(spec: OwnDataSpec) -> None:
         raise UserError("A task of your own needs either `file` or `hub`, and not both.")
     if not spec.source:
         raise UserError("A task of your own needs at least one `source` column.")
+    if has_columns(_inputs(spec).columns, [spec.target]):
+        raise UserError(
+            f"`{spec.target}` is both the target and part of the input, so the model would be "
+            "shown its answer. Name another column for one of them."
+        )
     check_encoding(spec.encoding)
     for path in map(in_project, given_files(spec).values()):
         if path.is_dir():
@@ -153,10 +205,9 @@ def _suggest_file(path: Path) -> str:
 
 
 def _read_examples(
-    spec: OwnDataSpec, log: ReadLog, optional_keys: Collection[str] = ()
+    spec: OwnDataSpec, inputs: InputColumns, log: ReadLog, optional_keys: Collection[str] = ()
 ) -> tuple[UserSplits, dict[str, str]]:
     """The examples of each split that the user gave, and the name of its file or hub split."""
-    inputs = InputColumns(spec.source, spec.template_fields)
     needed = [getattr(spec, key) for key in ("domain", "group", "id") if key not in optional_keys]
     named = (*inputs.columns, spec.target, *needed)
     columns = [column for column in named if column is not None]
@@ -164,8 +215,15 @@ def _read_examples(
     tables = {} if spec.hub is None else _read_hub(spec, columns, optional, log)
     names = {split: f"{log.description} {split}" for split in tables} | given_files(spec)
     for split, file in given_files(spec).items():
-        tables[split] = read_columns(in_project(file), columns, spec.encoding, optional)
-        log.inputs[file] = f"sha256:{file_hash(in_project(file))}"
+        path, header = in_project(file), spec.header is not False
+        tables[split] = read_columns(path, columns, spec.encoding, optional, header)
+        log.inputs[file] = f"sha256:{file_hash(path)}"
+    if (spec := _with_label_sets(spec, tables.values())).several_labels:
+        log.columns = (log.columns or {}) | {"several_labels": True}
+        log.notes.append(
+            f"`{spec.target}` lists each row's labels, and a model must give them all. With "
+            "`several_references: true` (--several-references), any one of them is right."
+        )
 
     copies: Counter[str] = Counter()
     splits: UserSplits = {}
@@ -221,26 +279,62 @@ def _read_hub(
     }
 
 
+def _with_label_sets(spec: OwnDataSpec, tables: Iterable[list[Fields]]) -> OwnDataSpec:
+    if spec.several_labels is not None or not spec.labels or spec.several_references is not None:
+        return spec
+    cells = [row[spec.target] for rows in tables for row in rows]
+    # An empty list counts, unlike a missing value or a chat without its reply.
+    lists = [parts(cell) for cell in cells if cell.strip() or _is_list(cell)]
+    return spec.model_copy(update={"several_labels": are_label_sets(lists)})
+
+
+def _is_list(cell: str) -> bool:
+    return isinstance(cell, Joined) and not cell.messages
+
+
 def _example(
     row: Fields, inputs: InputColumns, spec: OwnDataSpec, copies: Counter[str]
 ) -> UserExample | None:
-    if not (texts := _pair(row, inputs, spec.target)):
+    if not (texts := _texts(row, inputs, spec)):
         return None
+    source, references, details = texts
     group, domain = (comparable(row.get(c, "")) if c else "" for c in (spec.group, spec.domain))
-    name = hashlib.sha256(json.dumps([*texts, group, domain]).encode()).hexdigest()[:12]
+    content = json.dumps([source, row[spec.target], group, domain])
+    name = hashlib.sha256(content.encode()).hexdigest()[:12]
     copies[name] += 1
     if copies[name] > 1:
         name += f"-{copies[name]}"
-    fields = None if isinstance(given := inputs.of_row(row), str) else given
-    references = answers(row[spec.target], spec.several_references)
-    first, user_id = row[spec.source[0]], row.get(spec.id or ID_COLUMN, "")
-    return UserExample(name, texts[0], references, first, group, domain, fields, user_id)
+    if user_id := row.get(spec.id or ID_COLUMN):
+        details["user_id"] = user_id
+    # The baseline copies this. Of a conversation, that is its last turn.
+    first = parts(row[inputs.columns[0]])[-1] if "messages" in details else row[inputs.columns[0]]
+    return UserExample(name, source, references, first, group, domain, details)
 
 
-def _pair(row: Fields, inputs: InputColumns, target: str) -> tuple[str, str] | None:
-    """The row's source and target, unless one of them is empty."""
-    text = inputs.joined(row)
-    return (text, row[target]) if text and row[target].strip() else None
+def _texts(
+    row: Fields, inputs: InputColumns, spec: OwnDataSpec
+) -> tuple[str, tuple[str, ...], Row] | None:
+    """Its source, its right answers and its further keys, unless a source or target is empty."""
+    source, cell, details = inputs.joined(row), row[spec.target], Row()
+    references = answers(cell, spec.several_references) if cell.strip() else ()
+    # An empty list says that no label applies, and a missing value says nothing.
+    if spec.several_labels and (references or _is_list(cell)):
+        references, details["several_labels"] = (_label_set(parts(cell)),), True
+    if not source or not references:
+        return None
+    if not isinstance(given := inputs.of_row(row), str):
+        details["messages" if isinstance(given, list) else "fields"] = given
+    replies = cell.messages if isinstance(cell, Joined) else []
+    plain = {"role": "assistant", "content": cell}
+    if len(replies) == 1 and replies[0]["role"] == "assistant" and replies[0] != plain:
+        details["reply"] = replies[0]
+    return source, references, details
+
+
+def _label_set(labels: Sequence[str]) -> str:
+    if split := next((label for label in labels if SEPARATOR.strip() in label), None):
+        raise UserError(f"The label {split!r:.60} holds a |, which separates labels. Rename it.")
+    return join_labels(labels)
 
 
 def _no_pairs_error(name: str, rows: int) -> UserError:
@@ -250,9 +344,19 @@ def _no_pairs_error(name: str, rows: int) -> UserError:
 
 
 def _label_warnings(splits: UserSplits, spec: OwnDataSpec) -> Iterator[str]:
-    known = known_labels([example.target for example in splits["train"]], spec.labels)
+    known = known_labels(_labels(splits["train"]), spec.labels)
+    if known and not spec.labels:
+        yield (
+            f"`{spec.target}` looks like {len(known)} labels. Consider the metric accuracy or f1, "
+            "and `score_labels: true`, with which every answer is a label."
+        )
     for split in HELD_OUT:
-        yield from unseen_label_warnings(known, [row.references for row in splits[split]], split)
+        references = [answers_of(_row(example, None)) for example in splits[split] if known]
+        yield from unseen_label_warnings(known, references, split)
+
+
+def _labels(examples: Iterable[UserExample]) -> list[str]:
+    return labels_in(_row(example, None) for example in examples)
 
 
 def _note_spellings(kind: str, values: Iterable[str], log: ReadLog) -> None:
@@ -274,7 +378,7 @@ def _sampled(splits: UserSplits, spec: OwnDataSpec) -> UserSplits:
 
 def _write(folder: Path, splits: UserSplits, spec: OwnDataSpec, log: ReadLog) -> None:
     kept = _sampled(splits, spec)
-    label = most_common_label(row.target for row in kept["train"]) if spec.labels else None
+    label = most_common_label(_labels(kept["train"])) if spec.labels else None
     rows = {split: (_row(example, label) for example in kept[split]) for split in kept}
     write_sampled(folder, rows, log, sum(len(splits[split]) - len(kept[split]) for split in splits))
 
@@ -282,8 +386,8 @@ def _write(folder: Path, splits: UserSplits, spec: OwnDataSpec, log: ReadLog) ->
 def _row(example: UserExample, label: str | None) -> Row:
     baseline = example.first_column if label is None else label
     row = {"id": example.id, "source": example.source, **_targets(example.references)}
-    optional = {"group": example.group, "fields": example.fields, "user_id": example.user_id}
-    return row | {"baseline": baseline} | {key: value for key, value in optional.items() if value}
+    group = {"group": example.group} if example.group else {}
+    return {**row, "baseline": baseline, **group, **example.details}
 
 
 def _targets(references: Sequence[str]) -> Row:

@@ -14,10 +14,14 @@ from typing import Any
 
 from promptrig.data.tables import (
     HEADER_WITHIN_ROWS,
+    Fields,
+    Formatted,
     Table,
+    check_is_header,
     has_columns,
     is_blank,
     missing_columns,
+    numbered_columns,
     positions,
     whole_table,
 )
@@ -31,14 +35,16 @@ PLAIN_FORMAT = re.compile(r"(0+)(?:\.(0+))?")
 ISO_FORMATS = {"yyyy-mm-dd": "%Y-%m-%d", "yyyy-mm-dd hh:mm:ss": "%Y-%m-%d %H:%M:%S"}
 
 
-def read_xlsx(content: bytes, columns: Sequence[str], name: str, whole: bool) -> Table:
+def read_xlsx(
+    content: bytes, columns: Sequence[str], name: str, whole: bool, header: bool = True
+) -> Table:
     """The rows of the one visible sheet that has the wanted columns."""
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             check_bytes(sum(member.file_size for member in archive.infolist()), name)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # About styles and extensions, never about values.
-            return _read_sheet(content, columns, name, whole)
+            return _read_sheet(content, columns, name, whole, header)
     except UserError:
         raise
     # Zip, XML and openpyxl share no base class for their failures.
@@ -49,17 +55,25 @@ def read_xlsx(content: bytes, columns: Sequence[str], name: str, whole: bool) ->
         ) from error
 
 
-def _read_sheet(content: bytes, columns: Sequence[str], name: str, whole: bool) -> Table:
-    title, header_row, header = _find_header(_open_workbook(content, results=False), columns, name)
+def _read_sheet(
+    content: bytes, columns: Sequence[str], name: str, whole: bool, has_header: bool
+) -> Table:
+    book = _open_workbook(content, results=False)
+    title, header_row, header = (
+        _find_header(book, columns, name) if has_header else _only_sheet(book, name)
+    )
     place = f"{name}, sheet {title}"
     wanted = positions(header, columns, f"{place}, row {header_row}")
     typed = _cells(_open_workbook(content, results=False)[title])
     results: Iterator[tuple[int, Any]] | None = None
-    fields, rows = [], []
+    fields: list[Fields] = []
+    rows, values, last = [], [], 0
     for number, cells in islice(typed, header_row, None):
-        if is_blank(_raw(cells)):
+        if not is_blank(_raw(cells)):
+            last = len(fields) + 1
+        elif not whole:
             continue
-        if len(wanted) > 1 and _raw(cells) == header:
+        if has_header and len(wanted) > 1 and _raw(cells) == header:
             raise UserError(f"{place}, row {number} repeats the header. Delete that row.")
         formulas = [at for at in wanted.values() if at < len(cells) and cells[at].data_type == "f"]
         if formulas or (whole and any(cell.data_type == "f" for cell in cells)):
@@ -81,7 +95,16 @@ def _read_sheet(content: bytes, columns: Sequence[str], name: str, whole: bool) 
         )
         if whole:
             rows.append(list(map(_passed_on, cells)))
-    return whole_table(fields, header, rows) if whole else Table(fields)
+            values.append(
+                [Formatted(each.value, each.number_format or "General") for each in cells]
+            )
+    if not whole:
+        return Table(fields)
+    # Blank rows at the end are padding.
+    table = whole_table(fields[:last], header, rows[:last])
+    width = len(table.names)
+    padded = [row[:width] + [Formatted(None)] * (width - len(row)) for row in values[:last]]
+    return table._replace(values=padded)
 
 
 def _passed_on(cell: Any) -> str:
@@ -107,14 +130,33 @@ def _raw(cells: Sequence[Any]) -> list[str]:
     return ["" if cell.value is None else str(cell.value) for cell in cells]
 
 
+def _only_sheet(book: Any, name: str) -> tuple[str, int, list[str]]:
+    """Without a header, nothing would tell which of several sheets is meant."""
+    widths = {
+        sheet.title: max(
+            (len(cells) for _, cells in islice(_cells(sheet), HEADER_WITHIN_ROWS)), default=0
+        )
+        for sheet in book.worksheets
+        if sheet.sheet_state == "visible"
+    }
+    if len(titles := [title for title, width in widths.items() if width]) != 1:
+        raise UserError(
+            f"{name} has {len(titles)} sheets with data. Without a header, it needs one."
+        )
+    return titles[0], 0, numbered_columns(widths[titles[0]])
+
+
 def _find_header(book: Any, columns: Sequence[str], name: str) -> tuple[str, int, list[str]]:
     found, seen = [], []
     for sheet in (sheet for sheet in book.worksheets if sheet.sheet_state == "visible"):
+        above: list[list[str]] = []
         for number, cells in islice(_cells(sheet), HEADER_WITHIN_ROWS):
             names = _raw(cells)
             if has_columns(names, columns):
+                check_is_header(names, above, columns, f"{name}, sheet {sheet.title}")
                 found.append((sheet.title, number, names))
                 break
+            above.append(names)
             seen.append((f"{name}, sheet {sheet.title}, row {number}", names))
     if not found:
         raise missing_columns(seen or [(name, [])], columns)

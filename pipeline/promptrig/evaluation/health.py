@@ -7,6 +7,8 @@ import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from statistics import fmean, stdev
 
+from promptrig.data.label_sets import split_labels
+
 NO_BETTER_THAN_UNTUNED = "No better than the untuned model"
 NO_BETTER_THAN_BASELINE = "No better than the trivial baseline"
 DIVERGED = "Training diverged"
@@ -46,12 +48,16 @@ def output_warnings(
         EMPTY: sum(not output for output in outputs),
         # A task may allow one token, and so no end token after its label.
         CUT_OFF: sum(cut_off) if labels is None else 0,
-        NOT_LABELS: sum(output not in labels for output in outputs if output) if labels else 0,
+        NOT_LABELS: sum(_is_no_label(each, labels) for each in outputs if each) if labels else 0,
     }
     for problem, count in counts.items():
         if count > MAX_BAD_OUTPUTS * len(outputs):
-            cause = " reached max_new_tokens" * (problem == CUT_OFF)
+            cause = " reached max_new_tokens" if problem == CUT_OFF else ""
             yield f"{problem}: {count} of {len(outputs)}{cause}."
+
+
+def _is_no_label(output: str, labels: Collection[str]) -> bool:
+    return output.strip() not in labels and any(each not in labels for each in split_labels(output))
 
 
 def score_warnings(

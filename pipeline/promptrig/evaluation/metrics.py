@@ -1,6 +1,7 @@
 """The table of metrics. Scores run from 0 to 100."""
 
 import math
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -10,6 +11,7 @@ from itertools import accumulate, pairwise
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
+from promptrig.data.label_sets import LabelSet, split_labels
 from promptrig.data.splitting import comparable
 from promptrig.errors import UserError, suggestion
 from promptrig.evaluation import translation
@@ -18,7 +20,8 @@ from promptrig.evaluation.words import is_unspaced, words
 
 ROUGE = ("rouge2", "rougeL")
 POSITIVE, NEGATIVE = "same", "different"
-ROUGE_WORDS = {"rouge2": 2, "rougeL": 1}
+ROUGE_WORDS = {"rouge2": 2, "rougeL": 1, "rougeLsum": 1}
+SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[\u3002\uff01\uff1f])")
 NOTABLE_SHARE = 0.05
 # Far more than any output. ROUGE-L's time and memory grow with the product of two lengths.
 MAX_CHARACTERS_SCORED = 1_000_000
@@ -92,7 +95,7 @@ def _listed(references: Sequence[Reference]) -> References:
     listed = [[each] if isinstance(each, str) else list(each) for each in references]
     if not all(listed):
         raise UserError(f"Example {listed.index([]) + 1} has no reference to be scored against.")
-    return [[text[:MAX_CHARACTERS_SCORED] for text in texts] for texts in listed]
+    return [[type(text)(text[:MAX_CHARACTERS_SCORED]) for text in texts] for texts in listed]
 
 
 def _best_match(by_pair: Score, references: References) -> Score:
@@ -106,7 +109,9 @@ def percentage(fractions: Iterable[float]) -> Score:
     return Score(100 * math.fsum(listed) / len(listed), [100.0 * each for each in listed])
 
 
-def _rouge(pairs: Pairs, any_script: bool = False) -> dict[str, Score]:
+def _rouge(
+    pairs: Pairs, any_script: bool = False, names: Sequence[str] = ROUGE
+) -> dict[str, Score]:
     # These import NLTK, which takes a second.
     from rouge_score.rouge_scorer import RougeScorer
     from rouge_score.tokenizers import DefaultTokenizer
@@ -120,9 +125,19 @@ def _rouge(pairs: Pairs, any_script: bool = False) -> dict[str, Score]:
         # The stemmer is for English, and it would drop the other letters.
         return [s for word in words(text) for s in (stems(word) if word.isascii() else [word])]
 
-    scorer = RougeScorer(list(ROUGE_WORDS), tokenizer=SimpleNamespace(tokenize=tokenize))
+    scorer = RougeScorer(list(names), tokenizer=SimpleNamespace(tokenize=tokenize))
     scores = [scorer.score(reference, output) for reference, output in pairs]
-    return {name: percentage(each[name].fmeasure for each in scores) for name in ROUGE_WORDS}
+    return {name: percentage(each[name].fmeasure for each in scores) for name in names}
+
+
+def _rouge_lsum(pairs: Pairs, any_script: bool = False) -> dict[str, Score]:
+    """rouge-score takes a sentence from each line, and many models write no line breaks."""
+
+    def lines(text: str) -> str:
+        return text if "\n" in text.strip() else SENTENCE_END.sub("\n", text)
+
+    by_line = [(lines(reference), lines(output)) for reference, output in pairs]
+    return _rouge(by_line, any_script, ["rougeLsum"])
 
 
 def _rouge_notes(metric: str, references: Sequence[Reference]) -> list[str]:
@@ -180,26 +195,30 @@ def _chrf_notes(references: Sequence[Reference]) -> list[str]:
 
 
 def _accuracy(pairs: Pairs) -> dict[str, Score]:
-    return {"accuracy": percentage(comparable(one) == comparable(other) for one, other in pairs)}
+    named = (_label_sets([reference], output) for reference, output in pairs)
+    return {"accuracy": percentage(wanted == given for wanted, given in named)}
 
 
 def _f1(references: References, outputs: Sequence[str]) -> dict[str, Score]:
-    pairs = [_label_pair(*example) for example in zip(references, outputs, strict=True)]
-    labels = {reference for reference, _ in pairs}
+    pairs = [_label_sets(*example) for example in zip(references, outputs, strict=True)]
+    accuracy = percentage(wanted == given for wanted, given in pairs)
     if not _is_paraphrase(references):
-        return {"f1": _mean_f1(pairs, labels), **_accuracy(pairs)}
+        labels = {label for wanted, _ in pairs for label in wanted}
+        return {"f1": _mean_f1(pairs, labels), "accuracy": accuracy}
     return {
         "f1": _mean_f1(pairs, {POSITIVE}),
-        **_accuracy(pairs),
-        "share_same": percentage(output == POSITIVE for _, output in pairs),
-        "share_other": percentage(output not in (POSITIVE, NEGATIVE) for _, output in pairs),
+        "accuracy": accuracy,
+        "share_same": percentage(POSITIVE in given for _, given in pairs),
+        "share_other": percentage(given.isdisjoint((POSITIVE, NEGATIVE)) for _, given in pairs),
     }
 
 
-def _label_pair(references: Sequence[str], output: str) -> tuple[str, str]:
-    """Of several right labels, the one that was given counts, or else the first."""
+def _label_sets(references: Sequence[str], output: str) -> tuple[set[str], set[str]]:
+    """The labels wanted and given. Of several right answers, the one given counts, or the first."""
+    if isinstance(references[0], LabelSet):
+        return set(split_labels(references[0])), set(split_labels(output))
     labels, given = list(map(comparable, references)), comparable(output)
-    return given if given in labels else labels[0], given
+    return {given if given in labels else labels[0]}, {given}
 
 
 def _f1_notes(references: Sequence[Reference]) -> list[str]:
@@ -208,19 +227,20 @@ def _f1_notes(references: Sequence[Reference]) -> list[str]:
     return ["F1 is the plain mean of each test label's F1."]
 
 
-def _mean_f1(pairs: Pairs, labels: Collection[str]) -> Score:
+def _mean_f1(pairs: Sequence[tuple[set[str], set[str]]], labels: Collection[str]) -> Score:
     """F1 is a ratio of counts, so an example's part is its first-order effect (delta method)."""
-    found = Counter(reference for reference, output in pairs if reference == output)
-    named = Counter(label for pair in pairs for label in pair)
+    found = Counter(label for wanted, given in pairs for label in wanted & given)
+    named = Counter(label for wanted, given in pairs for label in (*wanted, *given))
     f1 = {label: 2 * found[label] / named[label] for label in labels if named[label]}
-    value = 100 * math.fsum(f1.values()) / len(labels)
+    count = max(len(labels), 1)
+    value = 100 * math.fsum(f1.values()) / count
 
-    def effect(pair: tuple[str, str]) -> float:
-        right = pair[0] == pair[1]
-        return sum((right - f1[label]) / named[label] for label in pair if label in f1)
+    def effect(wanted: set[str], given: set[str]) -> float:
+        right, counted = wanted & given, (label for label in (*wanted, *given) if label in f1)
+        return math.fsum(((label in right) - f1[label]) / named[label] for label in counted)
 
-    scale = 100 * len(pairs) / len(labels)
-    return Score(value, [value + scale * effect(pair) for pair in pairs])
+    scale = 100 * len(pairs) / count
+    return Score(value, [value + scale * effect(*pair) for pair in pairs])
 
 
 def _is_paraphrase(references: References) -> bool:
@@ -241,6 +261,12 @@ METRICS = {
         compute_any_script=partial(_rouge, any_script=True),
         columns=ROUGE,
         notes=partial(_rouge_notes, "rougeL"),
+    ),
+    "rougeLsum": Metric(
+        title="ROUGE-Lsum",
+        compute=_rouge_lsum,
+        compute_any_script=partial(_rouge_lsum, any_script=True),
+        notes=partial(_rouge_notes, "rougeLsum"),
     ),
     "accuracy": Metric(title="Accuracy", compute=_accuracy, labels=True),
     "f1": Metric(title="F1", compute_corpus=_f1, labels=True, notes=_f1_notes),

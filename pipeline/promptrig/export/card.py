@@ -1,13 +1,15 @@
 """An export's README, whose code gives the run's outputs without promptrig."""
 
+from dataclasses import fields
 from importlib.metadata import version
 from typing import Any
 
 from promptrig.data.template import SEPARATOR
-from promptrig.models.formatting import MAX_CHARACTERS_PER_TOKEN
 from promptrig.runs.folder import RunFolder
 from promptrig.runs.model import LoadedModel, is_too_large_for_fp32
 
+# The copy of `promptrig.models.formatting` in an export.
+FORMATTING = "input_format"
 CARD = """\
 # {name}
 
@@ -36,47 +38,35 @@ model = PeftModel.from_pretrained(base, folder)"""
 IN_A_BATCH = """\
 inputs = tokenizer(texts, padding=True, truncation=True, return_tensors="pt")
 tokens = model.generate(**inputs){new_tokens}
-outputs = [text.strip() for text in tokenizer.batch_decode(tokens, skip_special_tokens=True)]"""
-IMPORTS = {True: "from bisect import bisect\n\nimport torch\n", False: "import torch\n"}
+outputs = [text.{strip}() for text in tokenizer.batch_decode(tokens, skip_special_tokens=True)]"""
+IMPORTS = {True: "import sys\n\nimport torch\n", False: "import torch\n"}
 PLAIN_SOURCE = """
 
 def encode(source):
     return tokenizer(source, truncation=True)["input_ids"]
 """
-TEMPLATED_SOURCE = """
-# A source is a dict with these keys, or their values joined by {separator}.
+FORMATTED_SOURCE = """
+# {module}.py fills in the templates, and shortens a long input, exactly as in training.
+sys.path.insert(0, str(folder))
+from {module} import Formatter
+
+formatter = Formatter(tokenizer, **{settings})
 FIELDS = {fields}
-TEMPLATE = {template}
-BEFORE, AFTER = {frame}
-SPECIAL = {{*tokenizer.all_special_tokens}}
-SPECIAL |= {{each.content for each in tokenizer.added_tokens_decoder.values() if each.special}}
-
-
-def tokens_of(values, limit):
-    text = TEMPLATE.format(*(value[:limit] for value in values)).{trim}
-    # Text that spells a special token stays text.
-    apart = any(token in text for token in SPECIAL)
-    pieces = [BEFORE, text, AFTER] if apart else [BEFORE + text + AFTER]
-    options = [{{"add_special_tokens": False, "split_special_tokens": n == 1}} for n in range(3)]
-    return [token for piece, o in zip(pieces, options) for token in tokenizer.encode(piece, **o)]
 
 
 def encode(source):
+    # It is a dict with those keys, their values joined by {separator}, or a list of messages.
     if isinstance(source, str):
-        source = dict(zip(FIELDS, source.split({separator}, len(FIELDS) - 1)))
-    values = [source.get(field, "") for field in FIELDS]
-    limit = min(max(map(len, values)), {characters})
-    if len(tokens_of(values, limit)) > {room}:
-        # The longest fields lose their ends, and the template stays whole.
-        limit = bisect(range(limit), {room}, key=lambda n: len(tokens_of(values, n))) - 1
-    return {start} + tokens_of(values, limit) + {end}
+        values = source.split({separator}, len(FIELDS) - 1)
+        source = dict.fromkeys(FIELDS, "") | dict(zip(FIELDS, values))
+    return {start} + formatter.source(source)[0] + {end}
 """
 GENERATE = """
 
 def answer(source):
     ids = torch.tensor([encode(source)], device=model.device)
-    tokens = model.generate(input_ids=ids, attention_mask=torch.ones_like(ids)){new_tokens}
-    return tokenizer.decode(tokens[0], skip_special_tokens=True).strip()
+    tokens = model.generate(input_ids=ids, attention_mask=torch.ones_like(ids))[0].tolist()
+    return {decoded}
 """
 SCORE_LABELS = """
 
@@ -104,7 +94,7 @@ def card(run: RunFolder, loaded: LoadedModel, whole_model: bool) -> str:
     spec, ref, tokenizer = loaded.spec, loaded.ref, loaded.tokenizer
     pin = "" if ref.is_folder else f", revision={ref.revision!r}"
     load = (WHOLE_MODEL if whole_model else ADAPTER).format(
-        loader=f"AutoModelFor{'Causal' if tokenizer.decoder_only else 'Seq2Seq'}LM",
+        loader=ref.architecture.loader,
         base=_literal(ref.name) + pin,
         dtype="bfloat16" if is_too_large_for_fp32(run) else "float32",
     )
@@ -112,8 +102,10 @@ def card(run: RunFolder, loaded: LoadedModel, whole_model: bool) -> str:
         load = IMPORTS[bool(tokenizer.formatter)] + load
         use = _encoding(run, loaded) + _answering(loaded) + EACH_TEXT
     else:
-        new_tokens = '[:, inputs["input_ids"].shape[1] :]' * tokenizer.decoder_only
-        use = IN_A_BATCH.format(new_tokens=new_tokens)
+        use = IN_A_BATCH.format(
+            new_tokens='[:, inputs["input_ids"].shape[1] :]' if tokenizer.decoder_only else "",
+            strip=_strip(loaded),
+        )
     needed = ("transformers",) if whole_model else ("transformers", "peft")
     libraries = " and ".join(f"`{name}=={version(name)}`" for name in needed)
     names = {"name": spec.name, "method": spec.method, "backbone": ref.name}
@@ -123,18 +115,14 @@ def card(run: RunFolder, loaded: LoadedModel, whole_model: bool) -> str:
 def _encoding(run: RunFolder, loaded: LoadedModel) -> str:
     if not (formatter := loaded.tokenizer.formatter):
         return PLAIN_SOURCE
-    fields, template = run.inputs.fields, formatter.template
-    literals = [text.replace("{", "{{").replace("}", "}}") for text in template.literals]
-    slots = [f"{{{fields.index(name)}}}" for name in template.slots]
+    settings = {each.name: getattr(formatter, each.name) for each in fields(formatter)}
+    del settings["tokenizer"]
     start, end = loaded.tokenizer.frames["source"]
-    return TEMPLATED_SOURCE.format(
+    return FORMATTED_SOURCE.format(
+        module=FORMATTING,
+        settings=_literal(settings),
+        fields=_literal(run.inputs.fields),
         separator=_literal(SEPARATOR),
-        fields=_literal(fields),
-        template=_literal("".join(map(str.__add__, literals, [*slots, ""]))),
-        frame=_literal(tuple(formatter.frame)),
-        trim="strip()" if formatter.chat else 'rstrip(" ")',
-        characters=MAX_CHARACTERS_PER_TOKEN * formatter.room,
-        room=formatter.room,
         start=start,
         end=end,
     )
@@ -143,7 +131,10 @@ def _encoding(run: RunFolder, loaded: LoadedModel) -> str:
 def _answering(loaded: LoadedModel) -> str:
     causal = loaded.tokenizer.decoder_only
     if not (labels := loaded.context.labels):
-        return GENERATE.format(new_tokens="[:, ids.shape[1] :]" * causal)
+        decoded = f"tokenizer.decode(tokens, skip_special_tokens=True).{_strip(loaded)}()"
+        return GENERATE.format(
+            decoded="formatter.answer(tokens[ids.shape[1] :])" if causal else decoded
+        )
     tokens = [each.tolist() for each in loaded.tokenizer.targets(labels)]
     start = list(loaded.model.start_tokens[:1])
     decoder = f", decoder_input_ids=ids.new_tensor([{start} + label[:-1]])"
@@ -152,6 +143,10 @@ def _answering(loaded: LoadedModel) -> str:
         ids="source + label[:-1]" if causal else "source",
         decoder="" if causal else decoder,
     )
+
+
+def _strip(loaded: LoadedModel) -> str:
+    return "rstrip" if loaded.tokenizer.form.indented else "strip"
 
 
 def _literal(value: Any) -> str:

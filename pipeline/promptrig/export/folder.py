@@ -1,25 +1,26 @@
 """Runs as folders that transformers or PEFT loads without promptrig."""
 
+import inspect
 from collections.abc import Callable
 from copy import deepcopy
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
-from peft import PrefixTuningConfig, PromptTuningConfig
+from peft import PeftModel, PrefixTuningConfig, PromptTuningConfig
 from safetensors.torch import save_file
 from tokenizers.processors import TemplateProcessing
 from torch import Tensor
 from transformers import GenerationConfig
 
 from promptrig.errors import UserError
-from promptrig.export.card import card
+from promptrig.export.card import FORMATTING, card
 from promptrig.files import share_like, staged_folder, write_text
 from promptrig.methods import UNTRAINED
-from promptrig.methods.lora import lora_config
+from promptrig.models import formatting
 from promptrig.models.base import TunedModel
-from promptrig.models.loading import load_tokenizer
 from promptrig.models.refs import find_model
 from promptrig.runs.folder import RunFolder
 from promptrig.runs.model import LoadedModel, load_trained
@@ -27,6 +28,7 @@ from promptrig.runs.workdir import destination
 from promptrig.specs import ModelSpec
 
 WHOLE_MODELS = ("finetune", "causal")
+PROBE_TOKENS = 4
 
 
 def check_exportable(run: RunFolder) -> None:
@@ -68,16 +70,18 @@ NEUTRAL = {
 }
 
 
-def generation_config(loaded: LoadedModel) -> Any:
+def generation_config(loaded: LoadedModel, limit: int) -> Any:
     spec, model = loaded.spec, loaded.model
     end, *other_ends = model.end_tokens
-    settings = {**NEUTRAL, "num_beams": spec.num_beams, "pad_token_id": end}
+    settings: dict[str, Any] = {**NEUTRAL, "num_beams": spec.num_beams, "pad_token_id": end}
     settings["eos_token_id"] = [end, *other_ends] if other_ends else end
-    settings["max_new_tokens"] = spec.max_new_tokens
+    settings["max_new_tokens"] = limit
     if spec.min_new_tokens:
         settings["min_new_tokens"] = spec.min_new_tokens
     if spec.num_beams > 1:
         settings |= {"early_stopping": True, "length_penalty": spec.length_penalty}
+    if not model.network.can_cache:
+        settings["use_cache"] = False
     if model.network.encoder:
         start, *forced = model.start_tokens
         settings["decoder_start_token_id"] = start
@@ -86,28 +90,35 @@ def generation_config(loaded: LoadedModel) -> Any:
             # The forced token counts as a new one, and search always adds one more.
             settings["forced_bos_token_id"] = forced[0]
             settings["begin_suppress_tokens"] = forced
-            settings["max_new_tokens"] = max(spec.max_new_tokens, 2)
+            settings["max_new_tokens"] = max(limit, 2)
     return GenerationConfig(**settings)
 
 
 def export_tokenizer(loaded: LoadedModel) -> Any:
     """A copy that frames, truncates and decodes a text as the run's tokenizer does."""
-    copy = deepcopy(load_tokenizer(loaded.ref))
-    settings = {
+    copy = deepcopy(loaded.tokenizer.pretrained)
+    settings: dict[str, Any] = {
         "model_max_length": loaded.model.max_source_length,
         "truncation_side": "right",
         "padding_side": "left" if loaded.tokenizer.decoder_only else "right",
-        "split_special_tokens": loaded.spec.masking is None,
         "clean_up_tokenization_spaces": False,
     }
+    if not loaded.tokenizer.formatter:  # A template's control tokens must stay tokens.
+        settings["split_special_tokens"] = loaded.spec.masking is None
     for name, value in settings.items():
         setattr(copy, name, value)
     # Saving writes what the tokenizer was made with, not all that it has now.
     copy.init_kwargs |= settings
-    if loaded.tokenizer.decoder_only and not loaded.tokenizer.formatter:
+    if loaded.tokenizer.formatter:
+        return copy
+    if loaded.tokenizer.decoder_only:
         copy.pad_token = copy.eos_token
+    before, after = loaded.tokenizer.frames["source"]
+    if copy("a")["input_ids"] != [*before, *loaded.tokenizer.plain("a"), *after]:
+        names = copy.convert_ids_to_tokens
         copy.backend_tokenizer.post_processor = TemplateProcessing(
-            single=[copy.eos_token, "$A"], special_tokens=[(copy.eos_token, copy.eos_token_id)]
+            single=[*names(before), "$A", *names(after)],
+            special_tokens=[(names(token), token) for token in {*before, *after}],
         )
     return copy
 
@@ -121,11 +132,16 @@ def _lora(model: TunedModel, spec: ModelSpec) -> Adapter:
         for name, weight in model.backbone.named_parameters()
         if weight.requires_grad
     }
-    return lora_config(model.backbone.config.model_type, spec), tensors
+    return deepcopy(model.method.config), tensors
 
 
 def _prompt(model: TunedModel, spec: ModelSpec) -> Adapter:
+    stack = model.network.encoder or model.network.decoder
     config = PromptTuningConfig(
+        # PEFT finds these only in the configs that it knows.
+        num_layers=len(stack.layers),
+        num_attention_heads=stack.heads,
+        token_dim=stack.token_embedding.weight.shape[1],
         task_type="SEQ_2_SEQ_LM" if model.network.encoder else "CAUSAL_LM",
         num_virtual_tokens=spec.prompt_length,
         # With the default of 2, PEFT would expect a second half that it never uses.
@@ -165,28 +181,50 @@ def export_run(run: str | PathLike[str], out: str | PathLike[str]) -> Path:
     check_exportable(opened)
     folder = destination(Path(out))
     loaded = load_trained(opened)
-    backbone, encoder = loaded.model.backbone, loaded.model.network.encoder
-    if (
-        opened.spec.family == "prompt"
-        and encoder
-        and vars(encoder.module).get("embed_scale", 1) != 1
-    ):
-        raise _refusal(
-            opened,
-            "this model's encoder scales its embeddings, and PEFT's prompt tuning leaves that out, "
-            "so it would give other text. LoRA and a prefix can be exported",
-        )
-    backbone.generation_config = generation_config(loaded)
+    backbone = loaded.model.backbone
+    backbone.generation_config = generation_config(loaded, opened.output_limit)
     with staged_folder(folder) as draft:
         if opened.spec.family in WHOLE_MODELS:
             backbone.save_pretrained(draft)
         else:
             _save_adapter(loaded, draft)
             backbone.generation_config.save_pretrained(draft)
+            if reason := _peft_s_difference(loaded, draft):
+                raise _refusal(opened, reason)
         export_tokenizer(loaded).save_pretrained(draft)
+        if loaded.tokenizer.formatter:
+            write_text(draft / f"{FORMATTING}.py", inspect.getsource(formatting))
         write_text(draft / "README.md", card(opened, loaded, opened.spec.family in WHOLE_MODELS))
         share_like(draft / "README.md", draft.glob("*.safetensors"))
     return folder
+
+
+@torch.no_grad()
+def _peft_s_difference(loaded: LoadedModel, folder: Path) -> str | None:
+    """PEFT puts a prompt or a prefix into some models otherwise than they read tokens."""
+    model, backbone = loaded.model.eval(), loaded.model.backbone
+    is_known = loaded.ref.architecture.packed_backend and model.network.can_cache
+    # The tests compare the architectures with a packed backend.
+    if loaded.spec.family == "lora" or is_known:
+        return None
+    source = np.arange(PROBE_TOKENS, 2 * PROBE_TOKENS, dtype=np.int32)
+    ids = torch.from_numpy(source).long()[None]
+    options = {"num_beams": 1, "max_new_tokens": PROBE_TOKENS, "min_new_tokens": PROBE_TOKENS}
+    options |= {"output_logits": True, "return_dict_in_generate": True}
+    model.bf16 = backbone.dtype == torch.bfloat16
+    try:
+        peer = PeftModel.from_pretrained(backbone, folder)
+        found = peer.generate(input_ids=ids, attention_mask=torch.ones_like(ids), **options)
+    except Exception as error:  # It may fail in any way on a model that it does not know.
+        return f"PEFT fails to run its {loaded.spec.family} on this model ({type(error).__name__})"
+    written = found.sequences[0, -len(found.logits) :].numpy().astype(np.int32)
+    ours, theirs = model.teacher_force([source], [written])[0].float(), torch.cat(found.logits)
+    if (ours - theirs).norm() <= (0.05 if model.bf16 else 1e-3) * ours.norm():
+        return None
+    return (
+        f"PEFT would load this {loaded.spec.family} and give other text, as it does where a model "
+        "scales its embeddings. LoRA can be exported"
+    )
 
 
 @torch.no_grad()

@@ -102,6 +102,11 @@ def without_spc(method: str) -> str:
     return method.removeprefix(SPC)
 
 
+def spc_twin(method: str) -> str:
+    """The same method without SPC if it has it, and with SPC if it has not."""
+    return without_spc(method) if method.startswith(SPC) else SPC + method
+
+
 def spc_pairs(methods: Sequence[str]) -> list[tuple[str, str]]:
     """Each SPC method with the same method without SPC, where both are listed."""
     pairs = ((each, without_spc(each)) for each in methods if each.startswith(SPC))
@@ -111,7 +116,7 @@ def spc_pairs(methods: Sequence[str]) -> list[tuple[str, str]]:
 def method_name(method: str) -> str:
     """As tables show it."""
     family, *options = [method] if method in TITLES else without_spc(method).split("_")
-    name = TITLES.get(family, family.capitalize()) + (f" ({', '.join(options)})" * bool(options))
+    name = TITLES.get(family, family.capitalize()) + (f" ({', '.join(options)})" if options else "")
     return f"SPC+{name}" if method.startswith(SPC) else name
 
 

@@ -4,6 +4,8 @@ A method's `build` gets a frozen backbone. It may unfreeze or add weights in it,
 `Method` that has weights of its own.
 """
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
@@ -13,6 +15,9 @@ from promptrig.specs import ModelSpec
 
 
 class Method(nn.Module):
+    # The names of the backbone's modules that it adapts. A run records them.
+    adapted: Sequence[str] = ()
+
     def forward(self) -> tuple[Steering, Steering]:
         """What to add to the encoder, and what to add to the decoder."""
         return Steering(), Steering()

@@ -17,7 +17,8 @@ LAYERS = {
 
 def build(network: Network, spec: ModelSpec) -> Method:
     if spec.tuned_layers is None:
-        network.model.requires_grad_(True)
+        for module in network.text_modules:
+            module.requires_grad_(True)
     else:
         for stack, which in zip((network.encoder, network.decoder), spec.tuned_layers, strict=True):
             for layer in stack.layers[LAYERS[which]] if stack else ():

@@ -1,6 +1,7 @@
 """Prefix tuning (Li and Liang, 2021): a small network's keys and values in each self-attention."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -22,6 +23,7 @@ SETTINGS = {"prompt_length": 20}
 DEFAULTS = {"all": {"learning_rate": 1e-3}}
 
 HIDDEN_WIDTH = 800
+ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
 
 
 class PrefixNetwork(nn.Module):
@@ -53,7 +55,9 @@ def keys_and_values(network: Network, table: Tensor) -> Tensor:
     Such a model parks spare attention on its first position. A random prefix takes that place
     without the keys that attract it, and wrecks the model's output.
     """
-    model, cache = network.model, DynamicCache()
+    model, cache, stack = network.model, DynamicCache(), network.decoder
+    if table.is_meta:  # A plan only counts weights, and many models cannot run without values.
+        return table.new_empty(len(stack.layers), 2, stack.heads, len(table), stack.head_size)
     training = model.training
     model.eval()(inputs_embeds=table[None].to(model.dtype), cache=cache, use_cache=True)
     model.train(training)
@@ -63,9 +67,33 @@ def keys_and_values(network: Network, table: Tensor) -> Tensor:
     return torch.stack([torch.cat(pair) for pair in layers]).float()
 
 
+def _values_differ(config: Any) -> bool:
+    value_size = getattr(config, "v_head_dim", None)
+    return bool(
+        getattr(config, "kv_lora_rank", None) or (value_size and value_size != config.head_dim)
+    )
+
+
+def check_takes_prefix(network: Network) -> None:
+    """Every layer must keep keys and values of its own, and all of one shape."""
+    config = network.decoder.module.config
+    kinds = set(getattr(config, "layer_types", None) or ())
+    is_recurrent = getattr(network.model, "_is_stateful", False)
+    if is_recurrent or not kinds <= ATTENTION_LAYERS or getattr(config, "num_kv_shared_layers", 0):
+        cause = "Some layers of this model keep no keys and values"
+    elif getattr(config, "is_heterogeneous", False) or _values_differ(config):
+        cause = "This model's keys and values differ in shape"
+    elif any(hasattr(module, "rope_deltas") for module in network.model.children()):
+        cause = "This model numbers its positions for images"
+    else:
+        return
+    raise UserError(f"{cause}, so it takes no prefix. Choose a prompt or LoRA.")
+
+
 class Prefix(Method):
     def __init__(self, network: Network, spec: ModelSpec) -> None:
         super().__init__()
+        check_takes_prefix(network)
         self.networks = nn.ModuleDict()
         for side, stack in chosen_stacks(network, spec).items():
             table = initial_vectors(stack, spec)

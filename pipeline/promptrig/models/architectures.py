@@ -9,10 +9,9 @@ from promptrig.specs import ModelSpec, Position
 
 @dataclass(frozen=True)
 class Architecture:
-    # The names of the attention's query and value projections, which LoRA updates. None is every
-    # linear layer but the output head.
-    lora_targets: tuple[str, ...] | None
     decoder_only: bool = False
+    # The class of transformers that loads it.
+    loader: str = "AutoModelForSeq2SeqLM"
     # Where a prompt goes by default. For BART and T5 this follows the SPC paper.
     prompt_position: Position = "encoder"
     # Whether every text begins with the tokenizer's start token. Generation then forces it.
@@ -23,8 +22,8 @@ class Architecture:
     packed_backend: str | None = None
     # The key of a method's `DEFAULTS` that it shares with similar architectures.
     defaults: str | None = None
-    # Whether every layer keeps keys and values, before which a prefix can go.
-    takes_prefix: bool = True
+    # The methods whose virtual tokens transformers' code for it cannot take.
+    refuses: tuple[str, ...] = ()
 
     def backend(self, spec: ModelSpec) -> str:
         """It refuses what the architecture cannot do, before any weights are fetched."""
@@ -32,11 +31,8 @@ class Architecture:
             raise UserError("This architecture has no packed backend. Leave `backend` unset.")
         backend = (spec.backend != "transformers" and self.packed_backend) or "transformers"
         on_encoder = spec.prompt_position in ("encoder", "both")
-        if spec.family == "prefix" and not self.takes_prefix:
-            raise UserError(
-                "Some layers of this model keep no keys and values, so it takes no prefix. Choose "
-                "a prompt or LoRA."
-            )
+        if spec.family in self.refuses:
+            raise UserError(f"transformers' code for this model takes no {spec.family}.")
         if on_encoder and self.decoder_only and spec.family in ("prompt", "prefix"):
             raise UserError(
                 "This model has no encoder. Choose a prefix_dec method, or the prompt_position "
@@ -50,24 +46,25 @@ class Architecture:
         return backend
 
 
-QUERY_AND_VALUE = ("q_proj", "v_proj")
-T5 = Architecture(("q", "v"), mask_token="<extra_id_0>", packed_backend="packed_t5", defaults="t5")
-DECODER = Architecture(None, decoder_only=True, prompt_position="decoder", defaults="decoder_only")
-LLAMA = replace(DECODER, lora_targets=QUERY_AND_VALUE, packed_backend="packed_causal")
+T5 = Architecture(mask_token="<extra_id_0>", packed_backend="packed_t5", defaults="t5")
+DECODER = Architecture(
+    decoder_only=True,
+    loader="AutoModelForCausalLM",
+    prompt_position="decoder",
+    defaults="decoder_only",
+)
+LLAMA = replace(DECODER, packed_backend="packed_causal")
 
 # By the `model_type` in a model's config.json. Any other is looked up in transformers.
 ARCHITECTURES = {
     "bart": Architecture(
-        QUERY_AND_VALUE,
-        prompt_position="decoder",
-        starts_with_bos=True,
-        packed_backend="packed_bart",
+        prompt_position="decoder", starts_with_bos=True, packed_backend="packed_bart"
     ),
     "t5": T5,
     "mt5": T5,
-    "mbart": Architecture(QUERY_AND_VALUE),
-    "marian": Architecture(QUERY_AND_VALUE),
-    "gpt2": replace(LLAMA, lora_targets=("c_attn",)),
+    "mbart": Architecture(),
+    "marian": Architecture(),
+    "gpt2": LLAMA,
     "llama": LLAMA,
     "mistral": LLAMA,
     "qwen2": LLAMA,
@@ -78,10 +75,43 @@ ARCHITECTURES = {
 }
 
 
+# What the sweep in tools/families found, beyond what a model's config shows.
+UNSUPPORTED = {
+    "needs an image or a sound with every text": (
+        *("blip", "blip-2", "florence2", "instructblip", "instructblipvideo", "kosmos-2"),
+        *("musicgen", "musicgen_melody", "pix2struct", "pp_formulanet", "shieldgemma2", "trocr"),
+        *("voxtral_realtime", "whisper"),
+    ),
+    "does not read and write its text from left to right": (
+        *("cpmant", "diffusion_gemma", "paligemma", "prophetnet", "xlnet"),
+    ),
+    "does not generate as it trains, without an image": ("git", "kosmos-2.5", "unlimited_ocr"),
+    "only drafts tokens for another model": ("gemma4_assistant", "gemma4_unified_assistant"),
+    "has no layers and output head of transformers' usual form": ("blt", "fsmt", "nemotron_h_omni"),
+}
+REFUSES = {
+    "prefix": (
+        "bert-generation",
+        "mimo_v2_flash",
+        "openai-gpt",
+        "rwkv",
+        "switch_transformers",
+        "xlstm",
+    ),
+    "prompt": ("deepseek_v4",),
+}
+
+
 def get_architecture(model_type: str, model: str = "This") -> Architecture:
     """The error calls the model `model`."""
-    if found := ARCHITECTURES.get(model_type) or _from_transformers(model_type):
-        return found
+    if model_type in ARCHITECTURES:
+        return ARCHITECTURES[model_type]
+    for reason, types in UNSUPPORTED.items():
+        if model_type in types:
+            raise UserError(f"{model} is a {model_type} model, which {reason}.")
+    if found := _from_transformers(model_type):
+        refuses = tuple(method for method, types in REFUSES.items() if model_type in types)
+        return replace(found, refuses=refuses)
     raise UserError(
         f"{model} is a {model_type} model, which transformers does not load as a causal or "
         "sequence-to-sequence language model. promptrig runs no code from a model's repository."
@@ -91,17 +121,23 @@ def get_architecture(model_type: str, model: str = "This") -> Architecture:
 @cache
 def _from_transformers(model_type: str) -> Architecture | None:
     """This imports torch, which takes seconds. So the table lists the common types."""
-    import transformers
-    from peft.utils import TRANSFORMERS_MODELS_TO_LORA_TARGET_MODULES_MAPPING as LORA_TARGETS
+    from transformers import CONFIG_MAPPING
     from transformers.models.auto import modeling_auto as auto
 
-    targets = tuple(LORA_TARGETS.get(model_type, ())) or None
-    if model_type in auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES:
-        return Architecture(targets, defaults="t5" if "t5" in model_type else None)
-    # BERT and its kin have a causal class too, but their weights were not trained for it.
-    is_masked = model_type in auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
-    if is_masked or model_type not in auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
+    if model_type not in CONFIG_MAPPING:
         return None
-    layers = getattr(transformers.AutoConfig.for_model(model_type), "layer_types", None) or ()
-    attention = {"full_attention", "sliding_attention", "chunked_attention"}
-    return replace(DECODER, lora_targets=targets, takes_prefix=attention.issuperset(layers))
+    # A multimodal wrapper around a decoder-only model.
+    wraps_text = "text_config" in CONFIG_MAPPING[model_type].sub_configs
+    if model_type in auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES:
+        if wraps_text:
+            return replace(DECODER, loader="AutoModelForSeq2SeqLM")
+        return Architecture(defaults="t5" if "t5" in model_type else None)
+    # BERT and its kin have a causal class too, but their weights were not trained for it.
+    if model_type in auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES:
+        return None
+    # The causal classes of these two give a model of a type that transformers cannot load again.
+    if model_type in auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.keys() - {"emu3", "mllama"}:
+        return DECODER
+    if wraps_text and model_type in auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES:
+        return replace(DECODER, loader="AutoModelForImageTextToText")
+    return None

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn import functional
 
 from promptrig.errors import UserError
 from promptrig.models.architectures import get_architecture
@@ -23,6 +24,11 @@ from promptrig.specs import Decoding, ModelSpec
 
 # Room for a source's start and end tokens, and one more.
 MIN_SOURCE_LENGTH = 3
+TARGETS_AT_ONCE = 32
+# In transformers' `labels`, a position without a loss.
+IGNORED_LABEL = -100
+# They ignore the attention mask, and a beam search cannot reorder their states.
+RECURRENT = ("rwkv", "xlstm")
 
 Tokens = NDArray[np.int32]
 
@@ -33,14 +39,30 @@ def to_device(values: NDArray[np.generic] | Tensor, device: torch.device) -> Ten
     return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
+def end_token(config: Any) -> int:
+    """An encoder-decoder's. Of several, training teaches the first."""
+    for part in (config, getattr(config, "decoder", None)):
+        if (end := getattr(part, "eos_token_id", None)) is not None:
+            return int(np.atleast_1d(end)[0])
+    raise UserError("The model's config.json names no end token. Set its eos_token_id.")
+
+
 def start_tokens(config: Any) -> tuple[int, ...]:
     """An encoder-decoder's outputs begin with these. The first is never part of a target."""
     first = getattr(config, "decoder_start_token_id", None)
-    first = config.eos_token_id if first is None else first
+    if first is None:  # T5Gemma's decoder starts as the Gemma that it was made from.
+        decoder = getattr(config, "decoder", None)
+        first = getattr(decoder, "bos_token_id", None)
+    first = end_token(config) if first is None else first
     # Left to choose its own first token, BART garbles its first word.
     if get_architecture(config.model_type).starts_with_bos:
         return first, config.bos_token_id
     return (first,)
+
+
+def own_end_tokens(generation_config: Any) -> tuple[int, ...]:
+    ends = generation_config.eos_token_id
+    return () if ends is None else tuple(np.atleast_1d(ends).tolist())
 
 
 def max_positions(config: Any) -> int | None:
@@ -78,6 +100,23 @@ class Network:
     # None in a decoder-only model.
     encoder: Stack | None
     decoder: Stack
+
+    @property
+    def text_modules(self) -> list[nn.Module]:
+        """All of the model, but for the towers that a multimodal wrapper adds."""
+        config = self.model.config
+        if self.encoder or config.get_text_config() is config:
+            return [self.model]
+        return [self.decoder.module, self.model.get_output_embeddings()]
+
+    @property
+    def can_cache(self) -> bool:
+        """Whether transformers' `generate` works on it with a cache."""
+        if self.encoder:  # It gives the cache as many layers as the encoder has.
+            return len(self.decoder.layers) <= len(self.encoder.layers) or not hasattr(
+                self.model.config, "num_decoder_layers"
+            )
+        return self.model.config.model_type not in RECURRENT
 
     @property
     def width(self) -> int:
@@ -147,7 +186,7 @@ class TunedModel(nn.Module, ABC):
         self._decoder_virtual = decoder.prompt_length + decoder.prefix_length
         # A run's tokenizer may know better: see `TextTokenizer`.
         self.start_tokens = self.network.start_tokens
-        self.end_tokens = tuple(np.atleast_1d(backbone.generation_config.eos_token_id).tolist())
+        self.end_tokens = own_end_tokens(backbone.generation_config)
         target = max(spec.max_target_length, getattr(spec, "max_new_tokens", 0))
         self.max_source_length = self.fit_source(spec.max_source_length, target)
         self.check_target_fits(spec.max_target_length)
@@ -177,11 +216,18 @@ class TunedModel(nn.Module, ABC):
         return Losses(cross_entropy, len(sources) * self.spc(*states))
 
     @torch.no_grad()
-    def log_likelihoods(self, source: Tokens, targets: Sequence[Tokens]) -> Tensor:
-        """Of each whole target after this one source."""
-        logits, _ = self.teacher_force([source] * len(targets), targets)
-        each = nn.functional.cross_entropy(logits.float(), self._labels(targets), reduction="none")
-        return -torch.stack([part.sum() for part in each.split([len(row) for row in targets])])
+    def log_likelihoods(self, sources: Sequence[Tokens], targets: Sequence[Tokens]) -> Tensor:
+        """[sources, targets]: of each whole target, but for a term that a source's all share."""
+        sums = []
+        for source in sources:
+            for first in range(0, len(targets), TARGETS_AT_ONCE):
+                group = targets[first : first + TARGETS_AT_ONCE]
+                logits, _ = self.teacher_force([source] * len(group), group)
+                each = functional.cross_entropy(
+                    logits.float(), self._labels(group), reduction="none"
+                )
+                sums += [part.sum() for part in each.split([len(row) for row in group])]
+        return -torch.stack(sums).view(len(sources), -1)
 
     def sharing(self, sources: Sequence[Tokens]) -> AbstractContextManager[int]:
         """While only these sources are answered, what they all start with may be computed once.
@@ -219,6 +265,13 @@ class TunedModel(nn.Module, ABC):
                 f"{self._decoder_virtual} prompt or prefix positions and {length} target tokens "
                 f"exceed the model's {limit} positions. Lower prompt_length or max_target_length."
             )
+
+    def output_room(self, context: int) -> int | None:
+        """The most tokens of an output, after `context` tokens of examples. None is any number."""
+        taken = self._decoder_virtual
+        if not self.network.encoder:
+            taken += context + self.max_source_length
+        return limit - taken if (limit := self.network.max_positions) else None
 
     def source_room(self, target_length: int) -> int | None:
         """How many source tokens the model has positions for. None is any number."""
@@ -268,7 +321,10 @@ class TunedModel(nn.Module, ABC):
     def load_trained_weights(self, stored: Mapping[str, Tensor]) -> None:
         """The SPC heads follow a task's lengths, so they load as far as they overlap."""
         weights = self.trained_weights()
-        for name in sorted(weights.keys() | stored.keys()):
+        of_text = {weight for each in self.network.text_modules for weight in each.parameters()}
+        # An earlier release's fine-tuning also stored a wrapper's towers, which it never changed.
+        towers = {n for n, w in self.backbone.named_parameters("backbone") if w not in of_text}
+        for name in sorted(weights.keys() | (stored.keys() - towers)):
             if name.startswith("spc."):
                 if name in weights and name in stored:
                     sizes = zip(weights[name].shape, stored[name].shape, strict=True)

@@ -1,14 +1,16 @@
 """The device, the fastest precision on it, and running out of its memory."""
 
 import ctypes
+import gc
 import os
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 from torch import nn
@@ -185,8 +187,11 @@ def tune_allocation() -> None:
 
 ADVICE = {
     "loading the model": "Choose a smaller backbone, or a device with more memory.",
-    "training": "Lower micro_batch_size or max_source_length, or turn gradient_checkpointing on.",
-    "generating": "Lower num_beams, max_new_tokens or max_source_length.",
+    "training": (
+        "Turn gradient_checkpointing on, or set micro_batch_size to 1: the run then resumes from "
+        "its last checkpoint. A lower max_source_length starts it again."
+    ),
+    "generating": "Lower num_beams, with which the run resumes, or else max_new_tokens.",
 }
 # torch's allocators, C++'s, and CUDA's libraries. Only the GPU's allocator has a class of its own.
 SIGNS = ("out of memory", "can't allocate memory", "bad_alloc", "alloc_failed", "not enough memory")
@@ -197,11 +202,37 @@ def memory_for(activity: str) -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
-        if isinstance(error, MemoryError) or _is_out_of_memory(error):
+        if _is_out_of_memory(error):
             raise UserError(f"Memory ran out while {activity}. {ADVICE[activity]}") from error
         raise
 
 
-def _is_out_of_memory(error: RuntimeError) -> bool:
+Result = TypeVar("Result")
+
+
+class BatchLimit:
+    """The most examples that go through a model at once. It halves whenever memory runs out."""
+
+    def __init__(self, most: int, adapts: bool = True) -> None:
+        self.most, self._adapts = most, adapts
+
+    def run(self, work: Callable[[int], Result], examples: int) -> Result:
+        """`work` gets the limit for its `examples`, and must be safe to repeat."""
+        while True:
+            size = min(self.most, examples)
+            try:
+                return work(size)
+            except (MemoryError, RuntimeError) as error:
+                if size <= 1 or not self._adapts or not _is_out_of_memory(error):
+                    raise
+            # Only here, since the error holds on to the tensors of the attempt.
+            gc.collect()
+            self.most = size // 2
+            say(f"Memory ran out, so this goes on with {self.most} examples at a time.")
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    if isinstance(error, MemoryError):
+        return True
     text = str(error).lower()
     return type(error).__name__ == "OutOfMemoryError" or any(sign in text for sign in SIGNS)

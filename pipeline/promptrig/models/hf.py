@@ -18,6 +18,7 @@ from transformers import Cache, DynamicCache, EncoderDecoderCache, GenerationCon
 
 from promptrig.errors import UserError
 from promptrig.models.base import (
+    RECURRENT,
     BuildMethod,
     Layer,
     Network,
@@ -35,9 +36,14 @@ Positions = NDArray[np.int64]
 
 class TransformersStack(Stack):
     def __init__(self, module: Any, side: str) -> None:
+        # T5Gemma 2's encoder also holds a vision tower.
+        module = getattr(module, "text_model", module)
         config = module.config
+        if getattr(config, "is_heterogeneous", False):  # Only a prefix needs the layers to agree.
+            config = config.per_layer_config[0]
         self.module = module
-        blocks = next(each for each in module.modules() if isinstance(each, nn.ModuleList))
+        lists = [each for each in module.modules() if isinstance(each, nn.ModuleList)]
+        blocks = max(lists, key=lambda each: sum(weight.numel() for weight in each.parameters()))
         self.layers = [Layer(block) for block in blocks]
         query_heads = _setting(config, f"{side}_attention_heads", "num_attention_heads") or 1
         self.heads = _setting(config, "num_key_value_heads") or query_heads
@@ -50,7 +56,11 @@ def _setting(config: Any, *names: str) -> int:
 
 
 def network_of(backbone: Any) -> Network:
-    decoder = TransformersStack(backbone.get_decoder(), "decoder")
+    # ModernBERT calls its output head the decoder.
+    is_head = backbone.get_decoder() is backbone.get_output_embeddings()
+    decoder = TransformersStack(
+        backbone.base_model if is_head else backbone.get_decoder(), "decoder"
+    )
     if not backbone.config.is_encoder_decoder:
         return Network(backbone, None, decoder)
     return Network(backbone, TransformersStack(backbone.get_encoder(), "encoder"), decoder)
@@ -151,10 +161,11 @@ class TransformersModel(TunedModel):
         places = [n * ids.shape[1] + np.arange(len(row)) for n, row in enumerate(rows)]
         labelled = [row[-len(target) :] for row, target in zip(places, targets, strict=True)]
         cache = partial(self._prefix_cache, decoder, len(rows))
+        read_by_head: list[Tensor] = []
         with (
             self.autocast(),
             self._prompts(encoder, decoder),
-            self._logits_at(labelled),
+            self._logits_at(labelled, read_by_head),
             checkpointed(self, cache),
         ):
             inputs |= {"cache": cache()} if decoder.prefix_length else {}
@@ -165,9 +176,16 @@ class TransformersModel(TunedModel):
             return output.logits, None
         if self.network.encoder:
             source, target = output.encoder_hidden_states, output.decoder_hidden_states
-            x, p, y = (each.float() for each in (source[0], target[0], target[-1]))
+            # Some encoders pad their input to a whole number of blocks.
+            x = source[0][:, : inputs["attention_mask"].shape[1]].float()
+            p, y = target[0].float(), target[-1].float()
             return output.logits, SPCInputs(x, p, y, inputs["attention_mask"], mask)
-        first, last = (output.hidden_states[at].flatten(0, 1) for at in (0, -1))
+        first, last = output.hidden_states[0], output.hidden_states[-1]
+        if not first.shape == last.shape == (*ids.shape, self.network.width):
+            # Some models carry several streams between their layers.
+            with self._prompts(encoder, decoder):
+                first, last = self.network.decoder.token_embedding(ids), read_by_head[0]
+        first, last = first.flatten(0, 1), last.flatten(0, 1)
         read = [row[: len(row) - len(t) + 1] for row, t in zip(places, targets, strict=True)]
         return output.logits, causal_spc_inputs(first, last, read, labelled, decoder.prompt_length)
 
@@ -176,8 +194,9 @@ class TransformersModel(TunedModel):
         self.check_target_fits(decoding.max_new_tokens)
         with self.autocast():
             encoder, decoder = self.method()
-        if decoder.prefix_length and not self.network.encoder and len(set(map(len, sources))) > 1:
-            # Padding between a prefix and a source would count towards a sliding window.
+        # Padding between a prefix and a source would count towards a sliding window.
+        reads_padding = decoder.prefix_length or self.backbone.config.model_type in RECURRENT
+        if reads_padding and not self.network.encoder and len(set(map(len, sources))) > 1:
             return [self.search([source], decoding)[0] for source in sources]
         source_prompt, target_prompt = self._prompt_ids(encoder, decoder)
         start, *forced = self.start_tokens or (None,)
@@ -192,6 +211,7 @@ class TransformersModel(TunedModel):
         settings = decoding.model_dump(include=set(Decoding.model_fields)) | {
             "max_new_tokens": max(decoding.max_new_tokens, len(forced) + 1),
             "do_sample": False,
+            "use_cache": self.network.can_cache or bool(decoder.prefix_length),
             "early_stopping": decoding.num_beams > 1,
             "eos_token_id": list(self.end_tokens),
             "pad_token_id": self.end_tokens[0],
@@ -223,7 +243,9 @@ class TransformersModel(TunedModel):
         virtual = self._encoder_virtual + self._decoder_virtual
         positions = virtual + source_length + decoding.max_new_tokens
         caches = positions * len(stack.layers) * 2 * stack.heads * stack.head_size
-        return int(4 * decoding.num_beams * (caches + 3 * self._first_prompt_id))
+        # `generate` keeps a candidate's tokens for each way in which a beam may end.
+        candidates = 4 * len(self.end_tokens) * positions
+        return int(4 * decoding.num_beams * (caches + candidates + 3 * self._first_prompt_id))
 
     def compile_layers(self) -> None:
         compile_feed_forward(self.network)
@@ -255,20 +277,32 @@ class TransformersModel(TunedModel):
             vectors = nn.functional.embedding(offset.clamp(min=0), torch.cat(prompts))
             return torch.where(offset[..., None] >= 0, vectors.to(embedded.dtype), embedded)
 
+        def as_first_tokens(_: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
+            return inputs[0] % self._first_prompt_id
+
         stacks = filter(None, (self.network.encoder, self.network.decoder))
+        # Gemma 3n and 4 look each token up again in every layer.
+        per_layer = getattr(self.network.decoder.module, "embed_tokens_per_layer", None)
         with ExitStack() as hooks:
+            if prompts and per_layer is not None:
+                hooks.enter_context(per_layer.register_forward_pre_hook(as_first_tokens))
             for embedding in {stack.token_embedding for stack in stacks if prompts}:
                 hooks.enter_context(embedding.register_forward_pre_hook(before))
                 hooks.enter_context(embedding.register_forward_hook(after))
             yield
 
-    def _logits_at(self, positions: Sequence[Any]) -> Any:
-        """The output head is a model's largest matrix, so it sees only positions with a label."""
+    def _logits_at(self, positions: Sequence[Any], states: list[Tensor]) -> Any:
+        """The output head is a model's largest matrix, so it sees only positions with a label.
+
+        `states` gets all that it would have seen.
+        """
         rows = to_device(np.concatenate(positions), self.device)
-        head = self.backbone.get_output_embeddings()
-        return head.register_forward_pre_hook(
-            lambda _, inputs: inputs[0].flatten(0, 1).index_select(0, rows)
-        )
+
+        def labelled(_: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
+            states.append(inputs[0])
+            return inputs[0].flatten(0, 1).index_select(0, rows)
+
+        return self.backbone.get_output_embeddings().register_forward_pre_hook(labelled)
 
     def _prefix_cache(self, decoder: Steering, batch: int) -> Any:
         assert decoder.prefix is not None

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from promptrig.environment import in_project
-from promptrig.errors import UserError
+from promptrig.errors import UserError, gated_advice
 from promptrig.files import read_json
 from promptrig.models.architectures import Architecture, get_architecture
 from promptrig.models.model_folder import has_hash, model_hash
@@ -56,9 +57,10 @@ def check_unchanged(name: str, revision: str) -> None:
 def _in_folder(name: str, folder: Path, revision: str | None) -> ModelRef:
     """Never cached, since the folder may change between two loads."""
     try:
-        kind = read_json(folder / "config.json").get("model_type")
-    except (OSError, ValueError, AttributeError) as error:
+        config = dict(read_json(folder / "config.json"))
+    except (OSError, ValueError, TypeError) as error:
         raise unavailable(name, error) from error
+    kind = _model_type(name, config)
     if revision is not None and not has_hash(folder, revision):
         raise UserError(
             f"The files in the model folder {name} are not those that this run used. Put its "
@@ -72,12 +74,30 @@ def _find(name: str, revision: str | None) -> ModelRef:
     from huggingface_hub import hf_hub_download  # Slow to import, and few plans need it.
 
     try:
-        config = Path(hf_hub_download(name, "config.json", revision=revision))
-        return ModelRef(name, config.parent.name, read_json(config).get("model_type"))
+        path = Path(hf_hub_download(name, "config.json", revision=revision))
+        config = dict(read_json(path))
     except Exception as error:  # The hub client's errors share no narrower base.
         raise unavailable(name, error) from error
+    return ModelRef(name, path.parent.name, _model_type(name, config))
+
+
+def _model_type(name: str, config: dict[str, Any]) -> str:
+    for part in (config, config.get("text_config") or {}):
+        # MLX uses the second key.
+        if scheme := part.get("quantization_config") or part.get("quantization"):
+            raise quantised(name, f"with {scheme.get('quant_method', 'an unnamed method')}")
+    return str(config.get("model_type"))
+
+
+def quantised(name: str, how: str) -> UserError:
+    return UserError(
+        f"{name} is quantised, {how}, and promptrig runs only whole weights. Name the model that "
+        "it was made from, or save a dequantised copy."
+    )
 
 
 def unavailable(name: str, error: Exception) -> UserError:
-    cause = next(iter(str(error).splitlines()), type(error).__name__)
+    if advice := gated_advice(name, error):
+        return UserError(f"The model {name} is gated. {advice}")
+    cause = next(iter(str(error).strip().splitlines()), type(error).__name__)
     return UserError(f"Cannot load the model {name} from a folder or the hub: {cause}")

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -17,7 +18,7 @@ from promptrig.environment import in_project
 from promptrig.errors import UserError, suggestion
 from promptrig.files import staged_folder, write_json
 from promptrig.methods import UNTRAINED, known_methods
-from promptrig.plan.draft import PARAMS_COPY, Draft, own_data_spec, plan_own
+from promptrig.plan.draft import PARAMS_COPY, Draft, own_data_spec, plan_own, with_label_defaults
 from promptrig.plan.papers import plan_analogy, plan_spc
 from promptrig.plan.pinning import Pinner
 from promptrig.schema import SearchArgs
@@ -39,16 +40,30 @@ def draw_up(params_file: Path, papers: bool = True, pin: bool = False) -> Draft:
         for name in ("search_own", DOMAIN_STAGES[0])
     )
     if trial_count(params) and not search_stages:
-        mistakes.append(_no_stages("search.trials", "search", "--search"))
+        mistakes.append(
+            "search.trials: dvc.yaml has no search stages. `promptrig upgrade` adds them."
+        )
     for name, task in params.own_tasks.items():
         if task.domain is not None and not domain_stages:
-            mistakes.append(_no_stages(f"own_tasks.{name}.domain", "domain", "--domains"))
+            # `dvc exp run --temp -S` leaves params.yaml as it was, so `upgrade` sees no need.
+            mistakes.append(
+                f"own_tasks.{name}.domain: dvc.yaml has no domain stages. `promptrig upgrade` adds "
+                "them, or `promptrig upgrade --domains` if only `-S` sets this key."
+            )
     if any(mistake.startswith("search.") for mistake in mistakes):
         params = params.model_copy(update={"search": SearchSettings()})
     if papers and params.profile == "own":
         mistakes.append("profile: should be demo, small or paper. Only a workspace uses own.")
     pinner = Pinner(add=pin and not mistakes)
     params = pinner.with_pinned_data(params)
+    for name, task in params.own_tasks.items():
+        scoped = (
+            each for scope in ("own", name) for each in params.overrides.get(scope, {}).values()
+        )
+        if any(settings.metric for settings in scoped):
+            continue
+        with suppress(UserError):  # The stage that prepares the data says what is wrong with it.
+            params.own_tasks[name] = with_label_defaults(task)
     draft = Draft(params, partial(pinner.revision, "models"), search_stages)
     if can_be_drafted(params, papers):
         if papers:
@@ -130,14 +145,6 @@ def all_claims(params: Params, papers: bool) -> list[Claim]:
 
 def _has_stage(dvc_file: Path, name: str) -> bool:
     return not dvc_file.exists() or f"{name}:" in dvc_file.read_text(encoding="utf-8")
-
-
-def _no_stages(key: str, kind: str, flag: str) -> str:
-    """`dvc exp run --temp -S` leaves params.yaml as it was, so `upgrade` cannot see the need."""
-    return (
-        f"{key}: dvc.yaml has no {kind} stages. `promptrig upgrade` adds them, or "
-        f"`promptrig upgrade {flag}` if only `-S` sets this key."
-    )
 
 
 def can_be_drafted(params: Params, papers: bool) -> bool:

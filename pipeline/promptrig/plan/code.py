@@ -72,6 +72,10 @@ def _run(spec: RunSpec) -> list[str]:
         uses.append(f"models.architectures.ARCHITECTURES[{entry}]")
         try:
             uses.append(f"runs.model.BACKENDS[{get_architecture(kind).backend(spec)}]")
+            if kind not in ARCHITECTURES:
+                from promptrig.runs.model import trainable_weights  # It imports torch.
+
+                trainable_weights(spec)
         except UserError as error:
             raise UserError(f"{spec.method} cannot run on {spec.backbone}. {error}") from None
     return uses

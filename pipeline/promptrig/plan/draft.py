@@ -6,13 +6,17 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from promptrig.config.catalogue import PARAPHRASE_TASKS
 from promptrig.config.params import OwnTask, Params
 from promptrig.config.resolve import PinRevision, Resolver
 from promptrig.config.search import SEARCH_SEED, search_for
+from promptrig.console import say
 from promptrig.data import datasets, user
+from promptrig.data.label_sets import LabelSet
+from promptrig.data.labels import label_count
 from promptrig.evaluation.metrics import get_metric
 from promptrig.fingerprint import PACKAGE, fingerprint
-from promptrig.methods import UNTRAINED
+from promptrig.methods import UNTRAINED, spc_twin
 from promptrig.plan.code import stage_code
 from promptrig.schema import (
     CHOSEN,
@@ -30,7 +34,7 @@ from promptrig.schema import (
 from promptrig.specs import DataSpec, Origin, OwnDataSpec, RunSpec, Sizes
 
 PARAMS_COPY = "settings/params.json"
-# These train the backbone's own weights, which are too large to keep unasked.
+# These train the backbone's own weights, which `keep_weights: false` leaves out.
 LARGE_FAMILIES = ("finetune", "causal")
 
 
@@ -38,7 +42,7 @@ class Draft:
     def __init__(
         self, params: Params, pin: PinRevision | None = None, search_stages: bool = True
     ) -> None:
-        """`search_stages` is whether dvc.yaml has them. A workspace of version 0.1.0 has none."""
+        """`search_stages` is whether dvc.yaml has them. An earlier release's workspace may not."""
         self.params, self._search_stages = params, search_stages
         self.resolver = Resolver(params, pin)
         self.results = Path("results", params.profile)
@@ -69,13 +73,14 @@ class Draft:
         wanted_later: bool = False,
         chosen: Path | None = None,
     ) -> Job:
-        small = spec.family not in LARGE_FAMILIES and spec.kind == "main"
+        asked = self.params.keep_weights
+        is_dropped = spec.kind != "main" or (asked is False and spec.family in LARGE_FAMILIES)
         job = Job(
             spec=spec,
             data=self.results / "data" / data,
             parent=self.results / parent,
             init_from=init_from.out if init_from else None,
-            keep_weights=small or wanted_later or self.params.keep_weights,
+            keep_weights=bool(asked) or wanted_later or not is_dropped,
             chosen=chosen,
             search=search_for(self.resolver, spec) if spec.kind == "transfer" else None,
         )
@@ -90,17 +95,28 @@ class Draft:
         data: str,
         specs: Sequence[RunSpec],
         *,
+        among: Sequence[str] = (),
         fixed: Sequence[str] = (),
         domains: bool = False,
     ) -> Path | None:
-        """A stage that searches each of `specs`. Returns the file of its winners, if it has any."""
-        out, jobs = self.results / "searches" / folder, []
+        """A stage that searches each of `specs`. Returns the file of its winners, if it has any.
+
+        `among` are the methods that they are compared with.
+        """
+        out = self.results / "searches" / folder
+
+        def job_of(spec: RunSpec, twin: Job | None = None) -> Job:
+            search = search_for(self.resolver, spec, fixed)
+            seeded = spec.model_copy(update={"seed": SEARCH_SEED})
+            place = self.results / "data" / data
+            return Job(spec=seeded, data=place, parent=out, search=search, twin=twin)
+
+        jobs = []
         for spec in specs:
-            if search := search_for(self.resolver, spec, fixed):
-                seeded = spec.model_copy(update={"seed": SEARCH_SEED})
-                jobs.append(
-                    Job(spec=seeded, data=self.results / "data" / data, parent=out, search=search)
-                )
+            job, twin = job_of(spec), spc_twin(spec.method)
+            if job.search and job.search.widens and twin in among:
+                job = job_of(spec, job_of(self.resolver.run(spec.task, twin, 0, spec.variant)))
+            jobs += [job] if job.search else []
         if self._search_stages:
             receipt = self.receipt(name, group)
             self.add(name, SearchArgs(jobs=jobs, domains=domains, out=out, receipt=receipt))
@@ -190,7 +206,8 @@ def _scope(value: Any, values: Sequence[tuple[RunSpec, Any]]) -> str:
     parts = []
     for name in (lambda s: s.method, lambda s: "_".join(filter(None, (s.task, s.variant)))):
         named = dict.fromkeys(map(name, having))
-        parts += [", ".join(named)] * any(name(spec) not in named for spec, _ in values)
+        if any(name(spec) not in named for spec, _ in values):
+            parts.append(", ".join(named))
     return f" ({' on '.join(parts)})" if parts else ""
 
 
@@ -215,13 +232,50 @@ def plan_own(draft: Draft, name: str) -> None:
         specs = [draft.resolver.run(name, method, seed) for seed in params.seeds]
         key = f"{name}-{method}"
         has_domains = task.domain is not None and not specs[0].in_context
-        chosen = draft.search(f"search_own@{key}", data, key, data, specs[:1], domains=has_domains)
+        chosen = draft.search(
+            f"search_own@{key}",
+            data,
+            key,
+            data,
+            specs[:1],
+            among=params.own_methods,
+            domains=has_domains,
+        )
         for spec in specs:
             # These are the models that `promptrig predict` and `export` are for.
             job = draft.job(spec, data, wanted_later=True, chosen=chosen)
             jobs += draft.train(f"train_own@{spec.name}", data, [job])
             groups += _domains(draft, job, data, has_domains)
     draft.table(name, jobs, job_groups=groups, data=data, trials_of=name)
+
+
+def with_label_defaults(task: OwnTask, answers: Sequence[Sequence[str]] = ()) -> OwnTask:
+    """A task that names no metric, and whose targets are labels, is a classification task.
+
+    `answers` are each row's, if they have been read already.
+    """
+    if "metric" in task.model_fields_set:
+        return task
+    if task.dataset:
+        count = 2 if task.dataset in PARAPHRASE_TASKS else 0
+    else:
+        answers = answers or user.read_answers(before_label_defaults(task))
+        if isinstance(answers[0][0], LabelSet):
+            say(f"`{task.target}` looks like lists of labels, so the task has `metric: f1`.")
+            return task.model_copy(update={"metric": "f1"})
+        count = label_count([texts[0] for texts in answers])
+    if not count:
+        return task
+    chooses = task.score_labels is not False
+    keys = "`score_labels: true` and `metric: accuracy`" if chooses else "`metric: accuracy`"
+    say(f"`{task.target}` looks like {count} labels, so the task has {keys}.")
+    return task.model_copy(update={"metric": "accuracy", "score_labels": chooses})
+
+
+def before_label_defaults(task: OwnTask) -> OwnDataSpec:
+    """Its data, where any lists of labels are read as such unless its metric rules that out."""
+    spec = own_data_spec(task, Params())
+    return spec if "metric" in task.model_fields_set else spec.model_copy(update={"labels": True})
 
 
 def own_data_spec(task: OwnTask, params: Params) -> OwnDataSpec:

@@ -77,7 +77,12 @@ def _search(
     draft: Draft, stage: str, group: str, data: str, task: str, method: str, size: str | None = None
 ) -> Path | None:
     spec = draft.resolver.run(task, method, 0, size)
-    return draft.search(f"{stage}@{spec.search_name}", group, spec.search_name, data, [spec])
+    among = {
+        "domains": draft.params.transfer_methods,
+        "paraphrase": catalogue.PARAPHRASE_METHODS,
+    }.get(group, draft.params.methods)
+    name = spec.search_name
+    return draft.search(f"{stage}@{name}", group, name, data, [spec], among=among)
 
 
 def _transfers(

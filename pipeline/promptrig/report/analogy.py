@@ -35,8 +35,8 @@ def models(inputs: Inputs) -> Table:
     for row in rows:
         # The slides print this in place of an interval.
         cell = table.cells[row, "distance"]
-        assert cell.measured and cell.high is not None
-        table.cells[row, "distance_margin"] = Cell(cell.high - cell.measured.estimate.value)
+        if cell.measured and cell.high is not None:
+            table.cells[row, "distance_margin"] = Cell(cell.high - cell.measured.estimate.value)
     columns = [
         Column("Accuracy", "accuracy", ".1f"),
         Column("Distance", "distance", interval_format=".2f"),
@@ -214,7 +214,7 @@ def clusters(inputs: Inputs) -> Table:
         for place, text in enumerate(texts, 1):
             table.cells[f"cluster_{number}", f"ratio_{place}"] = Cell(text)
         shown += [
-            [str(number) * (not i), *[*texts, ""][i : i + 2]] for i in range(0, len(texts), 2)
+            ["" if i else str(number), *[*texts, ""][i : i + 2]] for i in range(0, len(texts), 2)
         ]
     quoted = list(dict.fromkeys(row for row, _ in table.cells if row not in rows))
     title = "Examples: any two ratios make an analogy"

@@ -1,11 +1,13 @@
 """Methods side by side on one task or across domains, and the table of a user's own task."""
 
+import math
 from collections.abc import Mapping, Sequence
 from itertools import product
 
+from promptrig.claims.cells import claim_family
 from promptrig.claims.rules import Key, own_claims
-from promptrig.claims.verdicts import Measured
-from promptrig.evaluation.intervals import relative_gain
+from promptrig.claims.verdicts import Measured, has_failed
+from promptrig.evaluation.intervals import interval, relative_gain
 from promptrig.evaluation.metrics import get_metric
 from promptrig.files import read_json
 from promptrig.methods import UNTRAINED, method_name, spc_pairs
@@ -17,7 +19,8 @@ from promptrig.runs.folder import RunFolder
 
 GAIN_NOTE = (
     "Gain is an SPC method's relative change, in percent, from the same method without it, paired "
-    "by example and over the seeds that both have."
+    "by example and over the seeds that both have. Where a claim is about it, its interval has "
+    "the verdict's level. Failed runs give no interval."
 )
 
 
@@ -30,33 +33,43 @@ def compare(
     runs = {method: inputs.where(method=method, **main) for method in methods}
     for method in methods:
         table.cells |= {(method, metric): inputs.score(runs[method], metric) for metric in metrics}
-    for (method, without), metric in product(spc_pairs(methods), metrics):
-        pair = table.cells[method, metric], table.cells[without, metric]
-        table.cells[method, f"gain_{metric}"] = gain(*pair)
+    family, pairs = claim_family(table.claims, inputs.claims), spc_pairs(methods)
+    for (method, without), metric in product(pairs, metrics):
+        alpha = family.alpha(runs[method][0].spec, runs[without][0].spec, metric)
+        cells = table.cells[method, metric], table.cells[without, metric]
+        table.cells[method, f"gain_{metric}"] = gain(*cells, alpha)
     for metric in metrics:
         table.cells[baseline[0], metric] = inputs.baseline(runs[methods[0]], metric)
     columns = [Column(metric_name(metric), metric) for metric in metrics]
-    columns += [
-        Column(f"{metric_name(key)} gain %", f"gain_{key}", "+z.1f", "+z.1f") for key in metrics
-    ]
+    if pairs:
+        columns += [
+            Column(f"{metric_name(key)} gain %", f"gain_{key}", "+z.1f", "+z.1f") for key in metrics
+        ]
+        table.notes.append(GAIN_NOTE)
     rows = {method: [method_name(method)] for method in methods} | {baseline[0]: [baseline[1]]}
     if "untuned" in runs and runs["untuned"][0].spec.template:
         rows["untuned"] = [f"{method_name('untuned')} (zero-shot)"]
     table.lay_out(["Method"], rows, columns)
-    table.notes.append(GAIN_NOTE)
 
 
-def gain(ours: Cell, base: Cell) -> Cell:
+def gain(ours: Cell, base: Cell, alpha: float) -> Cell:
     """Over the seeds that both have."""
     assert ours.measured and base.measured
     estimate = relative_gain(ours.measured.estimate, base.measured.estimate)
-    return Cell.of(Measured(estimate, [*ours.runs, *base.runs])) if estimate else Cell(None)
+    if not estimate or ours.is_void:
+        return Cell(None)
+    measured = Measured(estimate, [*ours.runs, *base.runs])
+    low, high = (None, None) if has_failed(measured.runs) else interval(estimate, alpha)
+    return Cell(estimate.value, low, high, measured)
 
 
 def headline(table: Table, task: str, metric: str, rows: Sequence[str]) -> None:
     """Give DVC these rows' scores, as far as the table has them."""
     values = table.values()
-    shown = {row: round(values[row, metric], 2) for row in rows if (row, metric) in values}
+    scored = [
+        row for row in rows if (row, metric) in values and not table.cells[row, metric].is_void
+    ]
+    shown = {row: round(values[row, metric], 2) for row in scored}
     table.metrics = {f"{task}_{metric}": shown}
 
 
@@ -82,12 +95,13 @@ def add_domain_grid(
 
     def emphasis(row: str, column: str, values: Mapping[Key, float]) -> tuple[bool, bool]:
         source = row.partition("/")[0]
-        rivals = [values[key] for m in methods if (key := (f"{source}/{m}", column)) in values]
+        scores = (values.get((f"{source}/{each}", column), math.nan) for each in methods)
+        rivals = [score for score in scores if not math.isnan(score)]
         in_domain = column.startswith(f"{source}/")
         return len(rivals) > 1 and values[row, column] == max(rivals), in_domain
 
     rows = {
-        f"{source}/{method}": [names[source] * (method == methods[0]), method_name(method)]
+        f"{source}/{method}": [names[source] if method == methods[0] else "", method_name(method)]
         for source, _, method in runs
     }
     rows[baseline[0]] = ["", baseline[1]]
@@ -108,6 +122,7 @@ NO_SPC_PAIR = "To learn whether SPC helps, list a method in own_methods both wit
 def own_task(inputs: Inputs) -> Table:
     task, metric = inputs.target, inputs.runs[0].spec.metric
     table = Table(task, f"Methods compared on {task}")
+    table.claims = own_claims(task, metric, inputs.distinct("method"))
     metrics = get_metric(metric).columns or (metric,)
     if inputs.dataset:
         baseline = baseline_row(inputs.dataset)
@@ -118,15 +133,13 @@ def own_task(inputs: Inputs) -> Table:
     compare(table, inputs, metrics, baseline)
     table.notes += inputs.metric_notes()
     headline(table, task, metric, inputs.distinct("method"))
-    recommend(table, inputs, metric, baseline)
+    table.advice = recommend(table, inputs, metric, baseline)
     if get_metric(metric).labels:
         main = {"kind": "main", "variant": None}
         seeds = {m: inputs.where(method=m, **main) for m in inputs.distinct("method", **main)}
-        values = table.values()
-        add_labels(table, seeds, max(seeds, key=lambda m: values.get((m, "recommended"), 0)))
+        add_labels(table, seeds, table.advice.leader)
     if any(run.spec.spc and run.record.get("decoder_only") for run in inputs.runs):
         table.notes.append(EXTENSION)
-    table.claims = own_claims(task, metric, inputs.distinct("method"))
     if not table.claims:
         table.notes.append(NO_SPC_PAIR)
     if shots := inputs.distinct("shots", kind="transfer"):

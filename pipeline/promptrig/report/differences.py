@@ -1,9 +1,10 @@
 """The test examples on which two methods differ most, in either direction."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from promptrig.claims.rules import Key
-from promptrig.claims.verdicts import Verdict
+from promptrig.claims.verdicts import Verdict, has_failed
 from promptrig.evaluation.metrics import get_metric, score
 from promptrig.report.inputs import references_of, score_run
 from promptrig.report.page import Difference, Differences, heading, short_name, shortened
@@ -36,10 +37,14 @@ def _share_a_text_task(first: RunFolder, second: RunFolder) -> bool:
 
 def _pairs(table: Table, verdicts: Sequence[Verdict]) -> Iterator[tuple[str, Sequence[Key]]]:
     claimed = [each for each in verdicts if each.effect and len(each.cells) == 2]
-    validation = {row: v for (row, column), v in table.values().items() if column == "validation"}
-    if table.recommendation and len(validation) > 1:
-        chosen = {row: table.cells[row, "recommended"].value for row in validation}
-        rows = sorted(validation, key=lambda row: (not chosen[row], -validation[row]))[:2]
+    validation = {
+        row: value
+        for (row, column), value in table.values().items()
+        if column == "validation" and not math.isnan(value)
+    }
+    if table.advice and len(validation) > 1:
+        leader = table.advice.leader
+        rows = sorted(validation, key=lambda row: (row != leader, -validation[row]))[:2]
         scored = [key for key, cell in table.cells.items() if cell.runs]
         if not any({row for row, _ in each.cells} == set(rows) for each in claimed):
             yield "", [next(key for key in scored if key[0] == row) for row in rows]
@@ -48,7 +53,8 @@ def _pairs(table: Table, verdicts: Sequence[Verdict]) -> Iterator[tuple[str, Seq
 
 def _by_seed(runs: Sequence[RunFolder]) -> dict[int, RunFolder]:
     """A cell lists the sources of its transfers first, so the tested run of each seed remains."""
-    return {run.spec.seed: run for run in runs}
+    failed = {run.spec.seed for run in runs if has_failed([run])}
+    return {run.spec.seed: run for run in runs if run.spec.seed not in failed}
 
 
 def _compared(claim: str, first: RunFolder, second: RunFolder) -> Differences:

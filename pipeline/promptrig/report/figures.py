@@ -40,7 +40,7 @@ def panels(figure: Any, count: int, **shared: bool) -> list[Any]:
 def caption(figure: Any, inputs: Inputs, *remarks: str) -> None:
     """A figure gets copied without its table, so it says itself what it rests on."""
     parts = [f"{inputs.profile} profile", *inputs.distinct("backbone"), *inputs.overrides, *remarks]
-    warning = ". It shows the machinery, and is no evidence." * (inputs.profile == "demo")
+    warning = ". It shows the machinery, and is no evidence." if inputs.profile == "demo" else ""
     if any(run.warnings for run in inputs.runs):
         warning = f"{warning or '.'}\nSome runs have warnings, which the figure's table lists."
     lines = (", ".join(parts) + warning).splitlines()

@@ -89,8 +89,9 @@ def _departures() -> Markup:
 
 def _places(verdict: Verdict) -> list[float]:
     """The low end, the value, the high end and the paper's effect, in percent of a bar around 0."""
-    assert verdict.effect
-    values = (verdict.effect.low, verdict.effect.value, verdict.effect.high, verdict.paper or 0)
+    effect = verdict.effect
+    assert effect and effect.low is not None and effect.high is not None
+    values = (effect.low, effect.value, effect.high, verdict.paper or 0)
     reach = max(map(abs, values)) or 1
     return [round(50 + 47 * each / reach, 1) for each in values]
 
@@ -119,7 +120,7 @@ def _mean(curve: Curve) -> float:
 
 
 def _tally(verdicts: Sequence[Verdict]) -> str:
-    counts = Counter(verdict.word for verdict in verdicts)
+    counts = Counter(verdict.label for verdict in verdicts)
     return ", ".join(f"{count} {word}" for word, count in counts.most_common())
 
 

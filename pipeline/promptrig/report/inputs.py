@@ -1,6 +1,6 @@
 """What the plan hands to a table, and its runs' predictions as scores with intervals."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 from promptrig.analogy.definition import Analogy
 from promptrig.analogy.solver import solve_position
 from promptrig.claims.verdicts import Measured
+from promptrig.data.label_sets import LabelSet
 from promptrig.data.prepared import data_hash, read_split
+from promptrig.data.repeats import sample_groups
 from promptrig.errors import UserError
 from promptrig.evaluation.analogy import score_each_answer
 from promptrig.evaluation.intervals import COUNTED, DISTANCE, GRADED, Scale, measure
@@ -37,8 +39,7 @@ class Scorer:
         """`runs` differ only in their seeds. An analogy's `metric` starts with its set: `sa/`."""
         test_set, _, name = metric.rpartition("/")
         seedless = baseline or runs[0].spec.family == "untuned"
-        if len({_tested_on(run) for run in runs}) > 1:
-            raise UserError(f"{runs[0].path} and its other seeds had other data. Run `dvc repro`.")
+        check_only_seeds_differ(runs)
         scored = [self._score(run, test_set, baseline) for run in (runs[:1] if seedless else runs)]
         estimate = measure(
             [each.scores[name] for each in scored],
@@ -55,21 +56,31 @@ class Scorer:
         # All runs on the same data have the same baseline.
         key = (_tested_on(run) if baseline else run.path, test_set)
         if key not in self._scored:
-            if run.spec.task_type == "analogy":
-                self._scored[key] = _analogies(run.predictions(test_set), baseline)
-            else:
-                outputs = self._trivial(run) if baseline else None
-                self._scored[key] = _texts(run, run.spec.paper == "own", outputs)
+            any_script = run.spec.paper == "own"
+            self._scored[key] = (
+                score_baseline(run, test_set, self._prepared)
+                if baseline
+                else score_run(run, test_set, any_script)
+            )
         return self._scored[key]
 
-    def _trivial(self, run: RunFolder) -> list[str]:
-        if _tested_on(run) not in self._folders:
-            raise UserError(f"The data that {run.path} was tested on has changed. Run `dvc repro`.")
-        return [row["baseline"] for row in read_split(self._folders[_tested_on(run)], "test")]
 
-    @cached_property
-    def _folders(self) -> dict[str, Path]:
-        return {data_hash(folder): folder for folder in self._prepared}
+def check_only_seeds_differ(runs: Sequence[RunFolder]) -> None:
+    """A mean over other runs would be the score of no method at all."""
+
+    def settings(run: RunFolder) -> dict[str, Any]:
+        # Each seed's transfer has a search of its own.
+        own = {"seed", *(run.record.get("searched", ()) if run.spec.kind == "transfer" else ())}
+        return run.spec.model_dump(exclude=own) | {"data": _tested_on(run)[:8]}
+
+    first = settings(runs[0])
+    for run in runs[1:]:
+        for key, value in settings(run).items():
+            if value != first.get(key):
+                raise UserError(
+                    f"{runs[0].spec.name} and {run.spec.name} differ in {key} ({first.get(key)} "
+                    f"and {value}), so they are not seeds of one method. Run `dvc repro`."
+                )
 
 
 def score_run(run: RunFolder, test_set: str, any_script: bool) -> Scored:
@@ -79,8 +90,21 @@ def score_run(run: RunFolder, test_set: str, any_script: bool) -> Scored:
     return _texts(run, any_script)
 
 
+def score_baseline(run: RunFolder, test_set: str, prepared: Iterable[Path]) -> Scored:
+    """The trivial answers to a run's test set. One of `prepared` is the run's data."""
+    if run.spec.task_type == "analogy":
+        return _analogies(run.predictions(test_set), by_solver=True)
+    for folder in prepared:
+        if data_hash(folder) == _tested_on(run):
+            outputs = [row["baseline"] for row in read_split(folder, "test")]
+            return _texts(run, run.spec.paper == "own", outputs)
+    raise UserError(f"The data that {run.path} was tested on has changed. Run `dvc repro`.")
+
+
 def references_of(row: dict[str, Any]) -> Reference:
     """What a row of predictions is scored against."""
+    if row.get("several_labels"):
+        return LabelSet(row["reference"])
     return row.get("references") or row["reference"]
 
 
@@ -88,7 +112,7 @@ def _texts(run: RunFolder, any_script: bool, outputs: list[str] | None = None) -
     rows = run.predictions()
     outputs = outputs or [row["prediction"] for row in rows]
     scores = score_examples(run.spec.metric, list(map(references_of, rows)), outputs, any_script)
-    return Scored(scores, [row.get("group", number) for number, row in enumerate(rows)])
+    return Scored(scores, sample_groups(rows))
 
 
 def _analogies(rows: list[dict[str, Any]], by_solver: bool) -> Scored:

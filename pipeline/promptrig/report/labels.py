@@ -2,7 +2,9 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import Any
 
+from promptrig.data.label_sets import split_labels
 from promptrig.methods import method_name
 from promptrig.report.table import Cell, Column, Table
 from promptrig.runs.folder import RunFolder
@@ -14,18 +16,22 @@ SCORES = {"precision": "Precision", "recall": "Recall", "f1": "F1"}
 
 # How often each reference got each answer.
 Confusions = Counter[tuple[str, str]]
+# Each example's labels, and those that it got.
+Answers = Sequence[tuple[Sequence[str], Sequence[str]]]
 
 
 def add_labels(table: Table, runs: Mapping[str, Sequence[RunFolder]], best: str) -> None:
     """`runs` are each method's seeds, whose predictions are pooled. `best` gets the details."""
-    labels = _labels(runs[best][0])
-    if not labels:
+    tested = Counter(label for wanted, _ in _answers(runs[best][:1]) for label in wanted)
+    known = set(runs[best][0].record.get("context", {}).get("labels", ()))
+    one_each = "several_labels" not in runs[best][0].predictions()[0]
+    # Exact match also scores free text, whose targets seldom repeat.
+    if one_each and not known and len(tested) > tested.total() / 2:
         return
-    counts = {method: _confusions(seeds, labels) for method, seeds in runs.items()}
-    for method, confusions in counts.items():
-        for label, scores in label_scores(confusions, labels).items():
+    labels = sorted(known.union(tested) if one_each else tested)
+    for method, seeds in runs.items():
+        for label, scores in label_scores(_answers(seeds), labels).items():
             table.cells |= {(f"label/{label}", f"{method}/{k}"): Cell(v) for k, v in scores.items()}
-    tested = Counter(row["reference"].strip() for row in runs[best][0].predictions())
     table.cells |= {(f"label/{label}", "examples"): Cell(tested[label]) for label in labels}
     shown = sorted(labels, key=lambda label: -tested[label])[:MAX_LABELS_SHOWN]
     columns = [Column("Test examples", "examples", ",d")]
@@ -34,30 +40,32 @@ def add_labels(table: Table, runs: Mapping[str, Sequence[RunFolder]], best: str)
     table.lay_out(["Label"], rows, columns, title="F1 of each label")
     columns = [Column(title, f"{best}/{key}", ".1f") for key, title in SCORES.items()]
     table.lay_out(["Label"], rows, columns, title=f"{method_name(best)}, by label")
-    _add_matrix(table, best, counts[best], labels)
+    if one_each:
+        _add_matrix(table, best, _confusions(runs[best], labels), labels)
     table.notes.append("Scores by label and confusions pool the predictions of a method's seeds.")
 
 
-def label_scores(confusions: Confusions, labels: Sequence[str]) -> dict[str, dict[str, float]]:
+def label_scores(answers: Answers, labels: Sequence[str]) -> dict[str, dict[str, float]]:
     """A score with nothing to count is 0, as in scikit-learn."""
-    wanted, given = Counter[str](), Counter[str]()
-    for (reference, answer), count in confusions.items():
-        wanted[reference] += count
-        given[answer] += count
+    wanted, given, right = Counter[str](), Counter[str](), Counter[str]()
+    for references, answered in answers:
+        wanted.update(references)
+        given.update(answered)
+        right.update(set(references) & set(answered))
     scores = {}
     for label in labels:
         totals = (given[label], wanted[label], (given[label] + wanted[label]) / 2)
-        values = (100 * confusions[label, label] / total if total else 0.0 for total in totals)
+        values = (100 * right[label] / total if total else 0.0 for total in totals)
         scores[label] = dict(zip(SCORES, values, strict=True))
     return scores
 
 
-def _labels(run: RunFolder) -> list[str]:
-    """None where exact match scores free text, whose targets seldom repeat."""
-    references = [row["reference"].strip() for row in run.predictions()]
-    known = set(run.record.get("context", {}).get("labels", ()))
-    is_free_text = not known and len(set(references)) > len(references) / 2
-    return [] if is_free_text else sorted(known.union(references))
+def _answers(runs: Sequence[RunFolder]) -> Answers:
+    def labels(row: dict[str, Any], key: str) -> list[str]:
+        return split_labels(row[key]) if "several_labels" in row else [row[key].strip()]
+
+    rows = (row for run in runs for row in run.predictions())
+    return [(labels(row, "reference"), labels(row, "prediction")) for row in rows]
 
 
 def _confusions(runs: Sequence[RunFolder], labels: Sequence[str]) -> Confusions:
@@ -73,7 +81,7 @@ def _add_matrix(table: Table, method: str, confusions: Confusions, labels: Seque
         header = ["Reference", "Answer", "Count"]
         table.add_prose(header, wrong[:MAX_CONFUSIONS], f"The commonest confusions of {name}")
         return
-    answers = [*labels, *[NO_LABEL] * any(given == NO_LABEL for _, given in confusions)]
+    answers = [*labels, *([NO_LABEL] if any(given == NO_LABEL for _, given in confusions) else [])]
     table.cells |= {
         (f"label/{label}", f"{method}/answered/{answer}"): Cell(confusions[label, answer])
         for label in labels

@@ -174,7 +174,7 @@ def provenance(inputs: Inputs, stage: str, code: str, params: Mapping[str, Any])
         versions=_sorted(" ".join(pair) for each in origins for pair in each["versions"].items()),
         machines=_sorted(map(machine, origins)),
         runs=[run.key for run in inputs.runs],
-        run_seconds=round(sum(each["finished"] - each["started"] for each in origins)),
+        run_seconds=round(sum(run.seconds for run in inputs.runs)),
         finished=f"{datetime.fromtimestamp(finished, UTC):%Y-%m-%d %H:%M} UTC" if finished else "",
     )
 

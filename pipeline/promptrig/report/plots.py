@@ -17,7 +17,9 @@ GAP = "NaN"
 def write_plots(table: Table, inputs: Inputs, results: Path) -> None:
     metric, cells = inputs.runs[0].spec.metric, table.cells.items()
     scores = [
-        (row, cell.value) for (row, column), cell in cells if column == metric and cell.measured
+        (row, cell.value)
+        for (row, column), cell in cells
+        if column == metric and cell.measured and not cell.is_void
     ]
     write_text(results / f"plots/scores/{table.target}.csv", csv_text(("method", "score"), scores))
     runs = inputs.where(kind="main", variant=None)

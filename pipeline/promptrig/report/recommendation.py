@@ -1,112 +1,203 @@
-"""Which method to ship: it is chosen on validation data, and then compared on test data."""
+"""The table of which method to ship, and its advice in words."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 
-from promptrig.claims.verdicts import Measured
-from promptrig.evaluation.health import STILL_IMPROVING, summary
-from promptrig.evaluation.intervals import ALPHA, interval, weighted_sum
+from promptrig.claims.advice import (
+    SEEDS_TO_SHIP,
+    Advice,
+    Candidate,
+    State,
+    baseline_alpha,
+    cheapest_of_the_best,
+    state_of,
+)
+from promptrig.claims.cells import claim_family
+from promptrig.claims.verdicts import DEFAULT_MARGIN, Measured, difference, has_failed
+from promptrig.evaluation.health import CUT_OFF, DIVERGED, summary
 from promptrig.methods import method_name
 from promptrig.report.inputs import Inputs
 from promptrig.report.table import Cell, Column, Table, metric_name
-from promptrig.runs.folder import RunFolder
+from promptrig.runs.folder import BYTES_PER_WEIGHT, RunFolder
+from promptrig.search import USUAL_TRIALS
 
 LEAD = "lead_of_recommended"
 COSTS = [
     Column("Trained parameters", "trainable", ",.0f"),
     Column("Training seconds", "training_seconds", ",.0f"),
+    Column("Peak memory (MB)", "peak_memory_mb", ",.0f"),
     Column("Predictions a second", "predictions_per_second", ",.1f"),
 ]
 
+Runs = Sequence[RunFolder]
 
-def recommend(table: Table, inputs: Inputs, metric: str, baseline: tuple[str, str]) -> None:
+
+def recommend(table: Table, inputs: Inputs, metric: str, baseline: tuple[str, str]) -> Advice:
     """The table has its test scores already. `baseline` is the trivial answer's key and name."""
     main = {"kind": "main", "variant": None}
     runs = {name: inputs.where(method=name, **main) for name in inputs.distinct("method", **main)}
-    if not all(
-        metric in run.record.get("validation", ()) for each in runs.values() for run in each
-    ):
-        table.notes.append("No method is recommended, since there is no validation data.")
-        return
-    for method, seeds in runs.items():
-        table.cells |= {
-            (method, key): cell for key, cell in _details(inputs, seeds, metric).items()
-        }
-    values = table.values()
-    # Of equal scores, the smaller method wins.
-    order = sorted(runs, key=lambda row: (-values[row, "validation"], values[row, "trainable"]))
-    best, names = order[0], {row: method_name(row) for row in order} | {baseline[0]: baseline[1]}
-    others = list(names)[1:]
-    alpha = ALPHA / len(others)
-    for row in others:
-        table.cells[row, LEAD] = _lead(table.cells[best, metric], table.cells[row, metric], alpha)
-    table.cells |= {(row, "recommended"): Cell(int(row == best)) for row in runs}
-    seeds_shown = sorted(
-        {run.spec.seed for each in runs.values() for run in each if _is_seeded(run)}
-    )
-    columns = [
-        Column("Validation", "validation"),
-        Column(f"Test lead of {names[best]}", LEAD, "+z.2f", "+z.1f"),
-        *(Column(f"Seed {seed}", f"seed_{seed}") for seed in seeds_shown),
-        *COSTS,
+    for row, seeds in runs.items():
+        table.cells |= {(row, key): cell for key, cell in _details(inputs, seeds, metric).items()}
+    values, margin = table.values(), inputs.margin or DEFAULT_MARGIN
+    scores = {row: _measured(table.cells[row, metric]) for row in (*runs, baseline[0])}
+    candidates = [
+        _candidate(runs[row], values[row, "validation"], scores[row])
+        for row in runs
+        if not table.cells[row, metric].is_void
     ]
-    title = f"Which method to ship, by {metric_name(metric)}"
-    table.lay_out(["Method"], {row: [name] for row, name in names.items()}, columns, title=title)
-    table.notes.append(
-        f"The method to ship has the best mean score on validation data. Its leads on test data "
-        f"are paired, with intervals at {100 * (1 - alpha):.4g}%, which corrects for "
-        f"{len(others)} comparisons. Times are one run's, and leave out loading and validation."
+    candidates.sort(key=lambda each: -each.validation)
+    chosen = cheapest_of_the_best(candidates, margin)
+    state, leader = state_of(chosen, scores[baseline[0]].estimate, len(runs)), chosen.row
+
+    order = dict.fromkeys([leader, *(each.row for each in candidates), *runs])
+    names = {row: method_name(row) for row in order} | {baseline[0]: baseline[1]}
+    family = claim_family(table.claims, inputs.claims)
+    for row in [*(each.row for each in candidates if each is not chosen), baseline[0]]:
+        alpha = baseline_alpha(len(runs))
+        if row in runs:
+            alpha = family.alpha(runs[leader][0].spec, runs[row][0].spec, metric)
+        lead = difference(scores[leader], scores[row], alpha)
+        table.cells[row, LEAD] = Cell(lead.value, lead.low, lead.high, read_from=scores[row].runs)
+    for row in runs:
+        table.cells[row, "recommended"] = Cell(int(row == leader and state != "none"))
+    _lay_out(table, names, metric, runs, margin)
+
+    lead_cell = table.cells[baseline[0], LEAD]
+    standing = _standing(chosen, candidates[0], metric, margin)
+    reason = _reason(state, chosen, runs[leader], standing, lead_cell, baseline[1])
+    cost = "" if state == "none" else _cost(leader, runs[leader], values)
+    command = _command(chosen, runs[leader], inputs) if state == "provisional" else ""
+    return Advice(table.target, state, leader, names[leader], reason, cost, command)
+
+
+def _measured(cell: Cell) -> Measured:
+    assert cell.measured
+    return cell.measured
+
+
+def _candidate(runs: Runs, validation: float, test: Measured) -> Candidate:
+    """Cost is the count of trained weights, since times and memory change from run to run."""
+    first = runs[0]
+    cost = (first.record["parameters"]["trainable"], first.spec.in_context, first.spec.spc)
+    return Candidate(
+        row=first.spec.method,
+        validation=validation,
+        cost=cost,
+        test=test.estimate,
+        searched=not first.spec.epochs or all(run.record.get("searched") for run in runs),
+        healthy=not has_failed(runs),
     )
-    leads = {names[row]: table.cells[row, LEAD] for row in others}
-    table.recommendation = _advice(runs[best], metric, leads, baseline[1])
 
 
-def _details(inputs: Inputs, runs: Sequence[RunFolder], metric: str) -> dict[str, Cell]:
-    records = [run.record for run in runs]
-    values = {
-        "validation": fmean(record["validation"][metric] for record in records),
-        "trainable": records[0]["parameters"]["trainable"],
-        "training_seconds": fmean(record["training"]["seconds"] for record in records),
-    }
-    if timed := [record["prediction"] for record in records if "prediction" in record]:
-        values["predictions_per_second"] = fmean(t["examples"] / t["seconds"] for t in timed)
-    for run in runs:
-        if _is_seeded(run) and (score := inputs.score([run], metric).value) is not None:
-            values[f"seed_{run.spec.seed}"] = score
-    return {key: Cell(value) for key, value in values.items()}
+def _details(inputs: Inputs, runs: Runs, metric: str) -> dict[str, Cell]:
+    values = {"trainable": runs[0].record["parameters"]["trainable"]}
+    if records := [run.record for run in runs if not run.error]:
+        timed = [record["prediction"] for record in records]
+        values |= {
+            "training_seconds": fmean(record["training"]["seconds"] for record in records),
+            "peak_memory_mb": max(record["provenance"]["peak_memory_mb"] for record in records),
+            "predictions_per_second": fmean(t["examples"] / t["seconds"] for t in timed),
+        }
+    cells = {key: Cell(value) for key, value in values.items()}
+    validation = fmean(run.record["validation"].get(metric, 0) for run in runs)
+    cells["validation"] = Cell(validation, read_from=[] if records else runs)
+    for run in filter(_is_seeded, runs):
+        score = inputs.score([run], metric).value
+        cells[f"seed_{run.spec.seed}"] = Cell(score, read_from=[run] if run.error else [])
+    return cells
 
 
 def _is_seeded(run: RunFolder) -> bool:
     return bool(run.spec.epochs) or run.spec.in_context
 
 
-def _lead(ours: Cell, other: Cell, alpha: float) -> Cell:
-    assert ours.measured and other.measured
-    difference = weighted_sum([(1, ours.measured.estimate), (-1, other.measured.estimate)])
-    measured = Measured(difference, other.runs)
-    return Cell(difference.value, *interval(difference, alpha), measured)
+def _lay_out(
+    table: Table, names: Mapping[str, str], metric: str, runs: Mapping[str, Runs], margin: float
+) -> None:
+    seeds = sorted({run.spec.seed for each in runs.values() for run in each if _is_seeded(run)})
+    columns = [
+        Column("Validation", "validation"),
+        Column(f"Test lead of {next(iter(names.values()))}", LEAD, "+z.2f", "+z.1f"),
+        *(Column(f"Seed {seed}", f"seed_{seed}") for seed in seeds),
+        *COSTS,
+    ]
+    title = f"Which method to ship, by {metric_name(metric)}"
+    table.lay_out(["Method"], {row: [name] for row, name in names.items()}, columns, title=title)
+    table.notes.append(
+        f"The first method has the fewest trained parameters of those within {margin:g} of the "
+        "best mean score on validation data. Its leads on test data are paired. That over the "
+        f"trivial baseline has a {100 * (1 - baseline_alpha(len(runs))):.4g}% interval, which "
+        "corrects for the choice among methods. One that a claim is about has that verdict's, and "
+        "any other a 95% interval. Failed runs give none. "
+        "Times are means over the seeds, and leave out loading and validation."
+    )
 
 
-def _advice(runs: Sequence[RunFolder], metric: str, leads: dict[str, Cell], trivial: str) -> str:
-    name = method_name(runs[0].spec.method)
-    best_run = max(runs, key=lambda run: run.record["validation"][metric])
-    beats = [other for other, cell in leads.items() if (cell.low or 0) > 0]
-    loses = [other for other, cell in leads.items() if (cell.high or 0) < 0]
-    ties = [other for other in leads if other not in (*beats, *loses)]
-    failures = {summary(each) for run in runs for each in run.warnings} - {STILL_IMPROVING}
-    opening = f"Ship {name}. It has"
-    if failures or trivial in loses:
-        opening = f"No method is ready to ship. {name} has"
-    sentences = [f"{opening} the best {metric_name(metric)} on validation data."]
-    if failures:
-        sentences.append(f"But its runs have warnings: {'; '.join(sorted(failures)).lower()}.")
-    outcomes = {"beats": beats, "cannot be told apart from": ties, "loses to": loses}
-    clauses = [f"it {verb} {_listed(rows)}" for verb, rows in outcomes.items() if rows]
-    sentences.append(f"On test data {', and '.join(clauses)}.")
-    if len(runs) == 1 and _is_seeded(runs[0]):
-        sentences.append("This rests on one seed, and another may change it.")
-    return " ".join([*sentences, f"Its best run on validation data is {best_run.spec.name}."])
+def _standing(chosen: Candidate, best: Candidate, metric: str, margin: float) -> str:
+    if chosen.validation == best.validation:
+        return f"has the best {metric_name(metric)} on validation data"
+    return (
+        f"is the cheapest method within {margin:g} of the best {metric_name(metric)} on "
+        f"validation data, which {method_name(best.row)} has"
+    )
 
 
-def _listed(names: Sequence[str]) -> str:
-    return " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))
+def _reason(
+    state: State, chosen: Candidate, runs: Runs, standing: str, lead: Cell, trivial: str
+) -> str:
+    ends = "" if lead.low is None else f" ({lead.low:+z.1f} to {lead.high:+z.1f})"
+    by = f"“{trivial}” on test data"
+    amount = f"{lead.value:+z.1f} points{ends}"
+    kinds = "; ".join(sorted({summary(each).lower() for run in runs for each in run.failures}))
+    failed = "" if chosen.healthy else f"it has a failed run ({kinds})"
+    if state == "none":
+        found = " and ".join(filter(None, (f"its lead is {amount}", failed)))
+        return f"{method_name(chosen.row)} {standing}, but does not clearly beat {by}: {found}."
+    doubts = []
+    if not chosen.searched:
+        doubts.append("its settings were not searched")
+    if chosen.lacks_seeds:
+        doubts.append("it has one seed" if len(runs) == 1 else f"it has only {len(runs)} seeds")
+    if failed:
+        doubts.append(failed)
+    reason = f"It {standing}, and leads {by} by {amount}"
+    return f"{reason}, but {' and '.join(doubts)}." if doubts else f"{reason}."
+
+
+def _cost(row: str, runs: Runs, values: Mapping[tuple[str, str], float]) -> str:
+    weights, seconds, memory, speed = (values[row, column.key] for column in COSTS)
+    predicts = f"predicts {speed:,.1f} rows a second"
+    if not weights:
+        return f"It needs no training and {memory:,.0f} MB of memory, and {predicts}."
+    metric = runs[0].spec.metric
+    best = max(runs, key=lambda run: run.record["validation"][metric])
+    time = f"{seconds:.0f} seconds" if seconds < 120 else f"{seconds / 60:,.0f} minutes"
+    return (
+        f"It trains {BYTES_PER_WEIGHT * weights / 1e6:,.2f} MB of weights in {time} with "
+        f"{memory:,.0f} MB of memory, and {predicts}. Its best run on validation data is "
+        f"{best.spec.name}."
+    )
+
+
+def _command(chosen: Candidate, runs: Runs, inputs: Inputs) -> str:
+    spec, seeds, changes = runs[0].spec, list(chosen.test.seeds), []
+    failures = {summary(each) for run in runs for each in run.failures if not chosen.healthy}
+    if not chosen.searched:
+        changes.append(f"search.trials={USUAL_TRIALS}")
+    if CUT_OFF in failures:
+        key = f"++overrides.{spec.task}.all.max_new_tokens"
+        changes.append(f"{key}={2 * spec.max_new_tokens}")
+    elif DIVERGED in failures and chosen.searched:
+        # The searched setting is unstable, so the search is held below it.
+        rates = f"{spec.learning_rate / 10:.2g},{spec.learning_rate / 3:.2g}"
+        key = f"++search.overrides.{spec.task}.{spec.method.removeprefix('spc_')}.learning_rate"
+        changes.append(f"'{key}=[{rates}]'")
+    elif failures and chosen.searched:
+        # It has not learnt the task.
+        changes.append(f"++overrides.{spec.task}.all.epochs={2 * spec.epochs}")
+    if chosen.lacks_seeds:
+        seeds += [seed for seed in range(SEEDS_TO_SHIP) if seed not in seeds]
+        changes.append(f"'seeds=[{','.join(map(str, sorted(seeds[:SEEDS_TO_SHIP])))}]'")
+    # In a checkout, no target would mean the papers' tables too.
+    target = [] if inputs.profile == "own" else [f"own_table@{spec.task}"]
+    return " ".join(["dvc exp run", *(f"-S {each}" for each in changes), *target])

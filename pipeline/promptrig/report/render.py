@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import astuple
 from typing import Any
 
-from promptrig.claims.verdicts import DEMO, ONE_RUN, Verdict
-from promptrig.evaluation.health import summary
+from promptrig.claims.advice import Advice
+from promptrig.claims.verdicts import DEFAULT_MARGIN, DEMO, FAILED, ONE_RUN, Verdict
 from promptrig.report.table import PAPER, Grid, Sheet, Text
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -29,6 +29,7 @@ def _field(value: Any) -> Any:
 SEVERAL_SEEDS, ONE_SEED = "Over several seeds", ONE_RUN.capitalize()
 FAILED_RUNS, NO_EVIDENCE = "Resting on failed runs", "No evidence"
 NOT_JUDGED = "“No evidence” means that this study cannot judge a claim, for or against."
+ONE_SEED_NOTE = "One seed rules nothing out, and cannot size a new study. Three give an estimate."
 GROUPS = (SEVERAL_SEEDS, ONE_SEED, FAILED_RUNS, NO_EVIDENCE)
 
 
@@ -41,10 +42,10 @@ def grouped(verdicts: Iterable[Verdict]) -> dict[str, list[Verdict]]:
 
 
 def _group(verdict: Verdict) -> str:
+    if verdict.why_none == FAILED:
+        return FAILED_RUNS
     if not verdict.scope:
         return NO_EVIDENCE
-    if verdict.rests_on_failed_runs:
-        return FAILED_RUNS
     return SEVERAL_SEEDS if verdict.headline else ONE_SEED
 
 
@@ -73,51 +74,49 @@ def verdict_notes(verdicts: Sequence[Verdict]) -> list[str]:
         if each.effect
     )
     bases = [f"Basis {number}: {text}" for text, number in numbered_bases(verdicts).items()]
-    bases[:0] = ["A verdict's basis is the model, data and seeds that it rests on."] * bool(bases)
+    if bases:
+        bases.insert(0, "A verdict's basis is the model, data and seeds that it rests on.")
     reasons = [
         DEMO if each.why_none == DEMO else f"“{each.says.rstrip('.')}”: {each.why_none}"
         for each in verdicts
         if each.why_none
     ]
-    reasons[:0] = [NOT_JUDGED] * bool(reasons)
-    warnings = (
-        f"Warning for “{each.says.rstrip('.')}”: {'; '.join(map(summary, each.warnings)).lower()}."
-        for each in verdicts
-        if each.caveat
-    )
+    if reasons:
+        reasons.insert(0, NOT_JUDGED)
     known = (
         f"“{each.says.rstrip('.')}”: {' '.join(statements(each))}"
         for each in verdicts
         if each.scope
     )
-    return list(dict.fromkeys([*known, *warnings, *levels, *bases, *reasons]))
+    return list(dict.fromkeys([*known, *levels, *bases, *reasons]))
 
 
 def statements(verdict: Verdict) -> list[str]:
-    """What a verdict says besides its word, in sentences."""
+    """What a verdict says besides its word, in sentences. What is known comes first."""
     if not verdict.scope:
         return []
-    found = []
+    if not verdict.headline:
+        return [ONE_SEED_NOTE, *filter(None, [verdict.caveat])]
+    margin = f"the margin of {verdict.margin or DEFAULT_MARGIN:g}"
+    size = f"That is within {margin}, too small to matter." if verdict.is_negligible else ""
+    if verdict.label == "inconclusive":
+        size = f"That holds both zero and an effect beyond {margin}."
+    found = [f"{verdict.known.capitalize()}.", size]
     if verdict.excludes_paper is not None:
         finding = "rules out" if verdict.excludes_paper else "does not rule out"
         found.append(f"At this scale, the interval {finding} the paper's {signed(verdict.paper)}.")
-    if verdict.within_margin:
-        found.append(
-            f"Any effect is smaller than the margin of {verdict.margin:g}, too small to matter."
-        )
-    elif verdict.margin:
-        found.append(f"The effect may be as large as the margin of {verdict.margin:g}, or larger.")
-    return [*found, _new_study(verdict)]
+    if verdict.label == "inconclusive":
+        found.append(_new_study(verdict))
+    return list(filter(None, [*found, verdict.caveat]))
 
 
 def _new_study(verdict: Verdict) -> str:
     size, origin = verdict.detectable
-    if len(verdict.seeds) < 2:
-        return "One seed cannot tell how many a new study needs. Three give a first estimate."
     goal = f"an effect of {size:.2f} points ({origin})"
     if not (needed := verdict.needed):
         advice = " Declare a margin, the smallest effect that matters, to size a study for that."
-        return f"No study of a practical size would detect {goal}." + advice * (not verdict.margin)
+        advice = "" if verdict.margin else advice
+        return f"No study of a practical size would detect {goal}.{advice}"
     grows = needed.test_examples > verdict.test_examples
     data = f"and {needed.test_examples:,} test examples" if grows else "on a test set of this size"
     return (
@@ -128,6 +127,8 @@ def _new_study(verdict: Verdict) -> str:
 def shown_effect(verdict: Verdict) -> Text:
     if not (effect := verdict.effect):
         return Text("")
+    if effect.low is None:
+        return Text(signed(effect.value))
     return Text(signed(effect.value), interval=(signed(effect.low), signed(effect.high)))
 
 
@@ -136,12 +137,12 @@ def signed(value: float | None) -> str:
 
 
 def correction(verdict: Verdict) -> str:
-    reason = f", which corrects for {verdict.claims} claims" * (verdict.claims > 1)
+    reason = f", which corrects for {verdict.claims} claims" if verdict.claims > 1 else ""
     return f"Its interval is at {verdict.confidence:.4g}%{reason}."
 
 
 def rests_on(verdict: Verdict) -> str:
-    seeds = f"seed{'s' * (len(verdict.seeds) > 1)} {', '.join(map(str, verdict.seeds))}"
+    seeds = f"seed{'s' if len(verdict.seeds) > 1 else ''} {', '.join(map(str, verdict.seeds))}"
     basis = verdict.basis
     return f"{basis.backbone}; {basis.size}; {seeds}. {basis.unlike_in}".strip()
 
@@ -180,15 +181,26 @@ NO_UNDERLINE = "Markdown has no underline, so italics stand for it."
 
 def markdown(sheet: Sheet) -> str:
     parts = [f"## {escape_markdown(sheet.title)}"]
-    parts.append(escape_markdown(sheet.recommendation))
+    if sheet.advice:
+        parts.append(advice_markdown(sheet.advice))
     if sheet.has_figure:
         parts.append(f"![{escape_markdown(sheet.title)}](../figures/{sheet.target}.png)")
     underlines = any(entry.underline for grid in sheet.grids for row in grid.rows for entry in row)
-    notes = [*sheet.warnings, *sheet.notes, *[NO_UNDERLINE] * underlines]
+    notes = [*sheet.warnings, *sheet.notes, *([NO_UNDERLINE] if underlines else [])]
     parts += [*map(_titled, sheet.grids), _bullets(notes)]
     if sheet.verdicts:
         parts.append(_verdicts({"Claims": sheet.verdicts}))
     return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def advice_markdown(advice: Advice) -> str:
+    text = f"**{escape_markdown(advice.headline)}** {escape_markdown(advice.details)}"
+    return f"{text} To settle it, run `{advice.command}`." if advice.command else text
+
+
+def recommendations_csv(advice: Iterable[Advice]) -> str:
+    lines = ((each.task, each.method, each.state, each.reason) for each in advice)
+    return csv_text(("task", "method", "state", "reason"), lines)
 
 
 def verdicts_markdown(verdicts: Sequence[Verdict]) -> str:
@@ -202,7 +214,7 @@ def _verdicts(groups: Mapping[str, Sequence[Verdict]]) -> str:
 
 
 def _titled(grid: Grid) -> str:
-    return f"### {escape_markdown(grid.title)}\n\n" * bool(grid.title) + _markdown_grid(grid)
+    return (f"### {escape_markdown(grid.title)}\n\n" if grid.title else "") + _markdown_grid(grid)
 
 
 def _bullets(notes: Sequence[str]) -> str:
@@ -277,7 +289,8 @@ def latex(sheet: Sheet) -> str:
     if sheet.has_figure:
         lines.append(rf"\includegraphics[width=0.8\linewidth]{{../figures/{sheet.target}.png}}\par")
     for grid in sheet.grids:
-        lines += [rf"\par\medskip {escape_latex(grid.title)}\par\smallskip"] * bool(grid.title)
+        if grid.title:
+            lines.append(rf"\par\medskip {escape_latex(grid.title)}\par\smallskip")
         lines += _latex_grid(grid)
     notes = " ".join(map(escape_latex, [*sheet.warnings, *sheet.notes]))
     lines += [rf"\smallskip\parbox{{\linewidth}}{{\scriptsize {notes}}}", "}}"]

@@ -178,7 +178,9 @@ def cost(inputs: Inputs) -> Table:
     )
     for method in methods:
         runs = inputs.where(method=method)
-        costs = [_cost(run) for run in runs]
+        if not (costs := [_cost(run) for run in runs if not run.error]):
+            table.cells[method, "epochs"] = Cell(0, read_from=runs)
+            continue
         for key in costs[0]:
             # A run that failed, or had not levelled off, still took its time and memory.
             read_from = runs if key in ("epochs", "effective_flop") else ()

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from ruamel.yaml import YAML
 
+from promptrig.claims.advice import Advice
 from promptrig.claims.rules import Claim, Key
 from promptrig.claims.verdicts import Measured, Verdict, marks
 from promptrig.data.datasets import DATASETS, get_dataset
@@ -81,7 +82,7 @@ class Sheet:
     # The footnotes to those marks.
     warnings: list[str] = field(default_factory=list)
     # Which method to ship, for a user's own task.
-    recommendation: str = ""
+    advice: Advice | None = None
 
 
 def prose(header: Sequence[str], rows: Sequence[Sequence[str]], title: str = "") -> Grid:
@@ -102,8 +103,17 @@ class Cell:
     def runs(self) -> Sequence[RunFolder]:
         return self.measured.runs if self.measured else self.read_from
 
+    @property
+    def is_void(self) -> bool:
+        """Whether all its runs diverged. Its value is then only a stand-in, and is not shown."""
+        # A transfer's cell lists the runs that it started from too.
+        tested = [run for run in self.runs if run.spec.kind == "transfer"] or self.runs
+        return bool(tested) and all(run.error for run in tested)
+
     @classmethod
     def of(cls, measured: Measured) -> Self:
+        if any(run.error for run in measured.runs):
+            return cls(measured.estimate.value, measured=measured)
         return cls(measured.estimate.value, *interval(measured.estimate), measured)
 
 
@@ -132,11 +142,14 @@ class Table:
     metrics: dict[str, dict[str, float]] | None = None
     plot: list[dict[str, Any]] | None = None
     # Those of a user's own task. The papers' are declared in claims.yaml.
-    claims: list[Claim] = field(default_factory=list)
-    recommendation: str = ""
+    claims: list[Claim] | None = None
+    advice: Advice | None = None
 
     def values(self) -> dict[Key, float]:
-        pairs = ((key, cell.value) for key, cell in self.cells.items())
+        """A void cell's is NaN, which a figure leaves out."""
+        pairs = (
+            (key, math.nan if cell.is_void else cell.value) for key, cell in self.cells.items()
+        )
         return {key: value for key, value in pairs if isinstance(value, int | float)}
 
     def lay_out(
@@ -181,7 +194,8 @@ class Table:
 
 
 def _shown(cell: Cell, column: Column) -> Text:
-    text = Text(format(cell.value, column.format), marks=marks(cell.runs))
+    shown = "diverged" if cell.is_void else format(cell.value, column.format)
+    text = Text(shown, marks=marks(cell.runs))
     if cell.low is None or cell.high is None or math.isinf(cell.high):
         return text
     return replace(

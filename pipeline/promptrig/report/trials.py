@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from promptrig.claims.verdicts import span
 from promptrig.methods import without_spc
 from promptrig.report.figures import BLUE, GREY, ORANGE
 from promptrig.report.render import csv_text
-from promptrig.report.table import metric_name
-from promptrig.search import Search, rounds
+from promptrig.search import Search
 
 PANELS_IN_A_ROW, PANEL_HEIGHT = 3, 2.6
 MAX_TRANSFER_WARNINGS = 2
@@ -40,15 +40,11 @@ def _exact(value: Any) -> Any:
 def search_notes(searches: Sequence[Search]) -> Iterator[str]:
     runs, transfers = _by_kind(searches)
     if runs:
-        first = runs[0]
-        budget = ", and the best ".join(
-            f"{count} for {changes['step_share']:.0%} of a run's steps"
-            for count, changes in rounds(first.spec, first.search)
-        )
-        share = f" They use {first.search.share:.0%} of the data." * (first.search.share < 1)
+        share = runs[0].search.share
         yield (
-            f"Each method's settings were searched on validation data with the same budget, and a "
-            f"seed of their own. The trials: {budget}.{share}"
+            "Each method's settings were searched on validation data by the same rule, with seeds "
+            f"of their own, in {span([len(each.trials) for each in runs])} trials."
+            + (f" They use {share:.0%} of the data." if share < 1 else "")
         )
         chosen = (
             f"{each.spec.search_name} {', '.join(f'{k} {v}' for k, v in each.chosen.items())}"
@@ -90,8 +86,7 @@ def draw_searches(searches: Sequence[Search], figure: Any) -> None:
         for each in group:
             _draw(axes, each, ORANGE if each.spec.spc else BLUE)
         axes.set_title(title, fontsize="medium")
-        axes.set(xscale="log", xlabel="Learning rate")
-        axes.set_ylabel(f"Validation {metric_name(group[0].spec.metric)}")
+        axes.set(xscale="log", xlabel="Learning rate", ylabel="Validation cross-entropy")
         axes.grid(color=GREY, alpha=0.2)
     keys = {
         "without SPC": {"marker": "s", "color": BLUE},
@@ -119,10 +114,10 @@ MARKERS: dict[str, dict[str, Any]] = {
 def _draw(axes: Any, search: Search, colour: str) -> None:
     for trial in search.trials:
         style = MARKERS["chosen" if trial is search.winner and not trial.failed else trial.status]
-        # A diverged trial has no score, and is shown at zero.
-        axes.plot(
-            trial.settings["learning_rate"], trial.score or 0, color=colour, alpha=0.8, **style
-        )
+        loss = trial.first_cross_entropy or trial.cross_entropy or math.inf
+        # A failed trial's loss may be huge or missing, so it is shown at the untrained model's.
+        ceiling = trial.history[0]["validation_cross_entropy"] if trial.history else 0
+        axes.plot(trial.learning_rate, min(loss, ceiling), color=colour, alpha=0.8, **style)
 
 
 def _by_kind(searches: Sequence[Search]) -> tuple[list[Search], list[Search]]:

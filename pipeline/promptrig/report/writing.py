@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from promptrig.claims.rules import declared
+from promptrig.claims.cells import claim_family
 from promptrig.claims.verdicts import Verdict, decide, footnotes, span
 from promptrig.files import read_json, staged, write_json, write_text
 from promptrig.report import trials
@@ -36,9 +36,10 @@ def write_table(
     warnings = [f"Warning ({mark}): {text}" for mark, text in footnotes(scored).items()]
     warnings += trials.search_warnings(inputs.searches)
     sheet = Sheet(name, table.title, table.grids, notes, verdicts, bool(table.draw), warnings)
-    sheet.recommendation = table.recommendation
+    sheet.advice = table.advice
     cells = (
-        (*key, cell.value, cell.low, cell.high, paper.get(key)) for key, cell in table.cells.items()
+        (*key, None if cell.is_void else cell.value, cell.low, cell.high, paper.get(key))
+        for key, cell in table.cells.items()
     )
     texts = {
         f"tables/{name}.csv": csv_text(("row", "column", "value", "low", "high", "paper"), cells),
@@ -126,14 +127,13 @@ def figure_images(
 
 def judge(table: Table, inputs: Inputs) -> list[Verdict]:
     """The table's claims, corrected for all that the study declares, whichever of them were run."""
-    family = table.claims or declared().claims
-    names = [claim.name for claim in family] if inputs.claims is None else inputs.claims
+    family = claim_family(table.claims, inputs.claims)
     cells = {key: cell.measured for key, cell in table.cells.items() if cell.measured}
     paper = {key: float(text) for key, text in published(table.target).items()}
     return [
-        decide(claim, len(names), cells, paper, inputs.overrides, inputs.margin)
-        for claim in family
-        if claim.table == table.target and claim.name in names
+        decide(claim, family.size, cells, paper, inputs.overrides, inputs.margin)
+        for claim in family.claims
+        if claim.table == table.target
     ]
 
 
@@ -160,7 +160,8 @@ def common_notes(inputs: Inputs, table: Table) -> list[str]:
         notes.append(SMALL)
     if runs:
         notes.append(f"Backbone: {_listed(run.spec.backbone for run in runs)}. {_seeds(runs)}")
-        notes += [INTERVALS] * any(cell.measured for cell in table.cells.values())
+        if any(cell.measured for cell in table.cells.values()):
+            notes.append(INTERVALS)
         notes += _data(runs)
         notes += [note for run in runs for note in run.record["data"]["notes"]]
         notes += _truncation(runs)
@@ -203,10 +204,12 @@ def _data(runs: list[RunFolder]) -> Iterator[str]:
         yield f"Data: {description}; {counts}."
     for kind, name in ((False, "Training"), (True, "Transfer")):
         chosen = [run for run in runs if (run.spec.kind == "transfer") == kind and run.spec.epochs]
-        if chosen:
+        if chosen := [run for run in chosen if not run.error]:
             steps = span({run.record["training"]["steps"] for run in chosen})
             examples = span({run.spec.batch_size for run in chosen})
             yield f"{name}: {steps} steps on {'one batch' if kind else 'batches'} of {examples}."
+    if adapted := sorted({name for run in runs for name in run.record.get("adapted", ())}):
+        yield f"Adapted projections: {', '.join(adapted)}."
 
 
 def _truncation(runs: list[RunFolder]) -> Iterator[str]:

@@ -1,15 +1,21 @@
 """A run folder: its files, and reading it. This imports nothing heavy."""
 
 import json
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import ValidationError
+from safetensors import SafetensorError, safe_open
 
+from promptrig.console import say
+from promptrig.data.repeats import HASH_BYTES, input_hash
 from promptrig.data.template import SOURCE, InputColumns
 from promptrig.errors import UserError
+from promptrig.evaluation.health import STILL_IMPROVING, summary
 from promptrig.files import (
     cached_hash,
     check_format,
@@ -20,14 +26,17 @@ from promptrig.files import (
     write_json,
 )
 from promptrig.models.refs import check_unchanged
-from promptrig.specs import RunSpec
+from promptrig.specs import RunSpec, TextForm
 
-FORMAT = 2
-WITHOUT_CHECKSUMS = 1
+FORMAT = 3
+WITHOUT_CHECKSUMS, WITHOUT_TEXT_FORM = 1, 2
 RECORD = "run.json"
 WEIGHTS = "weights.safetensors"
 HISTORY = "history.jsonl"
+SEEN = "seen_inputs.bin"
 CHECKSUMS = "checksums"
+# Trained weights are stored in fp32.
+BYTES_PER_WEIGHT = 4
 PARTS = ("config", "metrics", "provenance")
 
 
@@ -56,6 +65,14 @@ def holds_only_a_run(path: Path) -> bool:
     return all(file.name in {*known, *record.get(CHECKSUMS, ())} for file in path.iterdir())
 
 
+def key_of(path: Path) -> str | None:
+    """Of the run in a folder, intact or not. None if there is none."""
+    try:
+        return str(_read_record(path).get("key"))
+    except UserError:
+        return None
+
+
 def _read_record(path: Path) -> dict[str, Any]:
     try:
         record = read_json(path / RECORD)
@@ -65,7 +82,7 @@ def _read_record(path: Path) -> dict[str, Any]:
         raise UserError(f"{path / RECORD} is damaged: {error}") from None
     if not isinstance(record, dict) or "format" not in record:
         raise UserError(f"{path / RECORD} was not written by promptrig.")
-    check_format(record, FORMAT, path / RECORD, earlier=[WITHOUT_CHECKSUMS])
+    check_format(record, FORMAT, path / RECORD, earlier=[WITHOUT_CHECKSUMS, WITHOUT_TEXT_FORM])
     parts = PARTS if record["format"] == WITHOUT_CHECKSUMS else (*PARTS, CHECKSUMS)
     if missing := [part for part in parts if not isinstance(record.get(part), dict)]:
         raise UserError(f"{path / RECORD} is damaged: it has no {missing[0]}.")
@@ -84,7 +101,12 @@ def _check_files(path: Path, record: dict[str, Any], weights: bool) -> None:
     if checksums.get(RECORD) != _record_hash(record):
         raise _changed(path / RECORD)
     # A user may copy a run without these. Whoever needs one reports that it is missing.
-    optional = {WEIGHTS, HISTORY, *(name for name in checksums if name.startswith("predictions."))}
+    optional = {
+        WEIGHTS,
+        HISTORY,
+        SEEN,
+        *(name for name in checksums if name.startswith("predictions.")),
+    }
     for name in sorted({*checksums, *optional} - {RECORD}):
         if not (file := path / name).exists():
             if name not in optional:
@@ -121,10 +143,17 @@ class RunFolder:
             fault = error.errors()[0]
             key = ".".join(map(str, ("config", *fault["loc"])))
             raise UserError(f"{self.path / RECORD} is damaged: {key}: {fault['msg']}.") from None
+        if self.has_earlier_tokens:
+            spec = spec.model_copy(update={"text_form": TextForm(version=1)})
         if spec.spc and "spc_weight" not in self.record["config"]:
             # This is how SPC was trained before these two settings existed.
             return spec.model_copy(update={"spc_weight": 1.0, "joint_clipping": True})
         return spec
+
+    @property
+    def has_earlier_tokens(self) -> bool:
+        """Whether it is from before examples were tokenised whole."""
+        return self.record.get("format") in (WITHOUT_CHECKSUMS, WITHOUT_TEXT_FORM)
 
     @property
     def key(self) -> str:
@@ -132,11 +161,29 @@ class RunFolder:
         return str(self.record["key"])
 
     @property
+    def columns(self) -> dict[str, Any]:
+        """The keys of its task that say how a file is read."""
+        return dict(self.record.get("data", {}).get("columns", {}))
+
+    def reads_header(self, source: Sequence[str] | None) -> bool:
+        """After a table without one, a new table has one only if `source` gives names."""
+        return self.columns.get("header", True) or not all(map(str.isdecimal, source or ()))
+
+    @property
     def inputs(self) -> InputColumns:
         """A run on a built-in data set, or from before columns were recorded, has only `source`."""
-        read = self.record.get("data", {}).get("columns", {})
+        read = self.columns
         fields = read.get("template_fields")
-        return InputColumns(tuple(read.get("source", (SOURCE,))), fields and tuple(fields))
+        source, turns = read.get("source", (SOURCE,)), not self.has_earlier_tokens
+        return InputColumns(tuple(source), fields and tuple(fields), conversations=turns)
+
+    def lora_targets(self) -> tuple[str, ...] | None:
+        """The modules that its weights adapt. Earlier releases chose others on some models."""
+        names: list[str] = []
+        with suppress(OSError, SafetensorError), safe_open(self.path / WEIGHTS, "numpy") as file:
+            names = file.keys()
+        modules = (name.removeprefix("backbone.").partition(".lora_A.") for name in names)
+        return tuple(module for module, found, _ in modules if found) or None
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -146,6 +193,55 @@ class RunFolder:
     def warnings(self) -> list[str]:
         """Signs that training failed. A run from before they were recorded has none."""
         return list(self.record.get("warnings", ()))
+
+    @property
+    def error(self) -> str | None:
+        """Why training ended without a model. Such a run answers nothing, and scores 0."""
+        return self.record.get("error")
+
+    @property
+    def failures(self) -> list[str]:
+        """A run that was still improving has learned, and speaks for its budget of steps."""
+        return [each for each in self.warnings if summary(each) != STILL_IMPROVING]
+
+    @property
+    def output_limit(self) -> int:
+        """The most tokens of a prediction. A run of an earlier release predicts as it did."""
+        return int(self.record.get("output_limit", self.spec.max_new_tokens))
+
+    @property
+    def seconds(self) -> float:
+        """Its working time, without any wait to be resumed.
+
+        A run of an earlier release recorded only that of its steps and its predictions.
+        """
+        parts = (self.record.get(key, {}).get("seconds", 0) for key in ("training", "prediction"))
+        return float(self.record["provenance"].get("seconds") or sum(parts))
+
+    def seen_inputs(self) -> set[bytes] | None:
+        """Their hashes. None for a run of an earlier release, or a copy without that file."""
+        if not (file := self.path / SEEN).exists():
+            return None
+        stored = file.read_bytes()
+        return {stored[at : at + HASH_BYTES] for at in range(0, len(stored), HASH_BYTES)}
+
+    def seen_among(self, hashes: set[bytes]) -> set[bytes]:
+        """Those of these inputs' hashes that it has seen."""
+        if (seen := self.seen_inputs()) is not None:
+            return hashes & seen
+        if not (self.spec.epochs or self.spec.shots):
+            return set()
+        unknown = f"{self.path} has no record of the rows that it has seen"
+        rows = self.predictions() if (self.path / predictions_name("")).exists() else []
+        tested = {
+            input_hash(row["source"], g) for row in rows for g in {"", str(row.get("group", ""))}
+        }
+        # Data with all of its test rows is what it split, so it has seen the other rows.
+        if rows and all(input_hash(row["source"]) in hashes for row in rows):
+            say(f"{unknown}. This data has all its test rows, so only those count as new.")
+            return hashes - tested
+        say(f"Warning: {unknown}, so all rows count as new. Training it again adds one.")
+        return set()
 
     def history(self) -> list[dict[str, float]]:
         return list(read_jsonl(self.path / HISTORY))

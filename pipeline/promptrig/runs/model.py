@@ -1,8 +1,8 @@
 """A spec's model and tokenizer, freshly initialised or with a run's trained weights."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -12,11 +12,11 @@ from safetensors.torch import load_file
 from promptrig.data.template import Input, Template
 from promptrig.errors import UserError
 from promptrig.methods import load_build
-from promptrig.models.architectures import get_architecture
-from promptrig.models.base import Tokens, TunedModel
-from promptrig.models.hardware import total_memory
+from promptrig.models.architectures import ARCHITECTURES, get_architecture
+from promptrig.models.base import MIN_SOURCE_LENGTH, Tokens, TunedModel
+from promptrig.models.hardware import choose_hardware, total_memory
 from promptrig.models.hf import TransformersModel
-from promptrig.models.loading import cache_first, load_backbone, load_tokenizer
+from promptrig.models.loading import cache_first, load_backbone, load_tokenizer, random_backbone
 from promptrig.models.packed.bart import PackedBart
 from promptrig.models.packed.causal import PackedCausal
 from promptrig.models.packed.t5 import PackedT5
@@ -24,7 +24,7 @@ from promptrig.models.refs import ModelRef, check_unchanged, find_model
 from promptrig.models.tokenizer import TextTokenizer, check_embedded
 from promptrig.runs.folder import WEIGHTS, RunFolder
 from promptrig.specs import Decoding, ModelSpec, RunSpec
-from promptrig.tasks import Context, Output
+from promptrig.tasks.base import Context, Output
 from promptrig.training.batches import generate, label_probabilities
 
 BACKENDS: dict[str, type[TunedModel]] = {
@@ -33,6 +33,10 @@ BACKENDS: dict[str, type[TunedModel]] = {
     "packed_t5": PackedT5,
     "packed_causal": PackedCausal,
 }
+# A model with far more positions, and no end token in sight, would otherwise write for hours.
+LONGEST_OUTPUT = 1024
+# The weight, its gradient and Adam's two moments, in fp32.
+BYTES_PER_TRAINED_WEIGHT = 16
 
 
 @dataclass(frozen=True)
@@ -53,9 +57,16 @@ class LoadedModel:
             rows = [dict(zip(labels, row, strict=True)) for row in found]
             return [Output(max(row, key=row.__getitem__), False, row) for row in rows]
         check_beams(self.model, decoding)
-        tokens = generate(self.model, sources, decoding)
-        cut_off = map(self.tokenizer.is_cut_off, tokens)
-        return list(map(Output, self.tokenizer.decode(tokens), cut_off))
+        outputs = generate(self.model, sources, decoding)
+        return [Output(*self.tokenizer.answer(tokens)) for tokens in outputs]
+
+    def output_limit(self) -> int:
+        """The most tokens of a prediction that has not ended by `max_new_tokens`."""
+        spec = self.spec
+        if spec.max_new_tokens != spec.max_target_length:  # Somebody chose it.
+            return spec.max_new_tokens
+        room = self.model.output_room(self.tokenizer.context_length) or LONGEST_OUTPUT
+        return max(min(room, LONGEST_OUTPUT), spec.max_new_tokens)
 
     def notes(self) -> list[str]:
         """What the model did not get to see of the texts that were encoded under a label."""
@@ -94,19 +105,61 @@ def check_beams(model: TunedModel, decoding: Decoding) -> None:
         raise UserError(f"num_beams is {beams:,}, and {cause} sets a limit of {limit:,}.")
 
 
+def memory_shortfall(spec: RunSpec) -> str | None:
+    """Why the run cannot fit this machine, whatever its batches. It reads the config alone."""
+    hardware = choose_hardware(spec.precision)
+    each = 2 if hardware.bf16 else 4
+    if spec.family == "finetune" and spec.epochs and not spec.tuned_layers:
+        each = BYTES_PER_TRAINED_WEIGHT
+    needed = each * _weight_count(find_model(spec.backbone, spec.backbone_revision))
+    if needed <= (memory := total_memory(hardware.device)):
+        return None
+    place = "GPU" if hardware.device.type == "cuda" else "machine"
+    return (
+        f"{spec.method} needs over {needed / 1e9:,.0f} GB of memory on {spec.backbone}, and this "
+        f"{place} has {memory / 1e9:,.0f} GB."
+    )
+
+
+@cache
+def _weight_count(ref: ModelRef) -> int:
+    with torch.device("meta"):
+        return int(cache_first(random_backbone, ref).num_parameters())
+
+
 def attach_method(backbone: Any, spec: ModelSpec) -> TunedModel:
     """Freeze a transformers model, and give it the spec's method and backend."""
     backend = get_architecture(backbone.config.model_type).backend(spec)
     return BACKENDS[backend](backbone, spec, load_build(spec.family))
 
 
+def trainable_weights(spec: RunSpec) -> int:
+    """It refuses a method that the model cannot take, and needs none of its weights."""
+    shape = spec.model_dump(include={*ModelSpec.model_fields, *(spec.model_extra or ())})
+    # Initial values change no count, and those from a text would need the tokenizer.
+    shape["prompt_start"] = spec.prompt_start and "rand"
+    if (ref := find_model(spec.backbone, spec.backbone_revision)).model_type not in ARCHITECTURES:
+        # The data will decide these, within the model's positions.
+        shape |= {key: MIN_SOURCE_LENGTH for key in spec.open_lengths or () if key in shape}
+    return _trainable_weights(ref, ModelSpec(**shape))
+
+
+@cache
+def _trainable_weights(ref: ModelRef, shape: ModelSpec) -> int:
+    with torch.device("meta"):
+        return attach_method(cache_first(random_backbone, ref), shape).parameter_counts().trainable
+
+
 def build_model(
-    spec: RunSpec, context: Context | None = None, as_stored: bool = False
+    spec: RunSpec,
+    context: Context | None = None,
+    as_stored: bool = False,
+    load: Callable[..., Any] | None = None,
 ) -> LoadedModel:
     """On the CPU, with the seed's initial weights. It is in fp32, unless `as_stored`."""
     ref = find_model(spec.backbone, spec.backbone_revision)
     pretrained = cache_first(load_tokenizer, ref)
-    backbone = cache_first(partial(load_backbone, as_stored=as_stored), ref)
+    backbone = cache_first(partial(load or load_backbone, as_stored=as_stored), ref)
     check_unchanged(ref.name, ref.revision)
     shape = spec
     if spec.prompt_start == "text":
@@ -116,7 +169,8 @@ def build_model(
         shape = spec.model_copy(update={"initial_tokens": tokens})
     torch.manual_seed(spec.seed)
     model = attach_method(backbone, shape)
-    tokenizer = TextTokenizer(pretrained, backbone.config, spec, model.max_source_length)
+    limit, ends = model.max_source_length, model.end_tokens
+    tokenizer = TextTokenizer(pretrained, backbone.config, spec, limit, ends)
     model.start_tokens, model.end_tokens = tokenizer.start_tokens, tokenizer.end_tokens
     context = context or Context()
     if context.examples:
@@ -137,6 +191,7 @@ def build_untuned(
 def load_trained(run: RunFolder) -> LoadedModel:
     spec, used = run.spec, run.record["provenance"]
     pinned = {"backbone": used["model"], "backbone_revision": used["model_revision"]}
+    pinned["lora_targets"] = run.lora_targets()
     context = Context(**run.record.get("context", {}))
     loaded = build_model(spec.model_copy(update=pinned), context, is_too_large_for_fp32(run))
     load_weights(loaded.model, run)
@@ -148,6 +203,8 @@ def is_too_large_for_fp32(run: RunFolder) -> bool:
 
 
 def load_weights(model: TunedModel, run: RunFolder) -> None:
+    if run.error:
+        raise UserError(f"{run.path} has no model, since its training diverged. {run.error}")
     path = run.path / WEIGHTS
     if path.exists():
         try:
@@ -156,6 +213,6 @@ def load_weights(model: TunedModel, run: RunFolder) -> None:
             raise UserError(f"{path} is damaged: {error}") from None
     elif run.record["parameters"]["trainable"]:
         raise UserError(
-            f"{run.path} has no {WEIGHTS}. Fine-tuned weights are kept only where a later stage "
-            "reads them: set keep_weights to true in params.yaml and train it again."
+            f"{run.path} has no {WEIGHTS}. To keep them, "
+            "set keep_weights to true in params.yaml and train it again."
         )

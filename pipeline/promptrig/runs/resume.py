@@ -5,7 +5,6 @@ import os
 import time
 from collections import Counter
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from promptrig.console import say
@@ -37,18 +36,22 @@ class DiskCheckpointer(Checkpointer):
 
     def __init__(
         self,
-        folder: Path | None,
+        checkpoints: CheckpointFolder | None,
         loaded: LoadedModel,
-        record: dict[str, Any],
+        provenance: dict[str, Any],
         history: list[dict[str, float]],
         log: Log,
+        started: float,
     ) -> None:
-        self._checkpoints = CheckpointFolder(folder, record["key"]) if folder else None
+        """`started` is when this attempt did, by the monotonic clock."""
+        self._checkpoints, self._started = checkpoints, started
         self._loaded, self._history, self._log = loaded, history, log
-        self._provenance = record["provenance"]
+        self._provenance = provenance
         self._interval, self._saved_at = checkpoint_interval(), time.monotonic()
         self._warned = False
         self._earlier_peak_mb = 0
+        # The working time of the attempts before this one.
+        self.earlier_seconds = 0.0
         # Each change of machine in mid-run.
         self.notes: list[str] = []
         self.has_checkpoint = False
@@ -80,6 +83,7 @@ class DiskCheckpointer(Checkpointer):
             return False
         run = {
             "started": self._provenance["started"],
+            "seconds": self.earlier_seconds + time.monotonic() - self._started,
             "machine": self._machine(),
             "peak_memory_mb": self.peak_memory_mb(),
             "notes": self.notes,
@@ -107,7 +111,7 @@ class DiskCheckpointer(Checkpointer):
             Counter(run["truncated"]),
             Counter(run["unreadable"]),
         )
-        self._provenance["started"] = run["started"]
+        self._provenance["started"], self.earlier_seconds = run["started"], run["seconds"]
         self._earlier_peak_mb, self.notes = run["peak_memory_mb"], run["notes"]
         self.has_checkpoint = True
         for row in run["history"]:
@@ -123,9 +127,10 @@ class DiskCheckpointer(Checkpointer):
             say(f"Warning: {self.notes[-1]}")
 
     def _machine(self) -> dict[str, Any]:
-        """What changes a result's bits without being part of the run's key."""
+        """What changes a result's bits without being part of the checkpoint's key."""
         found = self._provenance
         named = {key: found[key] for key in ("precision", "device", "threads")}
+        named["micro_batch_size"] = self._loaded.spec.micro_batch_size
         return named | {name: found["versions"][name] for name in ("torch", "transformers")}
 
 

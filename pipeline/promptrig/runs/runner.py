@@ -1,22 +1,26 @@
 """Train and test one run, and write its folder."""
 
 import gc
+import shutil
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors.torch import save_file
 from torch import Tensor
 
 from promptrig.console import say
 from promptrig.data.prepared import data_hash
+from promptrig.data.repeats import input_hash
 from promptrig.data.template import Input
-from promptrig.errors import UserError
+from promptrig.errors import DiskFull, Diverged, UserError
 from promptrig.evaluation import health
 from promptrig.files import read_json, share_like, staged_folder, value_hash, write_jsonl
+from promptrig.models.architectures import ARCHITECTURES
 from promptrig.models.hardware import (
     Hardware,
     choose_hardware,
@@ -27,13 +31,23 @@ from promptrig.models.hardware import (
 from promptrig.models.refs import find_model
 from promptrig.runs import folder
 from promptrig.runs.folder import RunFolder
-from promptrig.runs.model import LoadedModel, build_model, build_untuned, check_beams, load_weights
+from promptrig.runs.model import (
+    LoadedModel,
+    build_model,
+    build_untuned,
+    check_beams,
+    load_weights,
+    memory_shortfall,
+    trainable_weights,
+)
 from promptrig.runs.processes import Send, run_on_devices
 from promptrig.runs.provenance import machine, reset_peak_memory
 from promptrig.runs.resume import DiskCheckpointer
-from promptrig.tasks import Evaluation, MainTest, Output, Task, texts_of
+from promptrig.specs import NOT_OF_CHECKPOINTS
+from promptrig.tasks.base import Answer, Evaluation, MainTest, Output, Task, texts_of
 from promptrig.training import distributed, stopping
 from promptrig.training.batches import TokenizedExamples
+from promptrig.training.checkpointing import CheckpointFolder
 from promptrig.training.encoder_cache import EncoderCache
 from promptrig.training.loop import Log, TrainResult, train
 
@@ -49,14 +63,21 @@ class Runner:
     """`record` and `history` grow while it runs, for whoever watches. It holds on to no model."""
 
     def __init__(self, task: Task, code: str, init_from: RunFolder | None = None) -> None:
+        ref = find_model(task.spec.backbone, task.spec.backbone_revision)
+        ref.architecture.backend(task.spec)
+        if task.spec.paper == "own" and (shortfall := memory_shortfall(task.spec)):
+            raise UserError(f"{shortfall} Choose a smaller backbone, or a larger machine.")
+        task = task.fitted()
+        if ref.model_type not in ARCHITECTURES:
+            trainable_weights(task.spec)
         self._task, self._init_from, self.spec = task, init_from, task.spec
-        ref = find_model(self.spec.backbone, self.spec.backbone_revision)
-        ref.architecture.backend(self.spec)
         # The analogy paper's GPT-2 continues a question, and its other models fill a mask.
         continues = self.spec.masking is None
         if self.spec.task_type == "analogy" and ref.architecture.decoder_only != continues:
-            kind = "a decoder-only model" if continues else "an encoder-decoder"
-            raise UserError(f"{self.spec.backbone} is a {ref.model_type} model. This needs {kind}.")
+            raise UserError(
+                f"{self.spec.backbone} is a {ref.model_type} model. This needs "
+                f"{'a decoder-only model' if continues else 'an encoder-decoder'}."
+            )
         self._context = task.context()
         if init_from and init_from.record["provenance"]["model_revision"] != ref.revision:
             raise UserError(
@@ -71,16 +92,28 @@ class Runner:
             "init_from": init_from.key if init_from else None,
         }
         config = self.spec.model_dump(mode="json")
+        self._origins, self._decoder_only = origins, ref.architecture.decoder_only
         self.history: list[dict[str, float]] = []
         self.record: dict[str, Any] = {
             "format": folder.FORMAT,
-            # Without unset values, so that a new optional setting changes no run's key.
-            "key": value_hash([self.spec.model_dump(mode="json", exclude_none=True), origins]),
+            "key": self.key_without(()),
             "config": config,
             "decoder_only": ref.architecture.decoder_only,
             "data": {k: manifest[k] for k in ("description", "notes", "columns") if k in manifest},
             "provenance": {"model": ref.name, **origins, "started": time.time()},
         }
+
+    def key_without(self, settings: Collection[str]) -> str:
+        # Without unset values, so that a new optional setting changes no run's key.
+        kept = self.spec.model_dump(mode="json", exclude_none=True, exclude=set(settings))
+        return value_hash([kept, self._origins])
+
+    @property
+    def checkpoint_key(self) -> str:
+        """A run that needs less memory, or decodes otherwise, goes on from the same checkpoint."""
+        # In a decoder-only model, a longer output takes positions from the source.
+        takes_room = self._decoder_only and self.spec.max_new_tokens > self.spec.max_target_length
+        return self.key_without(NOT_OF_CHECKPOINTS - ({"max_new_tokens"} if takes_room else set()))
 
     def run(
         self,
@@ -90,12 +123,37 @@ class Runner:
         checkpoints: Path | None = None,
     ) -> RunFolder:
         """It resumes from what `checkpoints` holds. The caller removes that folder afterwards."""
-        work = partial(self._work, out, keep_weights, cache, checkpoints)
-        if self.spec.devices_per_run == 1:
-            work(lambda _: None)
-        else:
-            self.record |= run_on_devices(self.spec.devices_per_run, work, self._hear)
+        work, started = partial(self._work, out, keep_weights, cache, checkpoints), time.monotonic()
+        try:
+            if self._init_from and self._init_from.error:
+                raise Diverged(f"It starts from {self._init_from.spec.name}, which has no model.")
+            if self.spec.devices_per_run == 1:
+                work(lambda _: None)
+            else:
+                self.record |= run_on_devices(self.spec.devices_per_run, work, self._hear)
+        except Diverged as error:
+            self.record["error"] = str(error)
+        # Only here, since the error holds on to the model.
+        if "error" in self.record:
+            self._write_failure(out, time.monotonic() - started)
         return RunFolder(out, self.record)
+
+    def _write_failure(self, out: Path, seconds: float) -> None:
+        """Every answer is empty, so a table counts this seed and needs no rule for a gap."""
+        gc.collect()
+        record, loaded = self.record, build_model(self.spec, self._context)
+        steps = int(self.history[-1]["step"]) if self.history else 0
+        record["training"] = asdict(TrainResult(steps=steps))
+        record["parameters"] = loaded.model.parameter_counts()._asdict()
+        rows = len(self._task.training_examples(loaded.tokenizer)) if self.spec.epochs else 0
+        record["data"] |= {"rows": {"train": rows}, "notes": record["data"].get("notes", [])}
+        evaluation = self._test(loaded, lambda texts, _: [Output("")] * len(texts))
+        record["warnings"] = [f"{health.DIVERGED}: {record['error']}"]
+        origin = {**machine(torch.device("cpu")), "precision": "fp32", "peak_memory_mb": 0}
+        record["provenance"] = (
+            origin | record["provenance"] | {"finished": time.time(), "seconds": seconds}
+        )
+        self._write(out, {}, evaluation, durable=False)
 
     def _hear(self, news: tuple[dict[str, Any], dict[str, float]]) -> None:
         provenance, row = news
@@ -111,7 +169,7 @@ class Runner:
         tell: Send,
     ) -> dict[str, Any]:
         """What each of the run's processes does."""
-        provenance = self.record["provenance"]
+        provenance, started = self.record["provenance"], time.monotonic()
 
         def log(row: dict[str, float]) -> None:
             self.history.append(row)
@@ -124,11 +182,15 @@ class Runner:
         with memory_for("loading the model"):
             loaded = self._build_model(hardware)
         self._check_data(loaded)
-        checkpointer = DiskCheckpointer(checkpoints, loaded, self.record, self.history, log)
+        if keep_weights:
+            _check_room(out, loaded.model.parameter_counts().trainable)
+        store = CheckpointFolder(checkpoints, self.checkpoint_key) if checkpoints else None
+        checkpointer = DiskCheckpointer(store, loaded, provenance, self.history, log, started)
         with memory_for("training"):
             self._train(loaded, cache, log, checkpointer)
         provenance["peak_memory_mb"] = checkpointer.peak_memory_mb()
         notes, durable = checkpointer.notes, checkpointer.has_checkpoint
+        started -= checkpointer.earlier_seconds
         del checkpointer  # It holds the model, which the next lines may replace.
         with memory_for("generating"):
             if hardware.bf16 and self.spec.paper == "own" and self.spec.trial is None:
@@ -140,7 +202,10 @@ class Runner:
                     provenance["too_large_for_fp32"] = True
                     say(BF16_NOTE)
                     notes = [*notes, BF16_NOTE]
-            evaluation = self._test(loaded, cache)
+            # A user's table shows the speed of prediction, which another run's cache would flatter.
+            answer = _Answerer(loaded, None if self.spec.paper == "own" else cache)
+            evaluation = self._test(loaded, answer)
+        self.record["prediction"] = {"examples": answer.examples, "seconds": answer.seconds}
         self.record["notes"] += notes
         weights = {
             name: weight.detach().cpu().contiguous()
@@ -148,11 +213,12 @@ class Runner:
             if keep_weights
         }
         # The untuned model needs the memory, and a model's modules refer to each other.
-        del loaded
+        del loaded, answer
         gc.collect()
         with memory_for("generating"):
             self.record["warnings"] = list(self._warnings(evaluation, hardware, cache))
         provenance |= {"test_precision": hardware.precision, "finished": time.time()}
+        provenance["seconds"] = time.monotonic() - started
         if distributed.is_writer():
             self._write(out, weights, evaluation, durable)
         return self.record
@@ -161,7 +227,12 @@ class Runner:
         loaded = build_model(self.spec, self._context, as_stored=hardware.bf16)
         if any(loaded.context):
             self.record["context"] = loaded.context._asdict()
+        if adapted := list(getattr(loaded.model.method, "adapted", ())):
+            self.record["adapted"] = adapted
+            if self.spec.trial is None and distributed.is_writer():
+                say(f"{self.spec.method} adapts {' and '.join(adapted)}.")
         loaded.model.check_target_fits(self.spec.max_new_tokens)
+        self.record["output_limit"] = loaded.output_limit()
         if self._init_from:
             load_weights(loaded.model, self._init_from)
         loaded.model.put_on(hardware)
@@ -203,15 +274,14 @@ class Runner:
         self.record["parameters"] = model.parameter_counts()._asdict()
         self.record["data"]["rows"] = rows
 
-    def _test(self, loaded: LoadedModel, cache_folder: Path | None) -> Evaluation:
+    def _test(self, loaded: LoadedModel, answer: Answer) -> Evaluation:
         tokenizer, record = loaded.tokenizer, self.record
-        # A user's table shows the speed of prediction, which another run's cache would flatter.
-        answer = _Answerer(loaded, None if self.spec.paper == "own" else cache_folder)
         if self.spec.trial is None:
             evaluation = self._task.evaluate(tokenizer, answer)
+        elif self.spec.loss_only:
+            evaluation = Evaluation(None)
         else:
             evaluation = Evaluation(None, validation=self._task.validate(tokenizer, answer))
-        record["prediction"] = {"examples": answer.examples, "seconds": answer.seconds}
         record["metrics"] = evaluation.metrics
         record["baseline"] = evaluation.baseline
         record["validation"] = evaluation.validation
@@ -260,6 +330,14 @@ class Runner:
                 save_file(weights, draft / folder.WEIGHTS)
             for name, predictions in evaluation.predictions.items():
                 write_jsonl(draft / folder.predictions_name(name), predictions)
+            if self.spec.trial is None:
+                seen = {
+                    input_hash(row["source"], group)
+                    for row in self._task.seen_rows()
+                    for group in {"", str(row.get("group", ""))}
+                }
+                seen |= (self._init_from and self._init_from.seen_inputs()) or set()
+                (draft / folder.SEEN).write_bytes(b"".join(sorted(seen)))
             write_jsonl(draft / folder.HISTORY, self.history)
             folder.write_record(draft, self.record)
             share_like(draft / folder.RECORD, draft.glob("*.safetensors"))
@@ -281,6 +359,16 @@ class _Answerer:
         self.examples += len(texts)
         self.seconds += time.perf_counter() - started
         return outputs
+
+
+def _check_room(out: Path, weights: int) -> None:
+    """Or else a whole training could end with nowhere to put its weights."""
+    place = next(parent for parent in out.absolute().parents if parent.exists())
+    if (needed := folder.BYTES_PER_WEIGHT * weights) > (free := shutil.disk_usage(place).free):
+        raise DiskFull(
+            f"The weights of {out.name} will take {needed / 1e6:,.0f} MB, and {place} has "
+            f"{free / 1e6:,.0f} MB free."
+        )
 
 
 def _copy_on(hardware: Hardware, trained: LoadedModel) -> LoadedModel:

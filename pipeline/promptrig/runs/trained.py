@@ -10,24 +10,37 @@ from promptrig.models.hardware import Hardware, choose_hardware, memory_for
 from promptrig.runs.folder import RunFolder
 from promptrig.runs.model import is_too_large_for_fp32, load_trained
 from promptrig.specs import Decoding
-from promptrig.tasks import Output
+from promptrig.tasks.base import Output
 
 
 class Predictor:
     def __init__(self, run: RunFolder, device: torch.device | None = None) -> None:
         """By default on any GPU."""
         self.loaded = load_trained(run)
+        self._output_limit = run.output_limit
         # In bf16, a text's output would depend on the other texts in its batch.
         hardware = Hardware(device or choose_hardware().device, bf16=is_too_large_for_fp32(run))
         self.loaded.model.put_on(hardware)
 
-    def answer(self, inputs: Sequence[Input], decoding: Decoding) -> list[Output]:
-        """It says what the model did not get to see of them."""
+    def answer(
+        self, inputs: Sequence[Input], decoding: Decoding, to_the_end: bool = False
+    ) -> list[Output]:
+        """It says what the model did not get to see of them.
+
+        With `to_the_end`, an output that `decoding` cuts off is generated again, with more room.
+        """
         tokenizer = self.loaded.tokenizer
         tokenizer.truncated.clear()
         tokenizer.unreadable.clear()
         with memory_for("generating"):
-            outputs = self.loaded.answer(tokenizer.sources(inputs, "given"), decoding)
+            sources = tokenizer.sources(inputs, "given")
+            outputs = self.loaded.answer(sources, decoding)
+            cut = [at for at, output in enumerate(outputs) if output.cut_off]
+            if to_the_end and cut and self._output_limit > decoding.max_new_tokens:
+                longer = decoding.model_copy(update={"max_new_tokens": self._output_limit})
+                again = self.loaded.answer([sources[at] for at in cut], longer)
+                for at, output in zip(cut, again, strict=True):
+                    outputs[at] = output
         if tokenizer.truncated or tokenizer.unreadable:
             say("\n".join(self.loaded.notes()))
         return outputs

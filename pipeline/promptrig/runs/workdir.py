@@ -10,6 +10,7 @@ import os
 import shutil
 import socket
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from promptrig.environment import state_folder
 from promptrig.errors import KILLED_ADVICE, UserError
 from promptrig.files import (
     folder_hash,
+    read_json,
     remove,
     remove_drafts,
     staged,
@@ -30,7 +32,7 @@ from promptrig.files import (
     write_json,
     writing,
 )
-from promptrig.runs.folder import RunFolder, holds_only_a_run
+from promptrig.runs.folder import RunFolder, holds_only_a_run, key_of
 from promptrig.schema import Job, Stage
 
 FORMAT = 1
@@ -38,6 +40,7 @@ ABOUT_FILE = "about.json"
 # DVC sets this in every experiment, in the workspace too.
 EXPERIMENT_VARIABLE = "DVC_EXP_BASELINE_REV"
 LOCK_FILE = "lock"
+SECONDS_BETWEEN_TRIES = 0.5
 
 
 @dataclass(frozen=True)
@@ -47,10 +50,12 @@ class RunState:
     folder: Path
     job: Job
 
-    def finished(self) -> RunFolder | None:
+    def finished(self, key: str) -> RunFolder | None:
         """Restore the run to its output folder, if an earlier attempt at the stage finished it."""
         for kept in self.folder.glob(f"{self._kind}-*"):
             if kept.name == f"{self._kind}-{folder_hash(kept)}":
+                if key_of(kept) != key:  # It has other settings of memory or decoding.
+                    continue
                 _link(kept, self.job.out)
                 say(f"{self.job.spec.name}: finished by an earlier attempt.")
                 return RunFolder.open(self.job.out, weights=False)
@@ -103,7 +108,7 @@ class StageState:
             try:
                 yield RunState(folder, job)
             finally:
-                if [path.name for path in folder.iterdir()] == [ABOUT_FILE]:
+                if [path.name for path in folder.glob("*")] == [ABOUT_FILE]:
                     remove(folder)
 
     def forget(self) -> None:
@@ -137,17 +142,29 @@ class Workdir:
     def run(self) -> Path:
         return self.folder / "run"
 
-    def checkpoints(self, key: str) -> Path:
+    def checkpoints(self, key: str, overwrite: bool) -> Path:
         keys = {path.parent.name for path in self.folder.glob("*/checkpoint-*")}
         if keys and key not in keys:
-            say("An unfinished run here had other settings, data or code. This one starts afresh.")
+            other = f"An unfinished run for {self.out} has other settings, data or code."
+            if not overwrite:
+                raise UserError(f"{other} Name a new folder, or give --overwrite to discard it.")
+            say(f"{other} This one starts afresh.")
         return self.folder / key
 
-    def deliver(self, run: RunFolder) -> RunFolder:
+    def check_free(self, key: str, overwrite: bool) -> None:
+        """Refuse to replace a run with another key, unless that was asked for."""
+        destination(self.out, holds_only_a_run)
+        if not overwrite and key_of(self.out) not in (None, key):
+            raise UserError(
+                f"{self.out} holds a run with other settings, data or code. Name a new folder, "
+                "or give --overwrite to replace that run."
+            )
+
+    def deliver(self, run: RunFolder, overwrite: bool) -> RunFolder:
         """Move the finished run to `out`, and remove its checkpoints."""
         try:
             # Check again, since files may have appeared there during training.
-            destination(self.out, holds_only_a_run)
+            self.check_free(run.key, overwrite)
         except UserError as error:
             raise UserError(f"{error} The finished run is in {run.path}.") from None
         with staged(self.out) as draft:
@@ -191,6 +208,27 @@ def destination(path: Path, replaceable: Callable[[Path], bool] = lambda _: Fals
 
 def checkpoints_folder() -> Path:
     return state_folder() / "checkpoints"
+
+
+def trials_folder() -> Path:
+    return state_folder() / "trials"
+
+
+@contextmanager
+def shared_trial(key: str) -> Iterator[Path]:
+    """Lock the file of a finished trial. Two searches that need one trial then train it once."""
+    with ExitStack() as stack:
+        while True:
+            with suppress(LockHeld):
+                stack.enter_context(locked(lock_file(f"trial-{key}")))
+                break
+            time.sleep(SECONDS_BETWEEN_TRIES)
+        path = trials_folder() / f"{key}.json"
+        try:
+            read_json(path)
+        except (OSError, ValueError):  # A power cut may leave it empty.
+            remove(path)
+        yield path
 
 
 def lock_file(name: str) -> Path:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from promptrig.claims.cells import CellSource, cell_sources
+from promptrig.claims.cells import CellSource, cell_sources, claim_family
 from promptrig.claims.rules import Claim, Key
 from promptrig.claims.verdicts import Verdict, decide
 from promptrig.config.params import Params
@@ -60,12 +60,8 @@ def claim_target(name: str, params: Params) -> ClaimTarget:
     claim = claims[name]
     if params.claims is not None and name not in params.claims:
         raise UserError(f"This study does not declare {name}. Add it to `claims` in params.yaml.")
-    # Without `claims`, the papers' claims are one family, and each of a user's tasks is another.
     is_own = claim.table in params.own_tasks
-    tables = (
-        {claim.table} if is_own else {each.table for each in claims.values()} - {*params.own_tasks}
-    )
-    family = params.claims or [each.name for each in claims.values() if each.table in tables]
+    own = [each for each in claims.values() if each.table == claim.table] if is_own else None
     plan = sorted(Path("results", params.profile, "plan").glob("*.json"))
     stages = {path.stem: read_stage(path).args for path in plan}
     table = stages[f"own_table@{claim.table}" if is_own else claim.table]
@@ -85,4 +81,4 @@ def claim_target(name: str, params: Params) -> ClaimTarget:
             f"{name} needs {absent[0]}, which params.yaml does not list among its methods."
         )
     needed = [pair for pair in jobs if any(cell.includes(pair[1].spec) for cell in cells.values())]
-    return ClaimTarget(claim, len(family), table, cells, needed)
+    return ClaimTarget(claim, claim_family(own, params.claims).size, table, cells, needed)

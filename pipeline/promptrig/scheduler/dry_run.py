@@ -1,7 +1,7 @@
 """`promptrig run --dry`: the stale stages, and the steps, time and disk space that they need."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from itertools import permutations
 from pathlib import Path
 from typing import NamedTuple
@@ -9,23 +9,21 @@ from typing import NamedTuple
 from promptrig.config.catalogue import DOMAINS
 from promptrig.data import user
 from promptrig.files import read_json, scratch_folder
+from promptrig.runs.folder import BYTES_PER_WEIGHT
 from promptrig.scheduler.attempts import earlier_attempts
 from promptrig.scheduler.dvc_adapter import Node
 from promptrig.scheduler.stale import forecast, planned_jobs, planned_stage
-from promptrig.scheduler.timing import STAGE_SECONDS, Timer, Workload
+from promptrig.scheduler.timing import STAGE_SECONDS, DataSize, Timer
 from promptrig.schema import DomainArgs, Job, PrepareArgs, SearchArgs, SplitArgs, Stage
-from promptrig.search import rounds
-from promptrig.specs import AnalogySplitSpec, DataSpec, OwnDataSpec, RunSpec, Sizes
+from promptrig.search import expected_trials, training_steps
+from promptrig.specs import AnalogySplitSpec, DataSpec, OwnDataSpec, Sizes
 
 BYTES_PER_TOKEN, ROW_OVERHEAD_BYTES = 5, 100
-BYTES_PER_WEIGHT = 4
 # Two checkpoints are kept. Each has the weights, the best weights and Adam's two moments.
 CHECKPOINT_BYTES_PER_WEIGHT = 2 * 4 * BYTES_PER_WEIGHT
 # A run's record and history, or a table's files.
 SMALL_FILES_BYTES = 100_000
 MAX_REASONS = 4
-# A run usually asks the untuned model for this many outputs.
-UNTUNED_EXAMPLES = 24
 
 
 class DatasetStats(NamedTuple):
@@ -59,16 +57,6 @@ OFFICIAL = {
 }
 
 
-class DataSize(NamedTuple):
-    train_rows: float
-    train_bytes: float
-    test_bytes: float
-    validation_rows: float
-    test_rows: float
-    # The prepared data, or else the mean tokens of a source and of a target.
-    data: Path | tuple[int, int]
-
-
 class DiskUsage(NamedTuple):
     kept: int
     # This space is needed only while the stage runs.
@@ -85,7 +73,7 @@ def listing(nodes: Sequence[Node], timer: Timer | None = None) -> str:
         steps = {node: costs.steps(node) for node in to_run}
         disks = {node: costs.disk(node) for node in to_run}
         times = {node: costs.seconds(node, timer) for node in to_run} if timer else {}
-    rows = [("Stage", "Steps", "Disk", "Time" * bool(timer), "Why")]
+    rows = [("Stage", "Steps", "Disk", "Time" if timer else "", "Why")]
     for each in stale:
         node, more = each.node, len(each.reasons) - MAX_REASONS
         why = "; ".join(each.reasons[:MAX_REASONS]) + (f"; and {more} more" if more > 0 else "")
@@ -126,11 +114,12 @@ class Costs:
     ) -> None:
         """With a `scratch` folder, a user's files are prepared there if need be, to count them."""
         self._data_sizes = _DataSizes(nodes, stale, scratch)
+        self._encoded: set[Hashable] = set()
 
     def seconds(self, node: Node, timer: Timer) -> float | None:
         if (runs := self._runs(planned_stage(node))) is None:
             return None
-        times = [timer.seconds(job.spec, _workload(job.spec, size)) for job, size in runs]
+        times = [timer.seconds(job.spec, size, self._encoded) for job, size in runs]
         return None if None in times else STAGE_SECONDS + sum(filter(None, times))
 
     def steps(self, node: Node) -> int | None:
@@ -163,56 +152,37 @@ class Costs:
         return DiskUsage(kept, CHECKPOINT_BYTES_PER_WEIGHT * max(counts))
 
     def _runs(self, stage: Stage | None) -> list[tuple[Job, DataSize]] | None:
-        """The stage's runs, each with the size of its data."""
-        jobs, args = planned_jobs(stage), stage and stage.args
-        if jobs and (
-            isinstance(args, DomainArgs) or (isinstance(args, SearchArgs) and args.domains)
-        ):
-            if not (folder := self._data_sizes.prepared(jobs[0].data)):
-                return None
-            domains = list(read_json(folder / "domains.json"))
-            if isinstance(args, DomainArgs) and args.transfer:
-                domains = [end for _, end in permutations(domains, 2)]
-            whole = jobs * isinstance(args, SearchArgs)
-            jobs = [*whole, *(jobs[0].in_domain(domain) for domain in domains)]
-        trials = [trial for job in jobs for trial in trial_jobs(job)]
-        jobs = trials if isinstance(args, SearchArgs) else [*jobs, *trials]
-        runs = [(job, size) for job in jobs if (size := self._data_sizes.of(job))]
-        return runs if len(runs) == len(jobs) else None
+        return stage_runs(stage, self._data_sizes.prepared, self._data_sizes.of)
 
 
-def trial_jobs(job: Job) -> list[Job]:
-    """One for each trial in each round of the job's search, at the job's own settings."""
-    return [
-        job.model_copy(
-            update={
-                "spec": job.spec.model_copy(update=changes | {"trial": 0}),
-                "keep_weights": False,
-            }
-        )
-        for count, changes in (rounds(job.spec, job.search) if job.search else ())
-        for _ in range(count)
-    ]
+def stage_runs(
+    stage: Stage | None,
+    prepared: Callable[[Path], Path | None],
+    size_of: Callable[[Job], DataSize | None],
+) -> list[tuple[Job, DataSize]] | None:
+    """The stage's runs and trials, each with the size of its data. None if one is unknown."""
+    jobs, args = planned_jobs(stage), stage and stage.args
+    is_search = isinstance(args, SearchArgs)
+    if jobs and (isinstance(args, DomainArgs) or (isinstance(args, SearchArgs) and args.domains)):
+        if not (folder := prepared(jobs[0].data)):
+            return None
+        domains = list(read_json(folder / "domains.json"))
+        if isinstance(args, DomainArgs) and args.transfer:
+            domains = [end for _, end in permutations(domains, 2)]
+        jobs = [*(jobs if is_search else []), *(jobs[0].in_domain(domain) for domain in domains)]
+    runs = []
+    for job in jobs:
+        if not (size := size_of(job)):
+            return None
+        own = [] if is_search else [job]
+        runs += [(each, size) for each in (*own, *trial_jobs(job, size.train_rows))]
+    return runs
 
 
-def training_steps(spec: RunSpec, train_rows: float) -> int:
-    """The number of optimiser steps, without early stopping."""
-    steps = spec.epochs * math.ceil(_rows(spec, train_rows) / spec.batch_size)
-    return math.ceil(steps * (spec.step_share or 1))
-
-
-def _rows(spec: RunSpec, train_rows: float) -> int:
-    return math.ceil(round(train_rows * spec.train_share, 6)) if spec.shots is None else spec.shots
-
-
-def _workload(spec: RunSpec, size: DataSize) -> Workload:
-    rows, epochs = _rows(spec, size.train_rows), spec.epochs * (spec.step_share or 1)
-    validation = size.validation_rows * spec.validation_share * (spec.shots is None)
-    checks = 1 + math.ceil(epochs * spec.validations_per_epoch) if epochs else 0
-    tested = size.test_rows * (4 if spec.tests_all_positions else 1)
-    tested += min(UNTUNED_EXAMPLES, size.test_rows) * bool(epochs)
-    generated = validation + tested * (spec.trial is None)
-    return Workload(rows * epochs, rows * bool(epochs), checks * validation, generated, size.data)
+def trial_jobs(job: Job, train_rows: float) -> list[Job]:
+    """One for each trial that the job's search is expected to train, at the job's own settings."""
+    specs = expected_trials(job.spec, job.search, train_rows) if job.search else []
+    return [job.model_copy(update={"spec": spec, "keep_weights": False}) for spec in specs]
 
 
 def _duration(seconds: float | None) -> str:
@@ -243,13 +213,8 @@ class _DataSizes:
 
     def of(self, job: Job) -> DataSize | None:
         """None for a user's own data that has not been prepared yet."""
-        if (folder := self.prepared(job.data)) and (manifest := folder / "manifest.json").exists():
-            files = {path.stem: path.stat().st_size for path in folder.glob("*.*")}
-            train_bytes = files.pop("train", 0) + files.pop("validation", 0)
-            rows = {name: each["rows"] for name, each in read_json(manifest)["splits"].items()}
-            train, validation = rows.pop("train"), rows.pop("validation", 0)
-            test_bytes, test_rows = sum(files.values()), sum(rows.values())
-            return DataSize(train, train_bytes, test_bytes, validation, test_rows, folder)
+        if (folder := self.prepared(job.data)) and (folder / "manifest.json").exists():
+            return DataSize.of(folder)
         sizes = self._specs.get(job.data) or self._specs.get(job.data.parent, Sizes())
         is_own = job.spec.paper == "own"
         task = sizes.name if is_own and isinstance(sizes, DataSpec) else job.spec.task

@@ -144,6 +144,11 @@ class Node:
     def record(self) -> None:
         """Hash the outputs, and put them into the cache and the run cache."""
         stage = self.stage
+        if stage.is_data_source:
+            # A link to the cache would leave the user a read-only file.
+            stage.save()
+            stage.commit(relink=False)
+            return
         if not self.commands():
             stage.run()
             return

@@ -3,7 +3,7 @@
 import gc
 import math
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,14 +11,22 @@ from promptrig.config.catalogue import DOMAINS
 from promptrig.console import say
 from promptrig.data.prepared import read_split
 from promptrig.errors import UserError
-from promptrig.specs import RunSpec
+from promptrig.files import read_json
+from promptrig.search import training_rows
+from promptrig.specs import Decoding, RunSpec
 
 if TYPE_CHECKING:
+    from promptrig.models.base import Tokens
     from promptrig.runs.model import LoadedModel
     from promptrig.training.batches import Batch
 
 # Starting a stage, recording it in DVC, and mirroring it to MLflow.
 STAGE_SECONDS = 2.0
+LOAD_SECONDS, WEIGHTS_LOADED_A_SECOND = 0.5, 200e6
+# Validation is the forward pass, which is this share of a step.
+FORWARD_SHARE = 0.4
+# A run usually asks the untuned model for this many outputs.
+UNTUNED_EXAMPLES = 24
 SAMPLED_ROWS = 256
 # The examples of each timed part. A GPU is busy only with many more.
 PROBE_ROWS = {"cpu": 16, "cuda": 256}
@@ -28,20 +36,27 @@ EXTRA_TOKENS = 2
 OF_A_KIND = {
     *("backbone", "backbone_revision", "backend", "precision", "family", "prompt_position"),
     *("tuned_layers", "max_source_length", "max_target_length", "backbone_dropout"),
-    "gradient_checkpointing",
+    *("gradient_checkpointing", "score_labels"),
 }
 
 
-class Workload(NamedTuple):
-    """What a run computes, in examples."""
-
-    trained: float
-    # Those of the training set, which a frozen encoder reads once.
-    distinct: float
-    validated: float
-    generated: float
+class DataSize(NamedTuple):
+    train_rows: float
+    train_bytes: float
+    test_bytes: float
+    validation_rows: float
+    test_rows: float
     # The prepared data, or else the mean tokens of a source and of a target.
     data: Path | tuple[int, int]
+
+    @classmethod
+    def of(cls, folder: Path) -> "DataSize":
+        files = {path.stem: path.stat().st_size for path in folder.glob("*.*")}
+        train_bytes = files.pop("train", 0) + files.pop("validation", 0)
+        splits = read_json(folder / "manifest.json")["splits"]
+        rows = {name: each["rows"] for name, each in splits.items()}
+        train, validation = rows.pop("train"), rows.pop("validation", 0)
+        return cls(train, train_bytes, sum(files.values()), validation, sum(rows.values()), folder)
 
 
 class Rates(NamedTuple):
@@ -50,9 +65,10 @@ class Rates(NamedTuple):
     load: float
     encode: float
     train: float
-    validate: float
     # By the number of beams.
-    generate: dict[int, float]
+    answer: dict[int, float]
+    # How many times longer an untuned model's answer takes, since it has not learnt to stop.
+    rambling: float
 
 
 class Timer:
@@ -61,41 +77,60 @@ class Timer:
     def __init__(self, threads: int | None = None, at_once: int = 1) -> None:
         self.at_once, self._threads = at_once, threads
         self._rates: dict[Hashable, Rates | None] = {}
-        self._encoded: set[Hashable] = set()
         # Why a run could not be timed.
         self.problems: set[str] = set()
 
-    def seconds(self, spec: RunSpec, work: Workload) -> float | None:
+    def seconds(self, spec: RunSpec, size: DataSize, encoded: set[Hashable]) -> float | None:
+        """`encoded` collects the data whose encoder outputs later runs will find in the cache."""
+        if not (rates := self._rates_of(spec, size)):
+            return None
+        rows, epochs = training_rows(spec, size.train_rows), spec.epochs * (spec.step_share or 1)
+        validation = size.validation_rows * spec.validation_share if spec.shots is None else 0
+        checks = 1 + math.ceil(epochs * spec.validations_per_epoch) if epochs else 0
+        seconds = rates.train * (rows * epochs + FORWARD_SHARE * checks * validation)
+        if rates.encode and (data := (spec.task, spec.variant, spec.backbone)) not in encoded:
+            encoded.add(data)
+            seconds += rates.encode * rows
+        answers, loads = 0 if spec.loss_only else validation, 1
+        if spec.trial is None:
+            answers += size.test_rows * (4 if spec.tests_all_positions else 1)
+            if spec.family == "untuned":
+                answers *= rates.rambling
+            else:
+                # A run compares itself with the untuned model.
+                answers += min(UNTUNED_EXAMPLES, size.test_rows) * rates.rambling
+                loads = 2
+        seconds += rates.answer[spec.num_beams] * answers
+        return loads * rates.load + seconds / spec.devices_per_run
+
+    def _rates_of(self, spec: RunSpec, size: DataSize) -> Rates | None:
         # Prompts within a factor of two share a probe, or Figure 3 alone would need dozens.
         length = round(math.log2(spec.prompt_length or 1))
         task = "domains" if spec.task in DOMAINS else spec.task
         kind = (task, length, spec.model_dump_json(include=OF_A_KIND))
-        known = self._rates.get(kind)
-        if kind not in self._rates or (known and spec.num_beams not in known.generate):
-            self._rates[kind] = self._probe(spec, work, known)
-        if not (rates := self._rates[kind]):
-            return None
-        # Later runs find the encoder's outputs in the cache.
-        cached = (spec.task, spec.variant, spec.backbone)
-        encoding = rates.encode * work.distinct * (cached not in self._encoded)
-        self._encoded |= {cached} if rates.encode else set()
-        computing = encoding + rates.train * work.trained + rates.validate * work.validated
-        computing += rates.generate[spec.num_beams] * work.generated
-        # A run also loads the untuned model, to compare itself with it.
-        loads = 1 + bool(spec.epochs and spec.trial is None)
-        return loads * rates.load + computing / spec.devices_per_run
+        if kind not in self._rates:
+            self._rates[kind] = self._probe(spec, size)
+        elif (known := self._rates[kind]) and spec.num_beams not in known.answer:
+            again = self._probe(spec, size)
+            self._rates[kind] = again and again._replace(answer=known.answer | again.answer)
+        return self._rates[kind]
 
-    def _probe(self, spec: RunSpec, work: Workload, known: Rates | None) -> Rates | None:
-        import torch  # Only now, since a plan without training needs no probe.
+    def _probe(self, spec: RunSpec, size: DataSize) -> Rates | None:
+        # Only now, since a plan without training needs no probe.
+        import torch
+
+        from promptrig.runs.model import memory_shortfall
 
         if self._threads:
             torch.set_num_threads(self._threads)
         if spec.profile == "paper" and spec.paper != "own" and not torch.cuda.is_available():
             self.problems.add("The paper profile is timed only on a GPU.")
             return None
-        say(f"Timing {spec.family} on {spec.task}.")
         try:
-            return _measure(spec, work, known)
+            if shortfall := memory_shortfall(spec):
+                raise UserError(shortfall)
+            say(f"Timing {spec.family} on {spec.task}.")
+            return _measure(spec, size.data)
         except UserError as error:
             self.problems.add(str(error))
             return None
@@ -103,32 +138,43 @@ class Timer:
             gc.collect()
 
 
-def _measure(spec: RunSpec, work: Workload, known: Rates | None) -> Rates:
-    """With `known`, it adds only the generation with this spec's beams."""
+def _measure(spec: RunSpec, data: Path | tuple[int, int]) -> Rates:
+    """Random weights take the same time as the model's own, and need no download."""
     from promptrig.models.hardware import choose_hardware, memory_for, tune_process
+    from promptrig.models.loading import random_backbone
     from promptrig.runs.model import build_model
-    from promptrig.training.batches import generate
+    from promptrig.tasks import TASKS
     from promptrig.training.encoder_cache import EncoderCache
     from promptrig.training.step import TrainStep
 
     tune_process(hardware := choose_hardware(spec.precision))
-    # The first load also imports the model's code, and may download it.
+    context = None
+    if isinstance(data, Path):
+        task = TASKS[spec.task_type](data, spec).fitted(weights=False)
+        spec, context = task.spec, task.context()
     with memory_for("loading the model"):
-        build_model(spec)
-        load, loaded = _timed(lambda: build_model(spec))
+        loaded = build_model(spec, context, hardware.bf16, random_backbone)
         model = loaded.model.put_on(hardware)
+    load = LOAD_SECONDS + model.parameter_counts().total / WEIGHTS_LOADED_A_SECOND
     size = min(spec.batch_size, spec.micro_batch_size or spec.batch_size)
     count = max(PROBE_ROWS[model.device.type] // size, 1) * size
-    sources, targets = _examples(loaded, work, count)
-    tokens = min(round(sum(map(len, targets)) / count) + EXTRA_TOKENS, spec.max_new_tokens)
-    decoding = spec.model_copy(update={"min_new_tokens": tokens, "max_new_tokens": tokens})
+    sources, targets = _examples(loaded, data, count)
+    tokens, source_tokens = (
+        min(round(sum(map(len, side)) / count) + EXTRA_TOKENS, spec.max_new_tokens)
+        for side in (targets, sources)
+    )
+    rambling = 1 if loaded.context.labels else max(source_tokens / tokens, 1)
+
+    def answering(rows: Sequence["Tokens"], beams: int, length: int) -> float:
+        decoding = Decoding(num_beams=beams, min_new_tokens=length, max_new_tokens=length)
+        return _timed(lambda: loaded.answer(rows, decoding)) / len(rows)
+
     with memory_for("generating"):
-        generate(model, sources[:1], decoding.model_copy(update={"max_new_tokens": 1}))
-        beams = {spec.num_beams: _timed(lambda: generate(model, sources, decoding))[0] / count}
-    if known:
-        return known._replace(generate=known.generate | beams)
+        # The first call also sets up the kernels. Trials decode greedily.
+        answering(sources[:1], 1, 1)
+        answer = {beams: answering(sources, beams, tokens) for beams in {1, spec.num_beams}}
     if not model.trained_weights():
-        return Rates(load, 0, 0, 0, beams)
+        return Rates(load, 0, 0, answer, rambling)
     model.backbone_dropout = spec.backbone_dropout
     model.gradient_checkpointing = spec.gradient_checkpointing
     cache, step = EncoderCache(model, "", None), TrainStep(model, spec, count)
@@ -136,40 +182,38 @@ def _measure(spec: RunSpec, work: Workload, known: Rates | None) -> Rates:
         (sources[i :: count // size], targets[i :: count // size]) for i in range(count // size)
     ]
     with memory_for("training"):
-        encode = _timed(lambda: cache.prepare_training(sources, spec))[0]
+        encode = _timed(lambda: cache.prepare_training(sources, spec))
         # The first step allocates the optimiser's state. Reading a loss waits for a GPU.
         float(step((sources[:1], targets[:1]))["cross_entropy"])
-        train = _timed(lambda: [float(step(batch)["cross_entropy"]) for batch in batches])[0]
-    # Validation is the forward pass, which is about two fifths of a step.
-    return Rates(load, encode / count, train / count, 0.4 * train / count, beams)
+        train = _timed(lambda: [float(step(batch)["cross_entropy"]) for batch in batches])
+    is_cached = bool(getattr(model, "known_sources", None))
+    return Rates(load, encode / count if is_cached else 0, train / count, answer, rambling)
 
 
-def _examples(loaded: "LoadedModel", work: Workload, count: int) -> "Batch":
+def _examples(loaded: "LoadedModel", data: Path | tuple[int, int], count: int) -> "Batch":
     """Spread evenly over the lengths of the training data, the shortest first."""
     import numpy as np
 
-    from promptrig.tasks import AnalogyTask
+    from promptrig.tasks.analogy import AnalogyTask
+    from promptrig.tasks.text import example_of
 
     spec, tokenizer = loaded.spec, loaded.tokenizer
-    if isinstance(work.data, tuple):
+    if isinstance(data, tuple):
         limits = (loaded.model.max_source_length, spec.max_target_length)
-        source, target = (
-            np.zeros(min(pair), np.int32) for pair in zip(work.data, limits, strict=True)
-        )
+        source, target = (np.zeros(min(pair), np.int32) for pair in zip(data, limits, strict=True))
         return [source] * count, [target] * count
     if spec.task_type == "analogy":
-        examples = AnalogyTask(work.data, spec).training_examples(tokenizer)
+        examples = AnalogyTask(data, spec).training_examples(tokenizer)
         sources, targets = examples.batch(range(min(len(examples), SAMPLED_ROWS)), 0)
     else:
-        rows = list(read_split(work.data, "train", SAMPLED_ROWS))
-        sources = tokenizer.sources([row["source"] for row in rows])
-        targets = tokenizer.targets([row["target"] for row in rows])
+        rows = read_split(data, "train", SAMPLED_ROWS)
+        sources, targets = tokenizer.examples(list(map(example_of, rows)))
     order = sorted(range(len(sources)), key=lambda row: len(sources[row]) + len(targets[row]))
     picked = [order[(2 * i + 1) * len(order) // (2 * count)] for i in range(count)]
     return [sources[row] for row in picked], [targets[row] for row in picked]
 
 
-def _timed(work: Callable[[], Any]) -> tuple[float, Any]:
+def _timed(work: Callable[[], Any]) -> float:
     started = time.perf_counter()
-    result = work()
-    return time.perf_counter() - started, result
+    work()
+    return time.perf_counter() - started

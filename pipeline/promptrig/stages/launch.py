@@ -1,5 +1,6 @@
 """How every stage starts. This imports little, since a warm process may take the work over."""
 
+import gc
 import json
 import os
 import signal
@@ -96,6 +97,8 @@ def _run_planned(step: str, arguments: list[str]) -> None:
         from promptrig.stages import report
     else:
         from promptrig.stages import data
+    # Every run collects garbage, which would otherwise visit all that these imports made.
+    gc.freeze()
     match args:
         case schema.PrepareArgs(spec=DataSpec() as spec):
             data.prepare_dataset(stage, spec, args.out)

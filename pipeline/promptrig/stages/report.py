@@ -9,7 +9,12 @@ from promptrig.report.html import web_page
 from promptrig.report.inputs import Inputs
 from promptrig.report.page import provenance, read_page
 from promptrig.report.plots import write_plots
-from promptrig.report.render import claims_csv, verdicts_markdown
+from promptrig.report.render import (
+    advice_markdown,
+    claims_csv,
+    recommendations_csv,
+    verdicts_markdown,
+)
 from promptrig.report.table import Table
 from promptrig.report.writing import write_listing, write_table
 from promptrig.runs.folder import RunFolder
@@ -82,14 +87,18 @@ def report(args: ReportArgs) -> None:
     results, profile = args.results, args.profile
     pages = [read_page(path) for path in args.pages]
     verdicts = [verdict for page in pages for verdict in page.sheet.verdicts]
+    advice = [page.sheet.advice for page in pages if page.sheet.advice]
     texts = {
         "tables/claims.csv": claims_csv(verdicts),
         "tables/claims.md": f"## Verdicts\n\n{verdicts_markdown(verdicts)}\n",
+        "tables/recommendations.csv": recommendations_csv(advice),
         "report.html": web_page(pages, profile),
     }
     for name, text in texts.items():
         write_text(results / name, text)
     print(texts["tables/claims.md"], flush=True)
+    for each in advice:
+        print(f"## Which method to ship for {each.task}\n\n{advice_markdown(each)}\n", flush=True)
     # MLflow tells reports apart by what their listing holds, and verdicts alone may be equal.
     runs = list(dict.fromkeys(key for page in pages for key in page.provenance.runs))
     mirror_table(write_listing(results, "report", profile, runs, list(texts)), [])

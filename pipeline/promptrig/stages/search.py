@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from promptrig.console import say
-from promptrig.errors import Diverged
 from promptrig.files import file_hash, read_json, remove, write_json, write_text
-from promptrig.runs.workdir import StageState, stage_state
+from promptrig.runs.workdir import StageState, shared_trial, stage_state
 from promptrig.schema import CHOSEN, Job, SearchArgs, Stage
 from promptrig.search import FORMAT, Search, Settings, run_search
-from promptrig.specs import RunSpec
+from promptrig.specs import OF_MEMORY, RunSpec
 from promptrig.training import stopping
 
 
@@ -35,7 +34,9 @@ def choose(job: Job, stage: Stage, state: StageState) -> Settings:
     from promptrig.tracking.mirror import mirror_searches
 
     assert job.search and job.search_file
-    found = run_search(job.spec, job.search, partial(_train_trial, job, stage, state))
+    rows = read_json(job.data / "manifest.json")["splits"]["train"]["rows"]
+    twin = (job.twin.spec, job.twin.search) if job.twin and job.twin.search else None
+    found = run_search(job.spec, job.search, rows, partial(_train_trial, job, stage, state), twin)
     write_text(job.search_file, found.model_dump_json(exclude_none=True))
     remove(_trials_folder(job))
     mirror_searches([found])
@@ -45,27 +46,33 @@ def choose(job: Job, stage: Stage, state: StageState) -> Settings:
 
 def _train_trial(
     job: Job, stage: Stage, state: StageState, spec: RunSpec
-) -> tuple[dict[str, Any], list[dict[str, float]], str | None]:
+) -> tuple[dict[str, Any], list[dict[str, float]]]:
     from promptrig.stages.train import encoder_cache, runner_for
 
     changes = {"spec": spec, "parent": _trials_folder(job), "keep_weights": False}
     runner = runner_for(trial := job.model_copy(update=changes), stage)
-    try:
-        with state.run(trial, runner.record["key"]) as kept:
-            if not (run := kept.finished()):
-                kept.keep(run := runner.run(trial.out, False, encoder_cache(), kept.folder))
-    except Diverged as error:
-        say(f"{spec.name} failed: {error}")
-        return runner.record, runner.history, str(error)
-    finally:
-        # A model's modules refer to each other, and the next trial needs their memory.
-        gc.collect()
-    steps, score = run.record["training"]["steps"], run.record["validation"][spec.metric]
-    say(
-        f"{spec.name}: validation {spec.metric} {score:.2f} after {steps} steps at a "
-        f"learning_rate of {spec.learning_rate:g}"
-    )
-    return run.record, run.history(), None
+    with shared_trial(
+        runner.checkpoint_key if spec.loss_only else runner.key_without(OF_MEMORY)
+    ) as kept:
+        if not kept.exists():
+            with state.run(trial, runner.checkpoint_key) as place:
+                run = runner.run(trial.out, False, encoder_cache(), place.folder)
+                write_json(kept, {"record": run.record, "history": run.history()})
+                remove(place.folder)
+            # A model's modules refer to each other, and the next trial needs their memory.
+            gc.collect()
+            say(f"{spec.name}, learning_rate {spec.learning_rate:g}: {_outcome(spec, run.record)}")
+        stored = read_json(kept)
+    return stored["record"], stored["history"]
+
+
+def _outcome(spec: RunSpec, record: dict[str, Any]) -> str:
+    if "error" in record:
+        return str(record["error"])
+    training, score = record["training"], record["validation"].get(spec.metric)
+    scored = "" if score is None else f" and {spec.metric} {score:.2f}"
+    loss = training["validation_cross_entropy"]
+    return f"validation cross-entropy {loss:.3f}{scored} after {training['steps']} steps"
 
 
 def _trials_folder(job: Job) -> Path:

@@ -83,10 +83,11 @@ def _with(job: Job, settings: dict[str, Any]) -> Job:
 def _run_job(job: Job, searched: dict[str, Any], stage: Stage, state: StageState) -> RunFolder:
     runner = runner_for(job, stage)
     runner.record["searched"] = searched
-    with state.run(job, runner.record["key"]) as kept:
-        finished = kept.finished() or _execute(runner, job, kept)
+    with state.run(job, runner.checkpoint_key) as kept:
+        finished = kept.finished(runner.record["key"]) or _execute(runner, job, kept)
     mirror_runs([finished])
-    if (metric := job.spec.metric) in finished.metrics:  # A pilot's run is not tested.
+    # A pilot's run is not tested.
+    if (metric := job.spec.metric) in finished.metrics and not finished.error:
         score, baseline = finished.metrics[metric], finished.record["baseline"][metric]
         say(f"{job.spec.name}: {metric} {score:.2f} (trivial baseline {baseline:.2f})")
     for warning in finished.warnings:

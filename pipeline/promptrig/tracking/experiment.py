@@ -10,6 +10,8 @@ KEY_TAG = "key"
 # The name without the suffix that tells it from its namesakes.
 NAME_TAG = "name"
 ERROR_TAG = "error"
+# On what was written without its texts.
+WITHHELD = {"texts": "withheld"}
 PARENT_TAG = "mlflow.parentRunId"
 DESCRIPTION_TAG = "mlflow.note.content"
 LOGGED_TABLES_TAG = "mlflow.loggedArtifacts"
@@ -61,7 +63,9 @@ def oldest_first(entries: Entries) -> list[RunEntry]:
 
 
 class Experiment:
-    def __init__(self, client: Any, name: str, artifacts: str | None) -> None:
+    def __init__(self, client: Any, name: str, artifacts: str | None, log_texts: bool) -> None:
+        """Without `log_texts`, it must get nothing that quotes a user's data."""
+        self.log_texts = log_texts
         self._client, self._local = client, artifacts is not None
         found = client.get_experiment_by_name(name)
         self.tags: dict[str, str] = dict(found.tags) if found else {}
@@ -105,9 +109,12 @@ class Experiment:
         # A search and its trials have no files to lose.
         has_files = self._local and data.tags.get("kind") not in ("search", "trial")
         lost = has_files and address.scheme == "file" and not Path(unquote(address.path)).exists()
+        lost = lost or (self.log_texts and WITHHELD.items() <= data.tags.items())
+        # A run that diverged has its results, unlike one that crashed.
+        ended = info.status == "FINISHED" or (info.status == "FAILED" and "warnings" in data.tags)
         return RunEntry(
             *(info.run_id, info.run_name, info.start_time, info.end_time),
-            complete=info.status == "FINISHED" and not lost,
+            complete=ended and not lost,
             deleted=info.lifecycle_stage == "deleted",
             tags=dict(data.tags),
             params=dict(data.params),

@@ -9,6 +9,7 @@ from promptrig.methods import without_spc
 from promptrig.specs import RunSpec
 from promptrig.tracking.experiment import (
     DESCRIPTION_TAG,
+    ERROR_TAG,
     KEY_TAG,
     MAX_TAG_LENGTH,
     Dataset,
@@ -33,13 +34,15 @@ def run_params(record: Record) -> dict[str, str]:
     return as_strings(record["config"], record["config"])
 
 
-def run_tags(record: Record) -> dict[str, str]:
+def run_tags(record: Record, with_texts: bool) -> dict[str, str]:
     """A run that is still training has only some of its provenance."""
     config, provenance = record["config"], record["provenance"]
     versions = provenance.get("versions", {})
     warnings = record.get("warnings", ())
     notes = [f"Warning: {warning}" for warning in warnings]
-    notes += [*record.get("data", {}).get("notes", ()), *record.get("notes", ())]
+    # The notes on its data quote it.
+    notes += record.get("data", {}).get("notes", ()) if with_texts else ()
+    notes += record.get("notes", ())
     return {
         KEY_TAG: record["key"],
         "pair": without_spc(config["method"]),
@@ -47,6 +50,7 @@ def run_tags(record: Record) -> dict[str, str]:
         **as_strings(provenance, PROVENANCE_TAGS),
         **{f"version.{library}": version for library, version in versions.items()},
         **({"warnings": " ".join(warnings)} if warnings else {}),
+        **({ERROR_TAG: record["error"][:MAX_TAG_LENGTH]} if "error" in record else {}),
         **({DESCRIPTION_TAG: description(notes)} if notes else {}),
     }
 
@@ -106,6 +110,8 @@ def run_curves(
 
 def run_scores(record: Record) -> dict[str, float]:
     """Test scores keep the names that they have in run.json."""
+    if "error" in record:
+        return {"warnings": len(record["warnings"])}
     training = record.get("training", {})
     values = {
         **record["metrics"],

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from promptrig.console import without_credentials
 from promptrig.runs.folder import RunFolder
 from promptrig.tracking import mirror
 from promptrig.tracking.experiment import ERROR_TAG, MAX_TAG_LENGTH, Experiment
@@ -68,7 +69,9 @@ class Watcher:
             experiment = store.runs()
             run_id = self._update(experiment)
             if failed:
-                cause = f"{type(error).__name__}: {error}"
+                cause = type(error).__name__
+                if experiment.log_texts:  # An error may quote the data.
+                    cause = without_credentials(f"{cause}: {error}")
                 experiment.tag(run_id, {ERROR_TAG: cause[:MAX_TAG_LENGTH]})
             experiment.end(run_id, "FAILED" if failed else "KILLED", time.time())
 

@@ -17,6 +17,7 @@ from promptrig.tracking.experiment import (
     KEY_TAG,
     NAME_TAG,
     PARENT_TAG,
+    WITHHELD,
     Entries,
     Experiment,
     MetricPoint,
@@ -130,7 +131,11 @@ def _add_trial(experiment: Experiment, parent: str, search: Search, trial: Trial
     """Returns the time at which it ended."""
     record, origin = trial.record, trial.record["provenance"]
     key, finished = f"{search.key}-{trial.number}", origin.get("finished", origin["started"])
-    tags = run_tags(record) | {KEY_TAG: key, PARENT_TAG: parent, "kind": "trial"}
+    tags = run_tags(record, experiment.log_texts) | {
+        KEY_TAG: key,
+        PARENT_TAG: parent,
+        "kind": "trial",
+    }
     tags |= {"trial_status": trial.status, "chosen": str(trial is search.winner)}
     tags |= {ERROR_TAG: trial.error} if trial.error else {}
     run_id = _create(experiment, run_name(record), record, tags, experiment.entries(key)[key])
@@ -169,21 +174,26 @@ def begin(experiment: Experiment, record: Record, earlier: Sequence[RunEntry]) -
         experiment.delete([entry for entry in earlier if entry is not own])
         (mirrored := MirroredRun(own.run_id, started)).note(logged)
         return mirrored
-    run_id = _create(experiment, run_name(record), record, run_tags(record), earlier)
-    return MirroredRun(run_id, started)
+    tags = run_tags(record, experiment.log_texts)
+    return MirroredRun(_create(experiment, run_name(record), record, tags, earlier), started)
 
 
 def complete(experiment: Experiment, mirrored: MirroredRun, run: RunFolder) -> None:
     """The status is written last, so that an interrupted write counts as unfinished."""
     finished = run.record["provenance"]["finished"]
-    experiment.tag(mirrored.run_id, run_tags(run.record))
+    experiment.tag(mirrored.run_id, run_tags(run.record, experiment.log_texts))
     # The Compare page plots the metric that was logged first.
     scores = fields.as_points(run_scores(run.record), finished)
     mirrored.log(experiment, scores + mirrored.curves(run.history(), finished))
-    experiment.attach(mirrored.run_id, _run_files(run.path))
-    table = predictions.prediction_table(run.path, run.predictions)
-    experiment.log_table(mirrored.run_id, predictions.TABLE, table)
-    experiment.end(mirrored.run_id, "FINISHED", finished)
+    if experiment.log_texts:
+        experiment.attach(mirrored.run_id, _run_files(run.path))
+        table = predictions.prediction_table(run.path, run.predictions)
+        experiment.log_table(mirrored.run_id, predictions.TABLE, table)
+    else:
+        # Even run.json has texts: labels, and examples in context.
+        experiment.attach(mirrored.run_id, list(run.path.glob(folder.HISTORY)))
+        experiment.tag(mirrored.run_id, WITHHELD)
+    experiment.end(mirrored.run_id, "FAILED" if run.error else "FINISHED", finished)
 
 
 def _create(

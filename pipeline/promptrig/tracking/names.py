@@ -52,7 +52,7 @@ def _differences(
 ) -> list[str]:
     """From the first run of the same profile, since another profile differs in most settings."""
     profile = params.get("profile")
-    found = [f"profile={profile}"] * (namesakes[0].params.get("profile") != profile)
+    found = [f"profile={profile}"] if namesakes[0].params.get("profile") != profile else []
     first = next((each for each in namesakes if each.params.get("profile") == profile), None)
     if first is None:
         return found

@@ -17,7 +17,8 @@ from urllib.parse import quote, unquote, urlsplit
 
 from filelock import FileLock
 
-from promptrig.console import say
+from promptrig.config.validate import read_params
+from promptrig.console import say, without_credentials
 from promptrig.environment import project_root, state_folder, turn_telemetry_off
 from promptrig.errors import UserError
 from promptrig.files import value_hash
@@ -46,6 +47,7 @@ MLFLOW_SETTINGS = {
 class TrackingError(UserError):
     def __init__(self, where: str, cause: Exception) -> None:
         reason = str(cause).strip().partition("\n")[0].rstrip(".") or type(cause).__name__
+        reason = without_credentials(reason)
         super().__init__(f"Cannot write to MLflow at {where}: {reason}.")
         self.where = where
 
@@ -108,7 +110,34 @@ def store_location() -> "LocalStore | RemoteStore":
     if uri.startswith(SQLITE):
         path = unquote(uri.removeprefix(SQLITE).partition("?")[0])
         return LocalStore((project_root() / path).resolve())
-    return RemoteStore(uri)
+    return RemoteStore(_with_credentials_apart(uri))
+
+
+def _with_credentials_apart(uri: str) -> str:
+    """MLflow quotes its address in errors, so it gets a server's credentials as variables."""
+    scheme, _, rest = uri.partition("://")
+    # By hand, since a typed password may hold a / or a #, where a parser would end the host.
+    credentials, _, address = rest.rpartition("@")
+    user, _, password = credentials.partition(":")
+    # MLflow's variables take no user without a password, and after a / an @ is part of the path.
+    if not password or "/" in user:
+        return uri
+    if scheme.lower() not in ("http", "https"):
+        # A database's driver needs them in the address, where they must be escaped.
+        escaped = (quote(unquote(part), safe="") for part in (user, password))
+        return f"{scheme}://{':'.join(escaped)}@{address}"
+    os.environ["MLFLOW_TRACKING_USERNAME"] = unquote(user)
+    os.environ["MLFLOW_TRACKING_PASSWORD"] = unquote(password)
+    os.environ["MLFLOW_TRACKING_URI"] = f"{scheme}://{address}"
+    return f"{scheme}://{address}"
+
+
+def _may_log_texts() -> bool:
+    """An environment variable can name any server, so only the project's own settings can ask."""
+    try:
+        return read_params(project_root() / "params.yaml")[0].mlflow.log_texts
+    except UserError:
+        return False
 
 
 @dataclass(frozen=True)
@@ -210,8 +239,7 @@ class RemoteStore:
 
     def __str__(self) -> str:
         """The URI without a user name and password, since messages end up in logs."""
-        parts = urlsplit(self.uri)
-        return self.uri.replace(parts.netloc, parts.netloc.rpartition("@")[2], 1)
+        return without_credentials(self.uri)
 
     @contextmanager
     def guarded(self, thorough: bool) -> Iterator[None]:
@@ -254,13 +282,14 @@ class Store:
 
         self._client = MlflowClient(location.uri)
         self._artifacts = location.artifacts.as_uri() if isinstance(location, LocalStore) else None
+        self._log_texts = isinstance(location, LocalStore) or _may_log_texts()
         self._name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "promptrig"
 
     def runs(self) -> Experiment:
-        return Experiment(self._client, self._name, self._artifacts)
+        return Experiment(self._client, self._name, self._artifacts, self._log_texts)
 
     def tables(self) -> Experiment:
-        return Experiment(self._client, f"{self._name}-tables", self._artifacts)
+        return Experiment(self._client, f"{self._name}-tables", self._artifacts, self._log_texts)
 
 
 @cache

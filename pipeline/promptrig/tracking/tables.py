@@ -1,5 +1,7 @@
 """Tables in MLflow: one entry for each version of each, with a link to the runs behind it."""
 
+import csv
+import io
 import re
 import time
 from collections.abc import Sequence
@@ -15,6 +17,7 @@ from promptrig.tracking.experiment import (
     KEY_TAG,
     MAX_TAG_LENGTH,
     NAME_TAG,
+    WITHHELD,
     Entries,
     Experiment,
     RunEntry,
@@ -26,6 +29,10 @@ LISTING_FORMAT = 1
 # On a run: the versions of tables that read it. On a table: the filter that finds those runs.
 TABLES_TAG, RUNS_TAG = "tables", "runs"
 TRUNCATED = "\n\nThe rest is in the Markdown file under Artifacts."
+WITHOUT_TEXTS = (
+    "The scores are under Artifacts. The whole table may quote your data, so this server gets it "
+    "only with `mlflow.log_texts: true` in params.yaml."
+)
 # MLflow shows a page in a sandbox, where a link within the page leads nowhere.
 FOLLOW_LINKS = """<script>addEventListener("click", event => {
   const link = event.target.closest("a[href^='#']");
@@ -82,7 +89,7 @@ def add_tables(
         experiment.delete(known[table.key])
         address = views.view_address(runs.id, table.version)
         link = f"[The runs behind it ({len(behind)})]({address})\n\n"
-        _write(experiment, table, tags, names.differences_of(behind), link * bool(behind))
+        _write(experiment, table, tags, names.differences_of(behind), link if behind else "")
         written += 1
     views.save_tables_view(experiment)
     return written
@@ -95,6 +102,31 @@ def _write(
     tags = tags | {KEY_TAG: table.key, NAME_TAG: table.target, "kind": "table"}
     tags |= {"target": table.target, "profile": table.profile} | source_tags(time.time())
     run_id = experiment.begin(name, time.time(), tags, {})
+    if experiment.log_texts:
+        _attach_whole(experiment, run_id, table, link)
+    else:
+        _attach_scores(experiment, run_id, table, link)
+    experiment.end(run_id, "FINISHED", time.time())
+
+
+def _attach_scores(experiment: Experiment, run_id: str, table: TableListing, link: str) -> None:
+    """Its CSV files and figures. Notes and pages quote the data, and so do some of the cells."""
+    for path in (path for path in table.files if path.suffix == ".csv"):
+        with path.open(encoding="utf-8", newline="") as stream:
+            header, *lines = csv.reader(stream)
+        if header[:3] == ["row", "column", "value"]:
+            lines = [each for each in lines if _is_a_score(*each[:3])]
+        csv.writer(text := io.StringIO(), lineterminator="\n").writerows([header, *lines])
+        experiment.attach_text(run_id, path.name, text.getvalue())
+    experiment.attach(run_id, [path for path in table.files if path.suffix in (".png", ".svg")])
+    experiment.tag(run_id, WITHHELD | {DESCRIPTION_TAG: link + WITHOUT_TEXTS})
+
+
+def _is_a_score(row: str, _: str, value: str) -> bool:
+    return not row.startswith("label/") and bool(re.fullmatch(r"[-+.e\d]*", value))
+
+
+def _attach_whole(experiment: Experiment, run_id: str, table: TableListing, link: str) -> None:
     if pages := [path.read_text(encoding="utf-8") for path in table.files if path.suffix == ".md"]:
         experiment.tag(run_id, {DESCRIPTION_TAG: _description(link + pages[0], run_id)})
     experiment.attach(run_id, [path for path in table.files if path.suffix != ".html"])
@@ -103,7 +135,6 @@ def _write(
         page = path.read_text(encoding="utf-8")
         page = page.replace(CONTENT_POLICY, FOLLOW_LINKS + CONTENT_POLICY, 1)
         experiment.attach_text(run_id, path.name, page)
-    experiment.end(run_id, "FINISHED", time.time())
 
 
 def _link_runs(runs: Experiment, table: TableListing, behind: Sequence[RunEntry]) -> str:

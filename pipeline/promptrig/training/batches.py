@@ -3,16 +3,17 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import numpy as np
 import torch
 
 from promptrig.console import progress
-from promptrig.data.template import Input
 from promptrig.models.base import Tokens, TunedModel
-from promptrig.models.tokenizer import TEXTS_AT_ONCE, TextTokenizer
+from promptrig.models.hardware import BatchLimit
+from promptrig.models.tokenizer import TEXTS_AT_ONCE, Example, TextTokenizer
 from promptrig.specs import Decoding, TrainingSpec
 
 Batch = tuple[list[Tokens], list[Tokens]]
@@ -28,15 +29,14 @@ class Examples(Protocol):
 class TokenizedExamples:
     """Pairs of texts, tokenised once. The texts are not kept."""
 
-    def __init__(
-        self, pairs: Iterable[tuple[Input, str]], tokenizer: TextTokenizer, label: str
-    ) -> None:
+    def __init__(self, pairs: Iterable[Example], tokenizer: TextTokenizer, label: str) -> None:
         self.sources: list[Tokens] = []
         self.targets: list[Tokens] = []
         stream = iter(pairs)
         while chunk := list(islice(stream, TEXTS_AT_ONCE)):
-            self.sources += tokenizer.sources([source for source, _ in chunk], label)
-            self.targets += tokenizer.targets([target for _, target in chunk], label)
+            sources, targets = tokenizer.examples(chunk, label)
+            self.sources += sources
+            self.targets += targets
 
     def __len__(self) -> int:
         return len(self.sources)
@@ -104,9 +104,47 @@ SHARE_OF_GPU = 0.15
 MAX_BEAMS = 1024
 
 
+Answer = TypeVar("Answer")
+
+
 def generate(model: TunedModel, sources: Sequence[Tokens], decoding: Decoding) -> list[list[int]]:
     """The output tokens, in the order of `sources`."""
-    budget = CPU_BYTES
+    return _answered(
+        model, sources, decoding, "generating", lambda batch: model.search(batch, decoding)
+    )
+
+
+# Each has logits over the whole vocabulary.
+LABELS_AT_ONCE = 256
+
+
+def label_probabilities(
+    model: TunedModel, sources: Sequence[Tokens], labels: Sequence[Tokens]
+) -> list[list[float]]:
+    """For each source, each label's likelihood as a whole answer, as a share of all labels'."""
+    # In this order, labels that start alike are scored together, and share that work.
+    order = sorted(range(len(labels)), key=lambda at: labels[at].tolist())
+    ranked, back = [labels[at] for at in order], np.argsort(order).tolist()
+    groups = [ranked[at : at + LABELS_AT_ONCE] for at in range(0, len(labels), LABELS_AT_ONCE)]
+
+    def score(batch: Sequence[Tokens]) -> list[list[float]]:
+        scores = torch.cat([model.log_likelihoods(batch, group) for group in groups], 1)
+        return [[row[at] for at in back] for row in scores.softmax(1).tolist()]
+
+    # It takes the memory of a search with a beam for each label.
+    like = Decoding(num_beams=len(groups[0]), max_new_tokens=max(map(len, labels)))
+    return _answered(model, sources, like, "scoring labels", score)
+
+
+def _answered(
+    model: TunedModel,
+    sources: Sequence[Tokens],
+    decoding: Decoding,
+    activity: str,
+    answer: Callable[[Sequence[Tokens]], list[Answer]],
+) -> list[Answer]:
+    """In the order of `sources`, from batches that are as large as the memory allows."""
+    budget, limit = CPU_BYTES, BatchLimit(MAX_BEAMS)
     if model.device.type == "cuda":
         budget = int(SHARE_OF_GPU * torch.cuda.get_device_properties(model.device).total_memory)
 
@@ -114,29 +152,14 @@ def generate(model: TunedModel, sources: Sequence[Tokens], decoding: Decoding) -
         each = model.search_bytes(length - shared, decoding)
         return min(budget // each, MAX_BEAMS // decoding.num_beams)
 
+    def in_parts(rows: list[int], size: int) -> list[Answer]:
+        parts = (rows[at : at + size] for at in range(0, len(rows), size))
+        return [each for part in parts for each in answer([sources[row] for row in part])]
+
     model.eval()
-    outputs: dict[int, list[int]] = {}
-    with model.sharing(sources) as shared, progress("generating", len(sources)) as advance:
+    answers: dict[int, Answer] = {}
+    with model.sharing(sources) as shared, progress(activity, len(sources)) as advance:
         for rows in batches_by_length(sources, fitting):
-            found = model.search([sources[row] for row in rows], decoding)
-            outputs.update(zip(rows, found, strict=True))
+            answers.update(zip(rows, limit.run(partial(in_parts, rows), len(rows)), strict=True))
             advance(len(rows))
-    return [outputs[row] for row in range(len(sources))]
-
-
-LABELS_AT_ONCE = 32
-
-
-def label_probabilities(
-    model: TunedModel, sources: Sequence[Tokens], labels: Sequence[Tokens]
-) -> list[list[float]]:
-    """For each source, each label's likelihood as a whole answer, as a share of all labels'."""
-    groups = [labels[at : at + LABELS_AT_ONCE] for at in range(0, len(labels), LABELS_AT_ONCE)]
-    model.eval()
-    rows = []
-    with model.sharing(sources), progress("scoring labels", len(sources)) as advance:
-        for source in sources:
-            scores = torch.cat([model.log_likelihoods(source, group) for group in groups])
-            rows.append(scores.softmax(0).tolist())
-            advance(1)
-    return rows
+    return [answers[row] for row in range(len(sources))]

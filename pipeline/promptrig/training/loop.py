@@ -155,7 +155,15 @@ class _Training:
         if not (self._validation and self._validation_due):
             return
         result = self._result
-        loss = cross_entropy(self._model, self._validation, self._spec, self._maybe_save)
+        validation, spec = self._validation, self._spec
+
+        def validate(size: int) -> float:
+            smaller = {"micro_batch_size": size} if size < spec.batch_size else {}
+            return cross_entropy(
+                self._model, validation, spec.model_copy(update=smaller), self._maybe_save
+            )
+
+        loss = self._train_step.limit.run(validate, spec.batch_size)
         self._record(validation_cross_entropy=loss)
         self._validation_due = False
         if not result.steps:

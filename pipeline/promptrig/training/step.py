@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from torch.nn.utils import clip_grads_with_norm_, get_total_norm
 from transformers import get_scheduler
 
 from promptrig.models.base import TunedModel
+from promptrig.models.hardware import BatchLimit
 from promptrig.specs import TrainingSpec
 from promptrig.training import distributed
 from promptrig.training.batches import Batch
@@ -36,6 +38,8 @@ class TrainStep:
         )
         warmup = round(spec.warmup * steps)
         self._scheduler = get_scheduler(SCHEDULERS[spec.scheduler], self._optimizer, warmup, steps)
+        # Several devices wait for each other, so one of them cannot start its step again.
+        self.limit = BatchLimit(spec.micro_batch_size or spec.batch_size, distributed.count() == 1)
         self._model: Any = model
         if distributed.count() > 1:
             # Finding unused parameters also keeps DDP from regrouping the gradients after its
@@ -51,7 +55,8 @@ class TrainStep:
         a second backward pass, and leaves the step itself as it is.
         """
         self._model.train()
-        losses, from_cross_entropy = self._backward(batch, compare_terms and bool(self._heads))
+        backward = partial(self._backward, batch, compare_terms and bool(self._heads))
+        losses, from_cross_entropy = self.limit.run(backward, len(batch[0]))
         logged = dict(zip(("cross_entropy", "spc_loss"), losses, strict=False))
         if from_cross_entropy:
             logged |= _compare_terms(from_cross_entropy, _gradients(self._weights))
@@ -61,12 +66,13 @@ class TrainStep:
         self._optimizer.zero_grad()
         return logged
 
-    def _backward(self, batch: Batch, split: bool) -> tuple[Tensor, list[Tensor]]:
+    def _backward(self, batch: Batch, split: bool, size: int) -> tuple[Tensor, list[Tensor]]:
         """The whole batch's loss terms and, if `split`, the cross-entropy's own gradient."""
+        self._optimizer.zero_grad()  # An attempt that ran out of memory leaves a part of one.
         tokens, losses = sum(map(len, batch[1])), []
         spc_weight = 1.0 if self._spec.spc_weight is None else self._spec.spc_weight
         from_cross_entropy = [torch.zeros_like(weight) for weight in self._weights if split]
-        micro_batches = list(self._micro_batches(batch))
+        micro_batches = list(self._micro_batches(batch, size))
         # A device that a small batch leaves idle must still join in: with an example of no weight.
         counts = 1 if micro_batches else 0
         micro_batches = micro_batches or [(batch[0][:1], batch[1][:1])]
@@ -122,9 +128,8 @@ class TrainStep:
         self._optimizer.load_state_dict({"state": state, "param_groups": saved.values["groups"]})
         self._scheduler.load_state_dict(saved.values["scheduler"])
 
-    def _micro_batches(self, batch: Batch) -> Iterator[Batch]:
+    def _micro_batches(self, batch: Batch, size: int) -> Iterator[Batch]:
         sources, targets = (list(distributed.own_share(side)) for side in batch)
-        size = self._spec.micro_batch_size or len(batch[0])
         for first in range(0, len(sources), size):
             yield sources[first : first + size], targets[first : first + size]
 

@@ -33,9 +33,10 @@ from promptrig.runs.workdir import (
     is_held,
     lock_file,
     locked,
+    trials_folder,
 )
 from promptrig.schema import Job
-from promptrig.specs import RunSpec
+from promptrig.specs import NOT_OF_CHECKPOINTS, RunSpec
 
 # Another host's processes cannot be seen, so its drafts are judged by their age.
 MAX_DRAFT_AGE_SECONDS = 7 * 24 * 3600
@@ -74,7 +75,7 @@ class Scanner:
         if not self.in_project:
             return list(_scratch_folders())
         runs = [self._unfinished_run(folder) for folder in sorted(checkpoints_folder().glob("*"))]
-        return [*runs, *_encoder_cache(), *_drafts(), *_new_stores(), *_scratch_folders()]
+        return [*runs, *_caches(), *_drafts(), *_new_stores(), *_scratch_folders()]
 
     def _unfinished_run(self, folder: Path) -> Item:
         if is_held(lock_file(folder.name)):
@@ -109,7 +110,8 @@ class Scanner:
                 return "data"
         # A search replaces some of the planned settings, so those of a searched run may differ.
         planned = job.spec if job.chosen or job.search else self._planned.get(job.out, job.spec)
-        return "settings" if planned != job.spec else None
+        ours, theirs = (s.model_dump(exclude=set(NOT_OF_CHECKPOINTS)) for s in (planned, job.spec))
+        return "settings" if ours != theirs else None
 
     @cached_property
     def _planned(self) -> dict[Path, RunSpec]:
@@ -123,13 +125,18 @@ class Scanner:
         return {job.out: job.spec for job in draft.jobs}
 
 
-def _encoder_cache() -> Iterator[Item]:
-    folder = state_folder() / "encoder_cache"
-    if any(_file_stats(folder)):
+def _caches() -> Iterator[Item]:
+    caches = {
+        state_folder() / "encoder_cache": "encoder outputs",
+        trials_folder(): "finished trials",
+    }
+    for folder, what in caches.items():
+        if not any(_file_stats(folder)):
+            continue
         if any(map(is_held, lock_file("").glob("*"))):
-            yield Item(folder, False, "a running stage may be using these encoder outputs")
+            yield Item(folder, False, f"a running stage may be using these {what}")
         else:
-            yield Item(folder, True, "encoder outputs, computed again when they are needed")
+            yield Item(folder, True, f"{what}, computed again when they are needed")
 
 
 def _drafts() -> Iterator[Item]:

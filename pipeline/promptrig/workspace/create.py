@@ -6,15 +6,15 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
-from promptrig.config.params import OwnTask, Params
-from promptrig.config.validate import describe, edit_params, task_name_problem
+from promptrig.config.params import DataSettings, OwnTask, Params
+from promptrig.config.validate import describe, edit_params, read_params, task_name_problem
 from promptrig.console import say
 from promptrig.data.datasets.qrecc import QRECC_FILES
 from promptrig.data.origins import SAMPLE
@@ -24,8 +24,8 @@ from promptrig.errors import UserError
 from promptrig.files import NO_ROOM, read_json, remove, write_text, writing
 from promptrig.models.architectures import get_architecture
 from promptrig.models.refs import model_type
-from promptrig.plan.draft import own_data_spec
-from promptrig.workspace.pipeline import has_domains, has_trials, pipeline_text
+from promptrig.plan.draft import own_data_spec, with_label_defaults
+from promptrig.workspace.pipeline import has_domains, pipeline_text
 
 TEMPLATES = Path(__file__).parent
 DVC_CONFIG = """\
@@ -35,16 +35,28 @@ DVC_CONFIG = """\
     analytics = false
     check_update = false
 """
-IGNORED = ("/data/", "/results/", "/.promptrig/", "/mlflow.db*", "/mlartifacts/", "/dvc_plots/")
+IGNORED = (
+    # All data but the files that stand for it, whatever a repository above ignores.
+    *("!/data/", "/data/**", "!/data/**/", "!/data/**/*.dvc"),
+    *("/results/", "/.promptrig/", "/mlflow.db*", "/mlartifacts/", "/dvc_plots/"),
+)
 DVC_IGNORED = ("/.promptrig", "/mlartifacts", ".*.partial")
 WRITTEN = ("data", "params.yaml", "dvc.yaml", ".dvc", ".git", ".gitignore", ".dvcignore")
+# What `init` may choose for a task, and so writes down.
+CHOSEN_KEYS = {"metric", "score_labels", *DataSettings.model_fields}
 SAMPLE_COLUMNS = {"source": ["question", "history"], "target": "rewrite", "group": "conversation"}
 
 
 def create_workspace(
-    folder: Path, data: Path | None, settings: dict[str, Any], trials: int = 0, seeds: int = 1
+    folder: Path,
+    data: Path | None,
+    settings: dict[str, Any],
+    size_study: Callable[[Params, Path], Params],
 ) -> str:
-    """`settings` are the task's keys in params.yaml. Returns the task's name."""
+    """`settings` are the task's keys in params.yaml. Returns the task's name.
+
+    `size_study` gets the default study and its prepared data, and returns the study to write.
+    """
     folder = folder.expanduser().resolve()
     if folder.is_file():
         raise UserError(f"{folder} is a file. Name a folder.")
@@ -58,13 +70,13 @@ def create_workspace(
             with writing(sample := Path(scratch) / "sample.csv"):
                 data, task = _write_sample(sample), SAMPLE_COLUMNS | task
         data = data.expanduser().absolute()
-        train_rows = _check(data, task, Path(scratch) / "prepared")
-        max_shots = train_rows if _learns_in_context(task) else 0
+        name, prepared = _task_name(data), Path(scratch) / "prepared"
+        study = size_study(_default_study(name, data, task, prepared), prepared)
         with _all_or_nothing(folder), writing(folder):
             file = _place(data, folder)
-            tasks = {_task_name(data): {"file": file, **task}}
-            _write_pipeline(folder, tasks, trials, seeds, max_shots)
-            _start_version_control(folder)
+            chosen = study.own_tasks[name].model_dump(include=CHOSEN_KEYS, exclude_none=True)
+            _write_pipeline(folder, {name: {"file": file, **task, **chosen}}, study)
+            _start_version_control(folder, file)
         if not (folder / file).samefile(data):
             say(f"The data is now in {folder / file}. Editing that file retrains what it affects.")
     if not str(folder).isascii():
@@ -72,7 +84,7 @@ def create_workspace(
             f"Warning: {folder} has letters outside ASCII, under which DVC's `exp run --temp` and "
             "`--queue` fail. `dvc repro` and plain `dvc exp run` work."
         )
-    return _task_name(data)
+    return name
 
 
 @contextmanager
@@ -96,29 +108,32 @@ def _learns_in_context(task: dict[str, Any]) -> bool:
     return "backbone" in task and get_architecture(model_type(task["backbone"])).decoder_only
 
 
-def _write_pipeline(
-    folder: Path, tasks: dict[str, Any], trials: int, seeds: int, max_shots: int
-) -> None:
-    """Without `max_shots`, the methods leave few_shot out."""
-    shutil.copyfile(TEMPLATES / "params.yaml", folder / "params.yaml")
-    with edit_params(folder / "params.yaml") as params:
-        params["own_tasks"] = tasks
-        params["search"]["trials"] = trials
-        params["seeds"].extend(range(1, seeds))
-        if max_shots:
-            params["own_methods"].insert(0, "few_shot")
-            params["shots"] = min(params["shots"], max_shots)
-    write_text(folder / "dvc.yaml", pipeline_text(has_trials(params), has_domains(params)))
-
-
-def _check(data: Path, task: dict[str, Any], out: Path) -> int:
-    """Returns the number of training examples."""
+def _default_study(name: str, data: Path, keys: dict[str, Any], prepared: Path) -> Params:
+    """It prepares the data, and so refuses what the pipeline would."""
     try:
-        checked = OwnTask(file=str(data), **task)
+        task = with_label_defaults(OwnTask(file=str(data), **keys))
     except ValidationError as error:
         raise UserError(" ".join(f"--{describe(fault)}" for fault in error.errors())) from None
-    prepare(own_data_spec(checked, Params()), out)
-    return int(read_manifest(out)["splits"]["train"]["rows"])
+    study = read_params(TEMPLATES / "params.yaml")[0].model_copy(update={"own_tasks": {name: task}})
+    prepare(own_data_spec(task, study), prepared)
+    if not _learns_in_context(keys):
+        return study
+    shots = min(study.shots, read_manifest(prepared)["splits"]["train"]["rows"])
+    return study.model_copy(
+        update={"own_methods": ["few_shot", *study.own_methods], "shots": shots}
+    )
+
+
+def _write_pipeline(folder: Path, tasks: dict[str, Any], study: Params) -> None:
+    shutil.copyfile(TEMPLATES / "params.yaml", folder / "params.yaml")
+    with edit_params(folder / "params.yaml") as params:
+        params["own_tasks"], params["shots"] = tasks, study.shots
+        params["search"]["trials"] = study.search.trials
+        # In place, which keeps each list on one line.
+        for key in ("seeds", "own_methods"):
+            params[key].clear()
+            params[key].extend(getattr(study, key))
+    write_text(folder / "dvc.yaml", pipeline_text(has_domains(params)))
 
 
 def _place(data: Path, folder: Path) -> str:
@@ -147,7 +162,7 @@ def _write_sample(path: Path) -> Path:
     return path
 
 
-def _start_version_control(folder: Path) -> None:
+def _start_version_control(folder: Path, data: str) -> None:
     def git(*arguments: str) -> bool:
         done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True)
         for number in NO_ROOM:
@@ -156,15 +171,38 @@ def _start_version_control(folder: Path) -> None:
         return not done.returncode
 
     has_git = shutil.which("git") is not None
-    write_text(folder / ".dvc/config", DVC_CONFIG + "    no_scm = true\n" * (not has_git))
+    write_text(folder / ".dvc/config", DVC_CONFIG + ("" if has_git else "    no_scm = true\n"))
     write_text(folder / ".dvc/.gitignore", "/config.local\n/tmp\n/cache\n")
     for name, lines in ((".gitignore", IGNORED), (".dvcignore", DVC_IGNORED)):
         with (folder / name).open("a", encoding="utf-8") as stream:
             stream.write("\n".join(["", *lines, ""]))
-    files = ("params.yaml", "dvc.yaml", ".dvc", ".gitignore", ".dvcignore")
+    is_inside = has_git and git("rev-parse", "--git-dir") and not git("check-ignore", "dvc.yaml")
+    if has_git and not is_inside:
+        git("init")
+    files = ["params.yaml", "dvc.yaml", ".dvc", ".gitignore", ".dvcignore"]
+    if has_git and git("check-ignore", "--", f"{data}.dvc"):
+        say(f"git ignores the folder of {data}, so a clone cannot pull that file.")
+    elif not (is_inside and git("ls-files", "--error-unmatch", "--", data)):
+        _track_in_dvc(folder, data)
+        ignore = Path(data).with_name(".gitignore")
+        files += [f"{data}.dvc", *([str(ignore)] if (folder / ignore).exists() else [])]
     if not has_git:
         say("There is no git here: `dvc repro` will work, and `dvc exp run` will not.")
-    elif git("rev-parse", "--git-dir") and not git("check-ignore", "dvc.yaml"):
+    elif is_inside:
         say("This is inside a git repository. Commit the new files before `dvc exp run`.")
-    elif not (git("init") and git("add", *files) and git("commit", "-m", "Start a workspace")):
+    elif not (git("add", "--", *files) and git("commit", "-m", "Start a workspace")):
         say("`dvc exp run` needs a commit. Set git's user.name and user.email, and make one.")
+
+
+def _track_in_dvc(folder: Path, data: str) -> None:
+    """So that a clone can pull it."""
+    from dvc.exceptions import DvcException
+    from dvc.repo import Repo
+
+    try:
+        with Repo(str(folder)) as repo:
+            repo.scm_context.quiet = True
+            # A link to the cache would leave the user a read-only file.
+            repo.add(str(folder / data), relink=False)
+    except DvcException as error:
+        raise UserError(f"DVC cannot track {data}: {error}") from None

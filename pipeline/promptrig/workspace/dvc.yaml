@@ -1,7 +1,7 @@
 # `plan` turns params.yaml, the data files and the code into one file for each stage, and a stage
 # runs again only when its file or its inputs change. A training stage leaves a receipt, so that a
 # table can depend on a folder of them, whatever the lists of methods and seeds.
-# `promptrig upgrade` adds the stages for a search or for domains, once params.yaml needs them.
+# `promptrig upgrade` adds the stages for domains, once params.yaml needs them.
 # Without `exec`, a shell such as dash stays between DVC and the stage, which then misses signals.
 stages:
   plan:
@@ -118,6 +118,7 @@ stages:
     - results/${profile}/report.html
     - results/${profile}/tables/claims.csv
     - results/${profile}/tables/claims.md
+    - results/${profile}/tables/recommendations.csv
     - results/${profile}/tables/report.json
 
 plots:

@@ -1,31 +1,32 @@
-# Keep comments on lines of their own: `dvc exp run -S` edits this file.
+# `dvc exp run -S` edits this file, and keeps a comment only if it has a line of its own, and does
+# not follow a list.
 
 # Results go to results/own.
 profile: own
-# Each seed is a run of its own. Use three before you trust a small difference.
+# Each seed is a run of its own, and advice to ship needs three. data_seed fixes the splits, so
+# that all share one test set.
 seeds: [0]
-# Fixes the splits, so that all seeds share one test set.
 data_seed: 0
 
-# Trials for each method on validation data. 0 is no search.
+# The learning rates that each method's search starts with, on validation data. 0 is no search.
 search:
   trials: 0
-  # Other settings to search: {prompt_length: [10, 50], warmup: {low: 0, high: 0.2}}
+  # space has other settings to search, such as {prompt_length: [10, 50]}, and overrides the same
+  # for one task and method: {my_task: {lora: {learning_rate: {low: 0.0001, high: 0.01}}}}.
+  # share is the share of the data that trials use. null is all.
   space: {}
-  # The same for one task and method: {my_task: {lora: {learning_rate: {low: 0.0001, high: 0.01}}}}
   overrides: {}
-  # The share of the data that trials use. null is all.
   share: null
-# The claims that this study is about, declared before it runs. null is all.
+# The claims that this study is about, declared before it runs (null is all), and the smallest
+# effect that matters, in points.
 claims: null
-# The smallest effect that matters, in points.
-margin: null
+margin: 1
 
 own_tasks: {}
 
-# Others are few_shot, prefix_dec_vocab, spc_prefix_dec_vocab, spc_finetune and more.
+# Other methods are few_shot, prefix_dec_vocab, spc_prefix_dec_vocab, spc_finetune and more. shots
+# are the examples in few_shot's context, and those that a transfer between domains sees.
 own_methods: [finetune, lora, spc_lora, prompt_vocab, spc_prompt_vocab]
-# The examples in few_shot's context, and those that a transfer between domains sees.
 shots: 16
 
 # null means the default for each method.
@@ -44,6 +45,10 @@ overrides: {}
 # The GPUs that share each run's batches. null is one.
 devices_per_run: null
 
+mlflow:
+  # Whether a remote server gets your inputs, references and predictions, besides the scores.
+  log_texts: false
+
 # For `promptrig run --slurm`. Nothing here retrains a run.
 slurm:
   partition: null
@@ -54,7 +59,7 @@ slurm:
   cpus: 4
   memory_gb: 32
   max_jobs: 32
-  # Shell lines that a job runs first: [module load cuda]
+  # Shell lines that a job runs first, such as [module load cuda], and more options of sbatch,
+  # such as {qos: long, constraint: a100}.
   setup: []
-  # More options of sbatch: {qos: long, constraint: a100}
   options: {}

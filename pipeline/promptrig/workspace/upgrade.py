@@ -9,13 +9,13 @@ from promptrig.config.validate import edit_params
 from promptrig.errors import UserError
 from promptrig.plan.build import DOMAIN_STAGES
 from promptrig.workspace.create import TEMPLATES
-from promptrig.workspace.pipeline import SEARCH_STAGES, has_domains, has_trials, pipeline_text
+from promptrig.workspace.pipeline import has_domains, pipeline_text
 
-NEW_KEYS = ("search", "claims", "margin")
+NEW_KEYS = ("search", "claims", "margin", "mlflow")
 
 
-def upgrade_workspace(root: Path, search: bool = False, domains: bool = False) -> list[str]:
-    """`search` and `domains` ask for stages that are not needed yet. Returns the additions."""
+def upgrade_workspace(root: Path, domains: bool = False) -> list[str]:
+    """`domains` asks for stages that are not needed yet. Returns the additions."""
     files = {name: root / name for name in ("dvc.yaml", "params.yaml")}
     try:
         pipeline, params = (YAML(typ="safe").load(path) for path in files.values())
@@ -26,10 +26,8 @@ def upgrade_workspace(root: Path, search: bool = False, domains: bool = False) -
         is_workspace = False
     if not is_workspace or not isinstance(params, dict):
         raise UserError(f"{root} is no workspace of `promptrig init`. git updates a checkout.")
-    # A workspace of version 0.1.0 has no such key, and upgrades in order to search.
-    search |= has_trials(params) or "search" not in params or SEARCH_STAGES[0] in pipeline["stages"]
     domains |= has_domains(params) or DOMAIN_STAGES[0] in pipeline["stages"]
-    ours = YAML(typ="safe").load(pipeline_text(search, domains))
+    ours = YAML(typ="safe").load(pipeline_text(domains))
     defaults = YAML(typ="safe").load(TEMPLATES / "params.yaml")
     with edit_params(files["dvc.yaml"]) as edited:
         added = _add_stages(edited["stages"], ours["stages"])
@@ -45,7 +43,7 @@ def _add_plots(pipeline: Any, ours: list[dict[str, Any]]) -> list[str]:
     have = [next(iter(p)) if isinstance(p, dict) else p for p in pipeline.get("plots") or ()]
     if missing := [plot for plot in ours if next(iter(plot)) not in have]:
         pipeline["plots"] = [*(pipeline.get("plots") or ()), *missing]
-    return ["the plots"] * bool(missing)
+    return ["the plots"] if missing else []
 
 
 def _add_stages(theirs: Any, ours: Any) -> list[str]:

@@ -24,7 +24,7 @@ from transformers.masking_utils import sdpa_mask
 
 from promptrig.models.base import BuildMethod, Network, Steering, Tokens, TunedModel, to_device
 from promptrig.models.hf import causal_spc_inputs, checkpointed, compile_feed_forward, network_of
-from promptrig.models.packed.search import beam_search
+from promptrig.models.packed.search import beam_search, score_paths
 from promptrig.models.spc import SPCInputs
 from promptrig.specs import Decoding, ModelSpec
 
@@ -255,10 +255,17 @@ class PackedCausal(TunedModel):
     def search(self, sources: Sequence[Tokens], decoding: Decoding) -> list[list[int]]:
         self.check_target_fits(decoding.max_new_tokens)
         with self.autocast():
-            row = _Row(self, sources, record=True)
-            logits = row.run(np.array([own[-1] for own in row.places])).logits[0].float()
-            decoder = _CachedDecoder(self, row.attention.recorded or [], row.lengths[1:], logits)
-            return beam_search(decoder, decoding, self.end_tokens)
+            return beam_search(self._decoder(sources), decoding, self.end_tokens)
+
+    @torch.no_grad()
+    def log_likelihoods(self, sources: Sequence[Tokens], targets: Sequence[Tokens]) -> Tensor:
+        with self.autocast():
+            return score_paths(self._decoder(sources), [target.tolist() for target in targets])
+
+    def _decoder(self, sources: Sequence[Tokens]) -> _CachedDecoder:
+        row = _Row(self, sources, record=True)
+        logits = row.run(np.array([own[-1] for own in row.places])).logits[0].float()
+        return _CachedDecoder(self, row.attention.recorded or [], row.lengths[1:], logits)
 
     @contextmanager
     def sharing(self, sources: Sequence[Tokens]) -> Iterator[int]:

@@ -12,7 +12,7 @@ from promptrig.models.base import BuildMethod, Losses, Steering, Tokens, TunedMo
 from promptrig.models.kernels import summed_cross_entropy
 from promptrig.models.packed.forward import States, embed, run_stack
 from promptrig.models.packed.layers import PackedNetwork
-from promptrig.models.packed.search import CachedDecoder, beam_search
+from promptrig.models.packed.search import CachedDecoder, beam_search, score_paths
 from promptrig.models.spc import SPCInputs, SPCLoss
 from promptrig.specs import Decoding, ModelSpec
 
@@ -54,21 +54,22 @@ class PackedModel(TunedModel):
         return logits, SPCInputs(x, p, y, source.packing.real, target.packing.real)
 
     @torch.no_grad()
-    def log_likelihoods(self, source: Tokens, targets: Sequence[Tokens]) -> Tensor:
-        """The encoder runs once for all the targets."""
-        known = self.known_sources
+    def log_likelihoods(self, sources: Sequence[Tokens], targets: Sequence[Tokens]) -> Tensor:
+        # The decoder has read these already.
+        forced = len(self.start_tokens) - 1
         with self.autocast():
-            hidden = self.encode([source], self.method()[0]).hidden
-        self.known_sources = {source.tobytes(): hidden}
-        try:
-            return super().log_likelihoods(source, targets)
-        finally:
-            self.known_sources = known
+            decoder = self._decoder(sources, max(map(len, targets)))
+            return score_paths(decoder, [target[forced:].tolist() for target in targets])
+
+    def _decoder(self, sources: Sequence[Tokens], steps: int) -> CachedDecoder:
+        encoder, decoder = self.method()
+        source = self.encode(sources, encoder)
+        return CachedDecoder(self.network, source, decoder, steps, self.start_tokens)
 
     def _run(
         self, sources: Sequence[Tokens], targets: Sequence[Tokens]
     ) -> tuple[Tensor, States, States]:
-        start = np.array(self.network.start_tokens[:1], np.int32)
+        start = np.array(self.start_tokens[:1], np.int32)
         inputs = [np.concatenate([start, target[:-1]]) for target in targets]
         encoder, decoder = self.method()
         source = self.encode(sources, encoder)
@@ -91,11 +92,8 @@ class PackedModel(TunedModel):
     def search(self, sources: Sequence[Tokens], decoding: Decoding) -> list[list[int]]:
         self.check_target_fits(decoding.max_new_tokens)
         with self.autocast():
-            encoder, decoder = self.method()
-            source = self.encode(sources, encoder)
-            cached = CachedDecoder(self.network, source, decoder, decoding.max_new_tokens)
-            ends = (self.backbone.config.eos_token_id,)
-            return beam_search(cached, decoding, ends, self.network.start_tokens[1:])
+            cached = self._decoder(sources, decoding.max_new_tokens)
+            return beam_search(cached, decoding, self.end_tokens, self.start_tokens[1:])
 
     def search_bytes(self, source_length: int, decoding: Decoding) -> int:
         encoder, decoder = self.network.encoder, self.network.decoder

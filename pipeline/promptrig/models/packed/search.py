@@ -34,10 +34,15 @@ class CachedDecoder:
     """BART's or T5's."""
 
     def __init__(
-        self, network: PackedNetwork, source: States, steering: Steering, steps: int
+        self,
+        network: PackedNetwork,
+        source: States,
+        steering: Steering,
+        steps: int,
+        start: Sequence[int],
     ) -> None:
         self._network, self._stack = network, network.decoder
-        starts = [np.array(network.start_tokens, np.int32)] * source.packing.shape[0]
+        starts = [np.array(start, np.int32)] * source.packing.shape[0]
         recording = Recording([], [])
         states = run_stack(self._stack, starts, steering, source, recording=recording)
         self._shared = [
@@ -119,7 +124,7 @@ def beam_search(
     logits = decoder.first_logits[:, None]
     if logits.isnan().any():
         raise UserError("The model's outputs are not finite. Train it at a lower learning_rate.")
-    device, vocabulary = logits.device, logits.shape[2]
+    device = logits.device
     end_ids = torch.tensor(end_tokens, device=device)
     examples = list(range(len(logits)))
     finished: list[list[tuple[float, list[int]]]] = [[] for _ in examples]
@@ -135,16 +140,13 @@ def beam_search(
             totals[:, :, start[-1]] = -torch.inf
         if length <= decoding.min_new_tokens:
             totals[:, :, end_ids] = -torch.inf
-        # Each beam may end in every way, and this many candidates leave enough to go on.
-        scores, candidates = top(totals.flatten(1), (1 + len(end_tokens)) * beams)
-        parents, tokens = candidates // vocabulary, candidates % vocabulary
-        rows = torch.arange(len(examples), device=device)[:, None]
-        paths = torch.cat([paths[rows, parents], tokens[:, :, None]], 2)
-        ended = (tokens[:, :, None] == end_ids).any(2) | (length == last)
+        scores, parents, extended = _extend(totals, paths, beams)
+        ended = (extended[:, :, -1:] == end_ids).any(2) | (length == last)
 
-        where = ended[:, :beams].nonzero(as_tuple=True)
+        where = ended.nonzero(as_tuple=True)
         still_open = [len(finished[example]) < beams for example in examples]
-        ends = zip(where[0].tolist(), scores[where].tolist(), paths[where].tolist(), strict=True)
+        ending = where[0].tolist()
+        ends = zip(ending, scores[where].tolist(), extended[where].tolist(), strict=True)
         for row, score, path in ends:
             if still_open[row]:
                 finished[examples[row]].append((score / length**decoding.length_penalty, path))
@@ -152,8 +154,11 @@ def beam_search(
         if not open_rows:
             break
 
-        scores, best = scores.masked_fill(ended, -torch.inf).topk(beams)
-        parents, paths = parents[rows, best], paths[rows, best]
+        if ending:
+            # The best that go on take the places of those that ended.
+            totals[:, :, end_ids] = -torch.inf
+            scores, parents, extended = _extend(totals, paths, beams)
+        paths = extended
         if len(open_rows) <= (1 - DROP_AT_SHARE) * len(examples):
             kept = torch.tensor(open_rows, device=device)
             decoder.keep(kept)
@@ -161,6 +166,38 @@ def beam_search(
             examples = [examples[row] for row in open_rows]
         logits = decoder.step(paths[:, :, -1], parents)
     return [max(outputs, key=lambda output: output[0])[1] for outputs in finished]
+
+
+def _extend(totals: Tensor, paths: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The best continuations of each example's beams: their scores, their beams and their paths."""
+    scores, candidates = top(totals.flatten(1), count)
+    parents, tokens = candidates // totals.shape[2], candidates % totals.shape[2]
+    rows = torch.arange(len(totals), device=totals.device)[:, None]
+    return scores, parents, torch.cat([paths[rows, parents], tokens[:, :, None]], 2)
+
+
+def score_paths(decoder: Decoder, paths: Sequence[list[int]]) -> Tensor:
+    """[examples, paths]: each path's log-likelihood. Paths that start alike share one beam."""
+    logits = decoder.first_logits[:, None]
+    examples, device = len(logits), logits.device
+    totals = torch.zeros(examples, len(paths), device=device)
+    beam_of = dict.fromkeys(range(len(paths)), 0)
+    for depth in range(max(map(len, paths))):
+        steps = [(beam, paths[path][depth]) for path, beam in beam_of.items()]
+        beams, tokens = torch.tensor(steps, device=device).T
+        totals[:, list(beam_of)] += logits[:, beams, tokens] - logits.logsumexp(2)[:, beams]
+        going_on = {
+            p: step for p, step in zip(beam_of, steps, strict=True) if paths[p][depth + 1 :]
+        }
+        if not going_on:
+            break
+        numbers = {step: number for number, step in enumerate(dict.fromkeys(going_on.values()))}
+        beam_of = {path: numbers[step] for path, step in going_on.items()}
+        # A decoder takes a single beam to be its own parent.
+        steps = list(numbers) * (2 if len(numbers) == 1 < logits.shape[1] else 1)
+        parents, tokens = torch.tensor(steps, device=device).T[:, None].expand(-1, examples, -1)
+        logits = decoder.step(tokens, parents)
+    return totals
 
 
 def top(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:

@@ -1,0 +1,1 @@
+"""Whether a search finds the learning rate that a wide grid of whole runs would, and its cost."""

@@ -1,0 +1,201 @@
+"""A task from a text to a text or a label, on prepared data."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from typing import Any, Self
+
+import numpy as np
+
+from promptrig.data.labels import MAX_LABELS, known_labels, labels_in
+from promptrig.data.prepared import (
+    SPLITS,
+    Row,
+    answers_of,
+    input_of,
+    read_manifest,
+    read_split,
+    target_of,
+)
+from promptrig.errors import UserError
+from promptrig.evaluation.metrics import Score, get_metric, score_examples
+from promptrig.models.fitting import fit_to_data
+from promptrig.models.refs import find_model
+from promptrig.models.round_trip import MAX_ROWS_CHECKED, check_writable, round_trip_warnings
+from promptrig.models.tokenizer import Example, TextTokenizer
+from promptrig.specs import RunSpec
+from promptrig.tasks.base import Answer, Context, Evaluation, MainTest, Output, Task, texts_of
+from promptrig.training.batches import TokenizedExamples
+
+# Exact match also scores free text. Its targets, unlike labels, seldom occur in training.
+MIN_KNOWN_LABELS = 0.9
+HELD_OUT_SHOTS = 0.25
+PAPER_ARCHITECTURES = ("bart", "t5")
+
+
+class TextTask(Task):
+    def fitted(self, weights: bool = True) -> Self:
+        spec = self.spec
+        ref = find_model(spec.backbone, spec.backbone_revision)
+        # The papers state their lengths, and their own backbones need no form.
+        if spec.text_form or (spec.paper != "own" and ref.model_type in PAPER_ARCHITECTURES):
+            return self
+        splits = ("train",) if spec.kind == "transfer" else ("train", "validation")
+        rows = (row for split in splits for row in read_split(self.folder, split))
+        return type(self)(self.folder, fit_to_data(spec, list(map(example_of, rows)), weights))
+
+    def context(self) -> Context:
+        shots = self.shots() if self.spec.in_context else []
+        rows = read_split(self.folder, "train") if self.spec.score_labels else ()
+        labels = sorted({row["target"].strip() for row in rows})
+        if len(labels) > MAX_LABELS:
+            raise UserError(
+                f"score_labels takes up to {MAX_LABELS:,} labels, and the training data has "
+                f"{len(labels):,} different targets."
+            )
+        return Context(list(map(example_of, shots)), labels)
+
+    def summary(self) -> dict[str, Any]:
+        if self.spec.trial is not None or not get_metric(self.spec.metric).labels:
+            return {}
+        labels = known_labels(labels_in(read_split(self.folder, "train")), True)
+        return {
+            "labels": labels if len(labels) <= MAX_LABELS else [],
+            "baseline_label": next(read_split(self.folder, "test"))["baseline"],
+        }
+
+    def seen_rows(self) -> Iterable[Row]:
+        spec = self.spec
+        if spec.shots is not None:
+            return self.shots() if spec.shots else ()
+        if spec.epochs:
+            return chain(self._share_of("train", spec.train_share), self._validation_rows())
+        return ()
+
+    def check(self, tokenizer: TextTokenizer) -> list[str]:
+        spec = self.spec
+        splits = SPLITS if spec.trial is None else ("train", "validation")
+        if spec.trial is None:
+            # The test split is otherwise tokenised only after training.
+            tested = (row["source"] for row in read_split(self.folder, "test"))
+            tokenizer.check_tokens(tested, "source")
+            if tokenizer.form.conversations:
+                tokenizer.sources(list(map(input_of, read_split(self.folder, "test"))))
+        # A domain's or a transfer's rows were checked by the run on the whole task.
+        if spec.paper != "own" or spec.kind != "main" or spec.variant:
+            return []
+        rows = [row for split in splits for row in read_split(self.folder, split, MAX_ROWS_CHECKED)]
+        check_writable(tokenizer, spec, rows)
+        if spec.trial is not None:
+            return []
+        return round_trip_warnings(tokenizer, spec, rows, sum(map(self._count, SPLITS)))
+
+    def training_examples(self, tokenizer: TextTokenizer) -> TokenizedExamples:
+        if self.spec.shots is None:
+            return _examples(self._share_of("train", self.spec.train_share), tokenizer, "train")
+        return _examples(self.shots()[self._held_out() :], tokenizer, "train")
+
+    def validation_examples(self, tokenizer: TextTokenizer) -> TokenizedExamples | None:
+        rows = self._validation_rows()
+        return _examples(rows, tokenizer, "validation") if rows else None
+
+    def shots(self) -> list[Row]:
+        """They depend on the data and the seed, and never on the method."""
+        wanted, available = self.spec.shots or 0, self._count("train")
+        if wanted > available:
+            raise UserError(f"shots is {wanted}, and {self.spec.task} has {available} to train on.")
+        order = np.random.default_rng(self.spec.seed).permutation(available).tolist()
+        if self.spec.paper == "own" and get_metric(self.spec.metric).labels:
+            rows, taken, turns = list(read_split(self.folder, "train")), Counter[str](), []
+            # The labels take turns, so that a rare one is shown too.
+            for at in order:
+                taken[label := rows[at]["target"].strip()] += 1
+                turns.append((taken[label], at))
+            turns.sort(key=lambda turn: turn[0])
+            return [rows[at] for _, at in turns[:wanted]]
+        chosen = set(order[:wanted])
+        return [row for i, row in enumerate(read_split(self.folder, "train")) if i in chosen]
+
+    def evaluate(self, tokenizer: TextTokenizer, answer: Answer) -> Evaluation:
+        rows = list(read_split(self.folder, "test"))
+        metric = self.spec.metric
+        sources, references = list(map(input_of, rows)), list(map(answers_of, rows))
+        main = MainTest(
+            sources,
+            answer(sources, "test"),
+            lambda texts: score_rows(self.spec, rows[: len(texts)], texts)[metric],
+            self._labels(rows),
+        )
+        outputs = texts_of(main.outputs)
+        evaluation = Evaluation(
+            main,
+            metrics=self._score(rows, outputs),
+            sizes={"test": len(rows)},
+            predictions={"": list(map(prediction_row, rows, main.outputs))},
+            baseline=self._score(rows, [row["baseline"] for row in rows]),
+            notes=get_metric(metric).notes(references),
+        )
+        evaluation.validation = self.validate(tokenizer, answer)
+        return evaluation
+
+    def validate(self, tokenizer: TextTokenizer, answer: Answer) -> dict[str, float]:
+        if not (rows := self._validation_rows()):
+            return {}
+        return self._score(rows, texts_of(answer(list(map(input_of, rows)), "")))
+
+    def _labels(self, rows: list[Row]) -> set[str] | None:
+        if not get_metric(self.spec.metric).labels:
+            return None
+        known = {label.strip() for label in labels_in(read_split(self.folder, "train"))}
+        tested = [label.strip() for label in labels_in(rows)]
+        if sum(label in known for label in tested) < MIN_KNOWN_LABELS * len(tested):
+            return None
+        return known.union(tested)
+
+    def _validation_rows(self) -> list[Row]:
+        if self.spec.shots is not None and not self.spec.in_context:
+            return self.shots()[:count] if (count := self._held_out()) else []
+        return list(self._share_of("validation", self.spec.validation_share))
+
+    def _held_out(self) -> int:
+        """A transfer may see only its shots, so its trials validate on some of them."""
+        return 0 if self.spec.trial is None else math.ceil(HELD_OUT_SHOTS * (self.spec.shots or 0))
+
+    def _share_of(self, split: str, share: float) -> Iterable[Row]:
+        return read_split(self.folder, split, math.ceil(round(share * self._count(split), 6)))
+
+    def _count(self, split: str) -> int:
+        return int(read_manifest(self.folder)["splits"][split]["rows"])
+
+    def _score(self, rows: list[Row], outputs: list[str]) -> dict[str, float]:
+        return {name: each.value for name, each in score_rows(self.spec, rows, outputs).items()}
+
+
+def score_rows(spec: RunSpec, rows: Sequence[Row], outputs: Sequence[str]) -> dict[str, Score]:
+    """The papers' tasks keep rouge-score's own words, so that they compare with published ones."""
+    return score_examples(spec.metric, list(map(answers_of, rows)), outputs, spec.paper == "own")
+
+
+def example_of(row: Row) -> Example:
+    return input_of(row), target_of(row)
+
+
+def _examples(rows: Iterable[Row], tokenizer: TextTokenizer, label: str) -> TokenizedExamples:
+    return TokenizedExamples(map(example_of, rows), tokenizer, label)
+
+
+def prediction_row(row: Row, output: Output) -> Row:
+    """Of several references, `reference` is the one that the output equals, or else the first."""
+    matching = (text for text in answers_of(row) if text.strip() == output.text.strip())
+    texts = {"source": row["source"], "reference": next(matching, row["target"])}
+    optional = {
+        "references": row.get("references"),
+        "several_labels": row.get("several_labels"),
+        "group": row.get("group"),
+        "probabilities": output.probabilities,
+        # A user's ids may repeat, and do not show whether two runs had the same test set.
+        "content_id": row["id"] if "user_id" in row else None,
+    }
+    named = {"id": row.get("user_id", row["id"]), **texts, "prediction": output.text}
+    return named | {key: value for key, value in optional.items() if value}

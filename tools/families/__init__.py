@@ -1,0 +1,1 @@
+"""Every family of models in the installed transformers, with each method."""
