@@ -14,7 +14,7 @@ JOBS ?= $(shell env -u OMP_NUM_THREADS nproc 2>/dev/null || sysctl -n hw.ncpu)
 IN_VENV = . .venv/bin/activate &&
 PYTEST = $(IN_VENV) pytest --numprocesses $(JOBS) --maxprocesses 8 --dist loadfile
 
-.PHONY: repro ui test test-all lint benchmark findings gpu-check setup lock
+.PHONY: dvc.yaml repro ui test test-all lint benchmark findings gpu-check setup lock
 
 repro: setup
 	$(IN_VENV) promptrig check
@@ -50,6 +50,10 @@ gpu-check:
 		cause = why_no_gpu(); sys.exit(cause and 'Error: torch finds no GPU. ' + cause)"
 	"$(PYTHON)" -m pytest -m gpu tests/models tests/methods tests/training tests/runs/test_runner.py
 	"$(PYTHON)" -m benchmarks.speed --random --scale 10 $(ARGS)
+
+# After a change to a study's stages.
+dvc.yaml: setup
+	$(IN_VENV) python -m promptrig.plan.pipeline > dvc.yaml.new && mv dvc.yaml.new dvc.yaml
 
 setup:
 	@"$(PYTHON)" tools/setup_venv.py

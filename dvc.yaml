@@ -1,6 +1,8 @@
+# `make dvc.yaml` writes this file from pipeline/promptrig/studies.
 # `plan` turns params.yaml, the data files and the code into one file for each stage, and a stage
 # runs again only when its file or its inputs change. A training stage leaves a receipt, so that a
-# table can depend on a folder of them, whatever the lists of methods and seeds.
+# table can depend on a folder of them, whatever the lists of methods and seeds. A stage for a
+# search or for domains does nothing unless params.yaml asks for it.
 # Without `exec`, a shell such as dash stays between DVC and the stage, which then misses signals.
 stages:
   plan:
@@ -10,8 +12,6 @@ stages:
     - params.yaml:
     outs:
     - results/${profile}/plan
-
-  # ---- The SPC paper's targets. Table 2 stands first, so that it is built first.
 
   spc_table2:
     cmd: exec python3 -m stages.table results/${profile}/plan/spc_table2.json
@@ -29,6 +29,17 @@ stages:
     metrics:
     - results/${profile}/metrics/spc_table2.json
 
+  spc_table1:
+    cmd: exec python3 -m stages.table results/${profile}/plan/spc_table1.json
+    deps:
+    - results/${profile}/plan/spc_table1.json
+    outs:
+    - results/${profile}/tables/spc_table1.csv
+    - results/${profile}/tables/spc_table1.md
+    - results/${profile}/tables/spc_table1.tex
+    - results/${profile}/tables/spc_table1.json
+    - results/${profile}/pages/spc_table1.json
+
   spc_table3:
     cmd: exec python3 -m stages.table results/${profile}/plan/spc_table3.json
     deps:
@@ -44,66 +55,6 @@ stages:
     - results/${profile}/plots/spc_table3.csv
     metrics:
     - results/${profile}/metrics/spc_table3.json
-
-  spc_table7:
-    cmd: exec python3 -m stages.table results/${profile}/plan/spc_table7.json
-    deps:
-    - results/${profile}/plan/spc_table7.json
-    outs:
-    - results/${profile}/tables/spc_table7.csv
-    - results/${profile}/tables/spc_table7.md
-    - results/${profile}/tables/spc_table7.tex
-    - results/${profile}/tables/spc_table7.json
-    - results/${profile}/pages/spc_table7.json
-
-  spc_table1:
-    cmd: exec python3 -m stages.table results/${profile}/plan/spc_table1.json
-    deps:
-    - results/${profile}/plan/spc_table1.json
-    outs:
-    - results/${profile}/tables/spc_table1.csv
-    - results/${profile}/tables/spc_table1.md
-    - results/${profile}/tables/spc_table1.tex
-    - results/${profile}/tables/spc_table1.json
-    - results/${profile}/pages/spc_table1.json
-
-  spc_table8:
-    cmd: exec python3 -m stages.table results/${profile}/plan/spc_table8.json
-    deps:
-    - results/${profile}/plan/spc_table8.json
-    outs:
-    - results/${profile}/tables/spc_table8.csv
-    - results/${profile}/tables/spc_table8.md
-    - results/${profile}/tables/spc_table8.tex
-    - results/${profile}/tables/spc_table8.json
-    - results/${profile}/pages/spc_table8.json
-
-  spc_figure2:
-    cmd: exec python3 -m stages.table results/${profile}/plan/spc_figure2.json
-    deps:
-    - results/${profile}/plan/spc_figure2.json
-    - results/${profile}/receipts/qrecc
-    outs:
-    - results/${profile}/tables/spc_figure2.csv
-    - results/${profile}/tables/spc_figure2.md
-    - results/${profile}/tables/spc_figure2.tex
-    - results/${profile}/tables/spc_figure2.json
-    - results/${profile}/pages/spc_figure2.json
-    - results/${profile}/figures/spc_figure2.png
-    - results/${profile}/figures/spc_figure2.svg
-    - results/${profile}/plots/spc_figure2.csv
-
-  spc_cost:
-    cmd: exec python3 -m stages.table results/${profile}/plan/spc_cost.json
-    deps:
-    - results/${profile}/plan/spc_cost.json
-    - results/${profile}/receipts/qrecc
-    outs:
-    - results/${profile}/tables/spc_cost.csv
-    - results/${profile}/tables/spc_cost.md
-    - results/${profile}/tables/spc_cost.tex
-    - results/${profile}/tables/spc_cost.json
-    - results/${profile}/pages/spc_cost.json
 
   spc_table4:
     cmd: exec python3 -m stages.table results/${profile}/plan/spc_table4.json
@@ -144,6 +95,43 @@ stages:
     - results/${profile}/tables/spc_table6_search.csv
     - results/${profile}/pages/spc_table6.json
 
+  spc_table7:
+    cmd: exec python3 -m stages.table results/${profile}/plan/spc_table7.json
+    deps:
+    - results/${profile}/plan/spc_table7.json
+    outs:
+    - results/${profile}/tables/spc_table7.csv
+    - results/${profile}/tables/spc_table7.md
+    - results/${profile}/tables/spc_table7.tex
+    - results/${profile}/tables/spc_table7.json
+    - results/${profile}/pages/spc_table7.json
+
+  spc_table8:
+    cmd: exec python3 -m stages.table results/${profile}/plan/spc_table8.json
+    deps:
+    - results/${profile}/plan/spc_table8.json
+    outs:
+    - results/${profile}/tables/spc_table8.csv
+    - results/${profile}/tables/spc_table8.md
+    - results/${profile}/tables/spc_table8.tex
+    - results/${profile}/tables/spc_table8.json
+    - results/${profile}/pages/spc_table8.json
+
+  spc_figure2:
+    cmd: exec python3 -m stages.table results/${profile}/plan/spc_figure2.json
+    deps:
+    - results/${profile}/plan/spc_figure2.json
+    - results/${profile}/receipts/qrecc
+    outs:
+    - results/${profile}/tables/spc_figure2.csv
+    - results/${profile}/tables/spc_figure2.md
+    - results/${profile}/tables/spc_figure2.tex
+    - results/${profile}/tables/spc_figure2.json
+    - results/${profile}/pages/spc_figure2.json
+    - results/${profile}/figures/spc_figure2.png
+    - results/${profile}/figures/spc_figure2.svg
+    - results/${profile}/plots/spc_figure2.csv
+
   spc_figure3:
     cmd: exec python3 -m stages.table results/${profile}/plan/spc_figure3.json
     deps:
@@ -173,7 +161,17 @@ stages:
     - results/${profile}/tables/spc_position_search.csv
     - results/${profile}/pages/spc_position.json
 
-  # ---- The analogy paper's targets.
+  spc_cost:
+    cmd: exec python3 -m stages.table results/${profile}/plan/spc_cost.json
+    deps:
+    - results/${profile}/plan/spc_cost.json
+    - results/${profile}/receipts/qrecc
+    outs:
+    - results/${profile}/tables/spc_cost.csv
+    - results/${profile}/tables/spc_cost.md
+    - results/${profile}/tables/spc_cost.tex
+    - results/${profile}/tables/spc_cost.json
+    - results/${profile}/pages/spc_cost.json
 
   analogy_models:
     cmd: exec python3 -m stages.table results/${profile}/plan/analogy_models.json
@@ -211,11 +209,11 @@ stages:
     cmd: exec python3 -m stages.table results/${profile}/plan/analogy_layers.json
     deps:
     - results/${profile}/plan/analogy_layers.json
-    - results/${profile}/receipts/analogy/any_term
     - results/${profile}/receipts/analogy/any_term_none_none
     - results/${profile}/receipts/analogy/any_term_all_all
     - results/${profile}/receipts/analogy/any_term_none_all
     - results/${profile}/receipts/analogy/any_term_all_none
+    - results/${profile}/receipts/analogy/any_term
     - results/${profile}/receipts/analogy/any_term_top_two_bottom_two
     outs:
     - results/${profile}/tables/analogy_layers.csv
@@ -232,8 +230,8 @@ stages:
     - results/${profile}/receipts/analogy/gpt2
     - results/${profile}/receipts/analogy/any_term
     - results/${profile}/receipts/analogy/gpt2_textual
-    - results/${profile}/receipts/analogy/gpt2_bare
     - results/${profile}/receipts/analogy/any_term_textual
+    - results/${profile}/receipts/analogy/gpt2_bare
     - results/${profile}/receipts/analogy/any_term_bare
     outs:
     - results/${profile}/tables/analogy_templates.csv
@@ -310,7 +308,25 @@ stages:
     - results/${profile}/tables/analogy_clusters.json
     - results/${profile}/pages/analogy_clusters.json
 
-  # ---- The SPC paper's data and runs.
+  own_table:
+    matrix:
+      task: ${own_tasks}
+    cmd: exec python3 -m stages.table results/${profile}/plan/own_table@${key}.json
+    deps:
+    - results/${profile}/plan/own_table@${key}.json
+    - results/${profile}/data/own/${item.task}
+    - results/${profile}/receipts/own/${item.task}
+    outs:
+    - results/${profile}/tables/${item.task}.csv
+    - results/${profile}/tables/${item.task}.md
+    - results/${profile}/tables/${item.task}.tex
+    - results/${profile}/tables/${item.task}.json
+    - results/${profile}/tables/${item.task}_search.csv
+    - results/${profile}/pages/${item.task}.json
+    - results/${profile}/plots/scores/${item.task}.csv
+    - results/${profile}/plots/curves/${item.task}.csv
+    metrics:
+    - results/${profile}/metrics/${item.task}.json
 
   prepare:
     matrix:
@@ -320,6 +336,18 @@ stages:
     - results/${profile}/plan/prepare@${key}.json
     outs:
     - results/${profile}/data/${key}
+
+  search:
+    matrix:
+      task: [qrecc, xsum]
+      method: ${methods}
+    cmd: exec python3 -m stages.search results/${profile}/plan/search@${key}.json
+    deps:
+    - results/${profile}/plan/search@${key}.json
+    - results/${profile}/data/${item.task}
+    outs:
+    - results/${profile}/searches/${key}
+    - results/${profile}/receipts/${item.task}/search@${key}.json
 
   train:
     matrix:
@@ -360,6 +388,18 @@ stages:
     - results/${profile}/runs/${item.task}-untuned-0
     - results/${profile}/receipts/${item.task}/untuned@${key}.json
 
+  search_domain:
+    matrix:
+      domain: [sport, business, politics, entertainment, technology]
+      method: ${transfer_methods}
+    cmd: exec python3 -m stages.search results/${profile}/plan/search_domain@${key}.json
+    deps:
+    - results/${profile}/plan/search_domain@${key}.json
+    - results/${profile}/data/domains/${item.domain}
+    outs:
+    - results/${profile}/searches/${key}
+    - results/${profile}/receipts/domains/search_domain@${key}.json
+
   train_domain:
     matrix:
       domain: [sport, business, politics, entertainment, technology]
@@ -387,6 +427,19 @@ stages:
     outs:
     - results/${profile}/transfers/${key}
     - results/${profile}/receipts/domains/transfer_domain@${key}.json
+
+  search_paraphrase:
+    matrix:
+      task: [qqp, mrpc]
+      size: [small, large]
+      method: [prompt_vocab, spc_prompt_vocab]
+    cmd: exec python3 -m stages.search results/${profile}/plan/search_paraphrase@${key}.json
+    deps:
+    - results/${profile}/plan/search_paraphrase@${key}.json
+    - results/${profile}/data/${item.task}
+    outs:
+    - results/${profile}/searches/${key}
+    - results/${profile}/receipts/paraphrase/search_paraphrase@${key}.json
 
   train_paraphrase:
     matrix:
@@ -434,6 +487,17 @@ stages:
     - results/${profile}/transfers/${key}
     - results/${profile}/receipts/tasks/transfer_task@${key}.json
 
+  search_length:
+    matrix:
+      task: [qrecc, xsum]
+    cmd: exec python3 -m stages.search results/${profile}/plan/search_length@${key}.json
+    deps:
+    - results/${profile}/plan/search_length@${key}.json
+    - results/${profile}/data/${item.task}
+    outs:
+    - results/${profile}/searches/length-${key}
+    - results/${profile}/receipts/length/search_length@${key}.json
+
   sweep_length:
     matrix:
       task: [qrecc, xsum]
@@ -447,6 +511,17 @@ stages:
     - results/${profile}/sweeps/length-${key}
     - results/${profile}/receipts/length/sweep_length@${key}.json
 
+  search_position:
+    matrix:
+      task: [qrecc, mrpc]
+    cmd: exec python3 -m stages.search results/${profile}/plan/search_position@${key}.json
+    deps:
+    - results/${profile}/plan/search_position@${key}.json
+    - results/${profile}/data/${item.task}
+    outs:
+    - results/${profile}/searches/position-${key}
+    - results/${profile}/receipts/position/search_position@${key}.json
+
   sweep_position:
     matrix:
       task: [qrecc, mrpc]
@@ -459,8 +534,6 @@ stages:
     outs:
     - results/${profile}/sweeps/position-${key}
     - results/${profile}/receipts/position/sweep_position@${key}.json
-
-  # ---- The analogy paper's data and runs.
 
   parse:
     cmd: exec python3 -m stages.parse results/${profile}/plan/parse.json
@@ -485,22 +558,24 @@ stages:
     outs:
     - results/${profile}/data/analogy
 
+  search_analogy:
+    matrix:
+      method: [gpt2, term_d, any_term, any_span, any_term_none_none, any_term_all_all, 
+          any_term_none_all, any_term_all_none, any_term_top_two_bottom_two, gpt2_textual, 
+          any_term_textual, gpt2_bare, any_term_bare]
+    cmd: exec python3 -m stages.search results/${profile}/plan/search_analogy@${key}.json
+    deps:
+    - results/${profile}/plan/search_analogy@${key}.json
+    - results/${profile}/data/analogy
+    outs:
+    - results/${profile}/searches/analogy-${key}
+    - results/${profile}/receipts/analogy/${item.method}/search_analogy@${key}.json
+
   train_analogy:
     matrix:
-      method: &analogy_methods
-      - gpt2
-      - term_d
-      - any_term
-      - any_span
-      - any_term_none_none
-      - any_term_all_all
-      - any_term_none_all
-      - any_term_all_none
-      - any_term_top_two_bottom_two
-      - gpt2_textual
-      - gpt2_bare
-      - any_term_textual
-      - any_term_bare
+      method: [gpt2, term_d, any_term, any_span, any_term_none_none, any_term_all_all, 
+          any_term_none_all, any_term_all_none, any_term_top_two_bottom_two, gpt2_textual, 
+          any_term_textual, gpt2_bare, any_term_bare]
       seed: ${seeds}
     cmd: exec python3 -m stages.train results/${profile}/plan/train_analogy@${key}.json
     deps:
@@ -510,100 +585,6 @@ stages:
     outs:
     - results/${profile}/runs/analogy-${key}
     - results/${profile}/receipts/analogy/${item.method}/train_analogy@${key}.json
-
-  # ---- The papers' searches. Without `search.trials`, they do nothing.
-
-  search:
-    matrix:
-      task: [qrecc, xsum]
-      method: ${methods}
-    cmd: exec python3 -m stages.search results/${profile}/plan/search@${key}.json
-    deps:
-    - results/${profile}/plan/search@${key}.json
-    - results/${profile}/data/${item.task}
-    outs:
-    - results/${profile}/searches/${key}
-    - results/${profile}/receipts/${item.task}/search@${key}.json
-
-  search_domain:
-    matrix:
-      domain: [sport, business, politics, entertainment, technology]
-      method: ${transfer_methods}
-    cmd: exec python3 -m stages.search results/${profile}/plan/search_domain@${key}.json
-    deps:
-    - results/${profile}/plan/search_domain@${key}.json
-    - results/${profile}/data/domains/${item.domain}
-    outs:
-    - results/${profile}/searches/${key}
-    - results/${profile}/receipts/domains/search_domain@${key}.json
-
-  search_paraphrase:
-    matrix:
-      task: [qqp, mrpc]
-      size: [small, large]
-      method: [prompt_vocab, spc_prompt_vocab]
-    cmd: exec python3 -m stages.search results/${profile}/plan/search_paraphrase@${key}.json
-    deps:
-    - results/${profile}/plan/search_paraphrase@${key}.json
-    - results/${profile}/data/${item.task}
-    outs:
-    - results/${profile}/searches/${key}
-    - results/${profile}/receipts/paraphrase/search_paraphrase@${key}.json
-
-  search_length:
-    matrix:
-      task: [qrecc, xsum]
-    cmd: exec python3 -m stages.search results/${profile}/plan/search_length@${key}.json
-    deps:
-    - results/${profile}/plan/search_length@${key}.json
-    - results/${profile}/data/${item.task}
-    outs:
-    - results/${profile}/searches/length-${key}
-    - results/${profile}/receipts/length/search_length@${key}.json
-
-  search_position:
-    matrix:
-      task: [qrecc, mrpc]
-    cmd: exec python3 -m stages.search results/${profile}/plan/search_position@${key}.json
-    deps:
-    - results/${profile}/plan/search_position@${key}.json
-    - results/${profile}/data/${item.task}
-    outs:
-    - results/${profile}/searches/position-${key}
-    - results/${profile}/receipts/position/search_position@${key}.json
-
-  search_analogy:
-    matrix:
-      method: *analogy_methods
-    cmd: exec python3 -m stages.search results/${profile}/plan/search_analogy@${key}.json
-    deps:
-    - results/${profile}/plan/search_analogy@${key}.json
-    - results/${profile}/data/analogy
-    outs:
-    - results/${profile}/searches/analogy-${key}
-    - results/${profile}/receipts/analogy/${item.method}/search_analogy@${key}.json
-
-  # ---- Your own tasks.
-
-  own_table:
-    matrix:
-      task: ${own_tasks}
-    cmd: exec python3 -m stages.table results/${profile}/plan/own_table@${key}.json
-    deps:
-    - results/${profile}/plan/own_table@${key}.json
-    - results/${profile}/data/own/${item.task}
-    - results/${profile}/receipts/own/${item.task}
-    outs:
-    - results/${profile}/tables/${item.task}.csv
-    - results/${profile}/tables/${item.task}.md
-    - results/${profile}/tables/${item.task}.tex
-    - results/${profile}/tables/${item.task}.json
-    - results/${profile}/tables/${item.task}_search.csv
-    - results/${profile}/pages/${item.task}.json
-    - results/${profile}/plots/scores/${item.task}.csv
-    - results/${profile}/plots/curves/${item.task}.csv
-    metrics:
-    - results/${profile}/metrics/${item.task}.json
 
   prepare_own:
     matrix:
@@ -625,7 +606,6 @@ stages:
     - results/${profile}/runs/${item.task}-untuned-0
     - results/${profile}/receipts/own/${item.task}/untuned_own@${key}.json
 
-  # Without `search.trials`, this does nothing.
   search_own:
     matrix:
       task: ${own_tasks}
@@ -652,7 +632,6 @@ stages:
     - results/${profile}/runs/${key}
     - results/${profile}/receipts/own/${item.task}/train_own@${key}.json
 
-  # These two do nothing for a task without a `domain` column.
   train_own_domains:
     matrix:
       task: ${own_tasks}
@@ -672,7 +651,8 @@ stages:
       task: ${own_tasks}
       method: ${own_methods}
       seed: ${seeds}
-    cmd: exec python3 -m stages.train_domains results/${profile}/plan/transfer_own_domains@${key}.json
+    cmd: exec python3 -m stages.train_domains 
+      results/${profile}/plan/transfer_own_domains@${key}.json
     deps:
     - results/${profile}/plan/transfer_own_domains@${key}.json
     - results/${profile}/data/own/${item.task}
@@ -681,7 +661,6 @@ stages:
     - results/${profile}/transfers/${key}
     - results/${profile}/receipts/own/${item.task}/transfer_own_domains@${key}.json
 
-  # Each table leaves a page, and the report depends on the folder of them. So it comes last.
   report:
     cmd: exec python3 -m stages.report results/${profile}/plan/report.json
     deps:
@@ -698,20 +677,26 @@ plots:
 - QReCC:
     x: step
     y:
-      results/${profile}/plots/spc_table2.csv: [prompt_vocab, spc_prompt_vocab]
+      results/${profile}/plots/spc_table2.csv:
+      - prompt_vocab
+      - spc_prompt_vocab
     y_label: validation cross-entropy
 - XSum:
     x: step
     y:
-      results/${profile}/plots/spc_table3.csv: [prompt_vocab, spc_prompt_vocab]
+      results/${profile}/plots/spc_table3.csv:
+      - prompt_vocab
+      - spc_prompt_vocab
     y_label: validation cross-entropy
 - Figure 2:
-    template: bar_horizontal
     x: rougeL
     y:
       results/${profile}/plots/spc_figure2.csv: method
+    template: bar_horizontal
 - Figure 3:
     x: prompt_length
     y:
-      results/${profile}/plots/spc_figure3.csv: [qrecc, xsum]
+      results/${profile}/plots/spc_figure3.csv:
+      - qrecc
+      - xsum
     y_label: ROUGE-L

@@ -15,7 +15,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from promptrig.claims.advice import Candidate, cheapest_of_the_best, state_of
-from promptrig.claims.rules import Claim, Greater, declared
+from promptrig.claims.rules import Claim, Greater
 from promptrig.claims.verdicts import DEFAULT_MARGIN, Measured, Verdict, decide
 from promptrig.evaluation import translation
 from promptrig.evaluation.intervals import (
@@ -30,6 +30,7 @@ from promptrig.evaluation.intervals import (
     weighted_sum,
 )
 from promptrig.evaluation.metrics import Score, score_examples
+from promptrig.studies import paper_claims
 
 EXAMPLES, GROUPS, SAME = 200, 60, 0.6
 
@@ -151,7 +152,7 @@ def rates(
     lead: float = 0,
 ) -> dict[str, float]:
     """In percent of studies. `lead` is planted in the first method."""
-    rng, strict = np.random.default_rng(0), ALPHA / len(declared().claims)
+    rng, strict = np.random.default_rng(0), ALPHA / len(paper_claims())
     outcomes = []
     for _ in range(studies):
         (ours, base), (truth, other) = simulate(rng, noise, seeds, lead)

@@ -61,11 +61,11 @@ def write_training_set(trees: Path, folder: Path) -> str:
 
 def stream(folder: Path) -> str:
     """Start an epoch of `any_term` with the paper profile's model and batch size."""
-    from promptrig.config.catalogue import ANALOGY_METHODS
     from promptrig.models.hardware import choose_hardware
     from promptrig.models.revisions import PINNED
     from promptrig.runs.model import build_model
     from promptrig.specs import RunSpec
+    from promptrig.studies.analogy import METHODS as ANALOGY_METHODS
     from promptrig.tasks.analogy import AnalogyTask
     from promptrig.training.batches import Batch
     from promptrig.training.loop import train

@@ -12,7 +12,10 @@ from promptrig.tracking.mirror import mirror_runs
 
 def main() -> None:
     run = RunFolder.open(Path(sys.argv[1]).resolve())
-    copies = [RunFolder(run.path, run.record | {"key": str(number)}) for number in range(100)]
+    copies = [
+        RunFolder(run.path, run.record.model_copy(update={"key": str(number)}))
+        for number in range(100)
+    ]
     steps = {
         "import MLflow, create the store, add one run": [run],
         "add 100 runs": copies,

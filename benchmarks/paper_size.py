@@ -12,6 +12,7 @@ from promptrig.config.resolve import Resolver
 from promptrig.config.validate import read_params
 from promptrig.environment import turn_telemetry_off
 from promptrig.specs import RunSpec
+from promptrig.studies.spc import STUDY
 
 # It has bart-large's shape, less one token of vocabulary.
 BACKBONE = "facebook/bart-large-cnn"
@@ -55,7 +56,7 @@ def main() -> None:
     from promptrig.models.hardware import choose_hardware
     from promptrig.runs.provenance import machine
 
-    hardware, resolver = choose_hardware(), Resolver(Params(profile="paper"))
+    hardware, resolver = choose_hardware(), Resolver(Params(profile="paper"), STUDY)
     used = machine(hardware.device)
     print(f"{used['device']}, threads: {used['threads']}, {hardware.precision}\n")
     print("|", " | ".join(COLUMNS), "|\n| --- |" + " ---: |" * (len(COLUMNS) - 1))

@@ -11,7 +11,7 @@ import torch
 
 from benchmarks.prepare_xsum import ARTICLES, generate
 from benchmarks.speed.measuring import in_own_process
-from promptrig.config.params import Params, RunSettings
+from promptrig.config.params import Params
 from promptrig.config.resolve import Resolver
 from promptrig.data import user
 from promptrig.data.datasets import xsum
@@ -46,8 +46,13 @@ def preparing_a_csv(folder: Path, rows: int) -> Work:
 def training(folder: Path, rows: int) -> Work:
     """A whole run: loading, the encoder cache, an epoch, validation, generation and scoring."""
     preparing_a_csv(folder, rows)()
-    settings = RunSettings(backbone="google-t5/t5-small", epochs=1, max_target_length=8)
-    params = Params(profile="own", batch_size=16, overrides={"rows": {"all": settings}})
+    settings = {
+        "backbone": "google-t5/t5-small",
+        "epochs": 1,
+        "max_target_length": 8,
+        "batch_size": 16,
+    }
+    params = Params(profile="own", overrides={"rows": {"all": settings}})
     task = TextTask(folder / "prepared", Resolver(params).run("rows", "prefix_dec_vocab", 0))
     return lambda: Runner(task, "").run(folder / "run")
 

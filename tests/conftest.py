@@ -10,6 +10,7 @@ from unittest.mock import patch
 
 import pytest
 
+from promptrig import fingerprint, registry
 from promptrig.environment import turn_telemetry_off
 
 turn_telemetry_off()
@@ -63,6 +64,22 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+@pytest.fixture(autouse=True)
+def without_earlier_plugins():
+    """A process loads plug-ins once, and each test has a project of its own."""
+    registries = (registry.METHODS, registry.LOSSES, registry.METRICS)
+    built_in = [dict(each.loaded) for each in registries]
+    yield
+    if loaded := [name for name in sys.modules if name.partition(".")[0] == registry.PLUGINS]:
+        for name in loaded:
+            del sys.modules[name]
+        for each, entries in zip(registries, built_in, strict=True):
+            each.loaded.clear()
+            each.loaded.update(entries)
+        fingerprint._module.cache_clear()
+        fingerprint._definition.cache_clear()
+
+
 @pytest.fixture(scope="session")
 def real_data():
     folder = Path(os.environ.get("PROMPTRIG_TEST_DATA", REAL_DATA))
@@ -88,7 +105,7 @@ def stage_project(project, monkeypatch, request):
     monkeypatch.delenv("PROMPTRIG_CHECKPOINT_SECONDS", raising=False)
     if "with_mlflow" not in request.fixturenames:
         nobody = SimpleNamespace(finish=lambda run: None)
-        monkeypatch.setattr("promptrig.stages.train.watched", lambda *_: nullcontext(nobody))
+        monkeypatch.setattr("promptrig.stages.jobs.watched", lambda *_: nullcontext(nobody))
         monkeypatch.setattr("promptrig.stages.train.mirror_runs", lambda runs: None)
 
 

@@ -5,7 +5,6 @@ Each run is kept in the folder, so the command resumes, and two of them can shar
 
 import argparse
 from pathlib import Path
-from typing import Any
 
 from promptrig.environment import state_folder, turn_telemetry_off
 
@@ -14,6 +13,7 @@ turn_telemetry_off()
 from benchmarks.search import grid  # noqa: E402
 from benchmarks.search.problems import PROBLEMS, Runs  # noqa: E402
 from promptrig.config.search import SEARCH_SEED, search_for  # noqa: E402
+from promptrig.record import RunRecord  # noqa: E402
 from promptrig.search import USUAL_TRIALS, run_search  # noqa: E402
 from promptrig.specs import RunSpec  # noqa: E402
 
@@ -27,9 +27,9 @@ def searched(runs: Runs, factor: float) -> tuple[float, float]:
     resolver = runs.resolver(learning_rate=default, search={"trials": USUAL_TRIALS})
     spec, seconds = resolver.run(runs.problem.task, runs.problem.method, SEARCH_SEED), []
 
-    def train(trial: RunSpec) -> tuple[dict[str, Any], list[dict[str, float]]]:
+    def train(trial: RunSpec) -> tuple[RunRecord, list[dict[str, float]]]:
         seconds.append((result := runs.result(trial))["seconds"])
-        return result["record"], result["history"]
+        return RunRecord(**result["record"]), result["history"]
 
     search = search_for(resolver, spec)
     assert search

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 from promptrig.config.params import Params
 from promptrig.config.resolve import Resolver
 from promptrig.data.prepared import Row, write_prepared
-from promptrig.errors import Diverged
 from promptrig.files import read_json, scratch_folder, value_hash, write_json
 from promptrig.runs.runner import Runner
+from promptrig.scoring import Scorer
 from promptrig.specs import RunSpec
 from promptrig.tasks.text import TextTask
 
@@ -58,9 +58,9 @@ PROBLEMS = (
 
 
 class _Runner(Runner):
-    def _warnings(self, *_: Any) -> Iterator[str]:
-        """They would load and test the untuned model in every run."""
-        return iter(())
+    def _untuned(self, *_: Any) -> dict[str, Any]:
+        """It would load and test the untuned model in every run."""
+        return {}
 
 
 class Runs:
@@ -92,15 +92,12 @@ class Runs:
         named = spec.model_dump(mode="json", exclude_none=True, exclude={"trial"})
         path = self._folder / f"{value_hash([named, spec.trial is None])}.json"
         if not path.exists():
-            runner, error = _Runner(TextTask(self._data, spec), code=""), None
-            started = time.process_time()
+            runner, started = _Runner(TextTask(self._data, spec), code=""), time.process_time()
             with scratch_folder() as scratch:
-                try:
-                    runner.run(scratch / "run", keep_weights=False)
-                except Diverged as diverged:
-                    error = str(diverged)
-            outcome = {"error": error, "seconds": time.process_time() - started}
-            write_json(path, {"record": runner.record, "history": runner.history} | outcome)
+                record = Scorer([self._data]).judged(runner.run(scratch / "run", False)).record
+            outcome = {"error": record.error, "seconds": time.process_time() - started}
+            stored = {"record": record.model_dump(mode="json"), "history": runner.history}
+            write_json(path, stored | outcome)
             gc.collect()
         return dict(read_json(path))
 

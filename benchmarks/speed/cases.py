@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from promptrig.config.catalogue import ANALOGY_METHODS
 from promptrig.methods import known_methods
 from promptrig.specs import RunSpec
+from promptrig.studies.analogy import METHODS as ANALOGY_METHODS
 
 BATCH = 16
 BART, T5, LLAMA = "facebook/bart-base", "google/flan-t5-small", "HuggingFaceTB/SmolLM2-135M"

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from promptrig.methods.lora import lora_config
-from promptrig.methods.prefix import HIDDEN_WIDTH
+from promptrig.methods.lora import Lora
 from promptrig.models.hf import network_of
+from promptrig.models.virtual_tokens import HIDDEN_WIDTH
 from promptrig.runs.model import attach_method
 from promptrig.specs import RunSpec
 
@@ -27,7 +27,7 @@ def peer_model(backbone: Any, spec: RunSpec) -> nn.Module:
         return backbone
     if spec.family == "prefix":
         return _prefix(backbone, spec, start.method.networks["decoder"])
-    if spec.spc:
+    if spec.loss:
         return Code1(backbone, spec, start)
     config = peft.PromptTuningConfig(
         task_type="SEQ_2_SEQ_LM",
@@ -41,7 +41,7 @@ def peer_model(backbone: Any, spec: RunSpec) -> nn.Module:
 
 def _decoder_only(backbone: Any, spec: RunSpec) -> nn.Module:
     if spec.family == "lora":
-        return peft.get_peft_model(backbone, lora_config(network_of(backbone), spec))
+        return peft.get_peft_model(backbone, Lora.of(spec).config(network_of(backbone)))
     # The packed backend would replace the model's attention.
     start = attach_method(backbone, spec.model_copy(update={"backend": "transformers"})).method()[1]
     if start.prompt is not None:

@@ -16,21 +16,24 @@ from torch.nn.utils.rnn import pad_sequence
 from promptrig.analogy import mining
 from promptrig.analogy.definition import Analogy
 from promptrig.analogy.text import normalise
+from promptrig.config.resolve import method_defaults
 from promptrig.config.validate import checked
 from promptrig.console import say
 from promptrig.data.fields import as_text, find
 from promptrig.data.json_tables import DECODER
 from promptrig.data.template import Input, Message
 from promptrig.errors import UserError
+from promptrig.files import read_json
+from promptrig.methods.virtual_tokens import Initialisation, Position
 from promptrig.models.architectures import get_architecture
-from promptrig.models.base import IGNORED_LABEL, Tokens
+from promptrig.models.base import IGNORED_LABEL, States, Tokens
 from promptrig.models.hardware import choose_hardware
-from promptrig.models.spc import SPCInputs
-from promptrig.runs.folder import RunFolder
+from promptrig.registry import METHODS
+from promptrig.runs.folder import RECORD, RunFolder
 from promptrig.runs.model import attach_method, check_beams
 from promptrig.runs.trained import Predictor
-from promptrig.specs import Decoding, Initialisation, ModelSpec, Position, RunSpec
-from promptrig.tasks.base import Output, texts_of
+from promptrig.specs import Decoding, ModelSpec, RunSpec
+from promptrig.tasks.base import Output
 
 # Shorter than any model's limit: each batch is checked as it comes.
 ANY_LENGTH = 1
@@ -45,7 +48,7 @@ class SteeredOutput:
     loss: Tensor
     # [labels, vocabulary]: a row for each label that is not -100, in their order.
     logits: Tensor
-    spc_inputs: SPCInputs
+    spc_inputs: States
 
 
 class SteeredModel(nn.Module):
@@ -168,8 +171,14 @@ def _steer(
         raise UserError(f"A {type(model).__name__} cannot be tuned. Use {loader}.")
     if model.dtype == torch.float16:
         raise UserError("The model is in fp16, where T5 overflows. Load it in float32 or bfloat16.")
-    position = position or architecture.prompt_position
-    values = checked({"prompt_length": length, "prompt_position": position, "prompt_start": start})
+    if start not in ("rand", "vocab"):
+        raise UserError(f"start should be 'rand' or 'vocab', not {start!r}.")
+    position = (
+        position or method_defaults(METHODS["prompt"], model.config.model_type)["prompt_position"]
+    )
+    values: dict[str, Any] = checked({"prompt_length": length, "prompt_position": position}) | {
+        "prompt_start": start
+    }
     values |= dict.fromkeys(("max_source_length", "max_target_length"), ANY_LENGTH)
     return SteeredModel(model, ModelSpec(family=family, **values))
 
@@ -184,9 +193,9 @@ def _rows(tokens: Tensor, kept: Tensor, name: str) -> list[Tokens]:
 class TrainedRun:
     def __init__(self, run: RunFolder, device: torch.device) -> None:
         self.spec: RunSpec = run.spec
-        self.metrics: dict[str, float] = run.metrics
-        self.warnings: list[str] = run.warnings
-        self.record: dict[str, Any] = run.record
+        self.metrics: dict[str, float] = run.record.metrics
+        self.warnings: list[str] = run.record.warnings
+        self.record: dict[str, Any] = read_json(run.path / RECORD)
         self._predictor = Predictor(run, device)
         self._inputs = run.inputs
         # The columns that it was trained on.
@@ -200,7 +209,8 @@ class TrainedRun:
         max_new_tokens: int | None = None,
     ) -> list[str]:
         """One output for each text or row, with the run's decoding settings but for those given."""
-        return texts_of(self.predict(texts, num_beams=num_beams, max_new_tokens=max_new_tokens))
+        outputs = self.predict(texts, num_beams=num_beams, max_new_tokens=max_new_tokens)
+        return [output.text for output in outputs]
 
     def predict(
         self,

@@ -7,26 +7,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from promptrig.claims.advice import baseline_alpha
-from promptrig.claims.cells import claim_family
-from promptrig.claims.rules import own_claims
 from promptrig.claims.verdicts import Measured, difference
-from promptrig.config.catalogue import ANALOGY_METHODS
 from promptrig.config.validate import read_params
 from promptrig.console import say
 from promptrig.data.datasets import DATASETS
 from promptrig.environment import project_root
 from promptrig.errors import UserError, suggestion
-from promptrig.evaluation.intervals import ALPHA, measure
+from promptrig.evaluation.intervals import ALPHA
 from promptrig.evaluation.metrics import get_metric
 from promptrig.methods import known_methods
-from promptrig.report.inputs import (
-    check_only_seeds_differ,
-    references_of,
-    scale_of,
-    score_baseline,
-    score_run,
-)
-from promptrig.runs.folder import RECORD, RunFolder
+from promptrig.runs.folder import RECORD, RunFolder, main_rows
+from promptrig.scoring import PLANNED, Scorer, as_planned, references_of
+from promptrig.studies import PAPERS, claim_family
 
 WORKSPACE = "workspace"
 # Tables have several names for the trivial baseline, and here each stands for the task's own.
@@ -63,7 +55,7 @@ class Side(NamedTuple):
 
 def compare(a: str, b: str, task: str | None = None, method: str | None = None) -> list[Difference]:
     """`task` selects among the runs of two methods or experiments, and `method` of experiments."""
-    rows = {*known_methods(), *ANALOGY_METHODS, *BASELINES}
+    rows = {*known_methods(), *(name for each in PAPERS for name in each.methods or ()), *BASELINES}
     if any(map(_is_run, (a, b))):
         if task or method:
             raise UserError("Two run folders leave nothing for --task or --method to select.")
@@ -100,10 +92,16 @@ def _is_run(name: str) -> bool:
     return (Path(name).expanduser() / RECORD).exists()
 
 
+def _open(folder: Path) -> RunFolder:
+    """With the metric that its project's tables have."""
+    run = RunFolder.open(folder.expanduser().absolute())
+    return run.with_settings(dict(as_planned(run.spec, run.path)))
+
+
 def _folder(name: str, other: str) -> Side:
     if name in BASELINES and not _is_run(name):
-        return Side([RunFolder.open(Path(other).expanduser())], name)
-    return Side([RunFolder.open(Path(name).expanduser())])
+        return Side([_open(Path(other))], name)
+    return Side([_open(Path(name))])
 
 
 def _by_row(root: Path, task: str | None, method: str | None = None) -> dict[tuple[str, str], Runs]:
@@ -111,9 +109,9 @@ def _by_row(root: Path, task: str | None, method: str | None = None) -> dict[tup
     params = read_params(root / "params.yaml")[0]
     seeds, rows = {*params.seeds, *params.extra_seeds.seeds}, defaultdict(list)
     for record in sorted(root.glob(f"results/{params.profile}/runs/[!.]*/{RECORD}")):
-        spec = (run := RunFolder.open(record.parent)).spec
+        spec = (run := _open(record.parent)).spec
         wanted = task in (None, spec.task, _task(run)) and method in (None, spec.method)
-        if wanted and (spec.seed in seeds or spec.family == "untuned"):
+        if wanted and (spec.seed in seeds or not spec.is_seeded):
             rows[_task(run), spec.method].append(run)
     return rows
 
@@ -143,11 +141,13 @@ def _methods(a: str, b: str, task: str | None) -> list[tuple[Side, Side]]:
 def _alpha(a: Side, b: Side, metric: str) -> float:
     """That of the project's own tables."""
     params, spec = read_params(project_root() / "params.yaml")[0], a.runs[0].spec
+    task = params.own_tasks.get(spec.task)
     if a.baseline or b.baseline:
         # The untuned backbone is a row too.
-        return baseline_alpha(len(params.own_methods) + 1) if spec.paper == "own" else ALPHA
-    own = own_claims(spec.task, spec.metric, params.own_methods) if spec.paper == "own" else None
-    return claim_family(own, params.claims).alpha(spec, b.runs[0].spec, metric)
+        return baseline_alpha(len(params.own_methods) + 1) if task else ALPHA
+    if task:
+        params.own_tasks[spec.task] = task.model_copy(update={"metric": spec.metric})
+    return claim_family(params, spec.task).alpha(spec, b.runs[0].spec, metric)
 
 
 def _experiments(
@@ -173,8 +173,11 @@ def _checked_out(revision: str, folder: Path) -> Path:
     try:
         files = DVCFileSystem(str(project_root()), rev=revision)
         files.get_file("params.yaml", str(folder / "params.yaml"))
-        runs = f"results/{read_params(folder / 'params.yaml')[0].profile}/runs"
-        for name in files.glob(f"{runs}/*/*.json*"):
+        results = f"results/{read_params(folder / 'params.yaml')[0].profile}"
+        for name in (
+            *files.glob(f"{results}/runs/*/*.json*"),
+            *files.glob(f"{results}/plan/{PLANNED}"),
+        ):
             (path := folder / name.lstrip("/")).parent.mkdir(parents=True, exist_ok=True)
             files.get_file(name, str(path))
     except (DvcException, FileNotFoundError) as error:
@@ -190,8 +193,6 @@ def _differences(a: Side, b: Side, *, in_project: bool = False) -> Iterator[Diff
     ours, theirs = _paired(a.runs, b.runs)
     a, b = a._replace(runs=ours), b._replace(runs=theirs)
     names = ANALOGY_SCORES if spec.task_type == "analogy" else _scores(ours[0], theirs[0])
-    # A user's task may share a paper's data, and both sides need the same words.
-    any_script = "own" in (spec.paper, theirs[0].spec.paper)
     for name in names:
         test_set = name.rpartition("/")[0]
         for run in (*ours[1:], *theirs):
@@ -200,7 +201,7 @@ def _differences(a: Side, b: Side, *, in_project: bool = False) -> Iterator[Diff
                     f"{spec.name} and {run.spec.name} have different test sets, so their "
                     "scores cannot be compared. They need the same data, data_seed and test_rows."
                 )
-        first, second = _measured(a, b, name, any_script)
+        first, second = _measured(a, b, name)
         alpha = _alpha(a, b, name) if in_project else ALPHA
         lead = difference(first, second, alpha)
         method = " - ".join(dict.fromkeys(s.baseline or s.runs[0].spec.method for s in (a, b)))
@@ -209,13 +210,13 @@ def _differences(a: Side, b: Side, *, in_project: bool = False) -> Iterator[Diff
             *(_task(ours[0]), method, max(len(ours), len(theirs)), 100 * (1 - alpha)),
         )
     for run in {run.path: run for run in (*ours, *theirs)}.values():
-        for warning in run.warnings:
+        for warning in run.record.warnings:
             say(f"Warning: {run.spec.name}: {warning}")
 
 
 def _paired(a: Runs, b: Runs) -> tuple[Runs, Runs]:
     """The seeds that both have. Two single runs are paired by example alone."""
-    if len(a) == len(b) == 1 or "untuned" in (a[0].spec.family, b[0].spec.family):
+    if len(a) == len(b) == 1 or not (a[0].spec.is_seeded and b[0].spec.is_seeded):
         return a, b
     if not (seeds := {run.spec.seed for run in a} & {run.spec.seed for run in b}):
         raise UserError(f"The runs of {a[0].spec.search_name} have no seed in common.")
@@ -235,26 +236,24 @@ def _examples(run: RunFolder, test_set: str) -> list[Any]:
         return []
     rows = run.predictions(test_set)
     if test_set:
-        return [row["terms"] for row in rows if row["position"] == "D"]
+        return [row["terms"] for row in main_rows(rows)]
     return [(row.get("content_id", row["id"]), references_of(row)) for row in rows]
 
 
-def _measured(a: Side, b: Side, name: str, any_script: bool) -> Iterator[Measured]:
-    """Both sides, on the first one's groups of examples: two templates may word inputs apart."""
-    (test_set, _, metric), groups = name.rpartition("/"), None
+def _measured(a: Side, b: Side, name: str) -> Iterator[Measured]:
+    """Both sides, as the first one reads its examples: two templates may word inputs apart."""
+    first = a.runs[0]
+    tests = project_root().glob(f"results/{first.spec.profile}/data/**/test.jsonl")
+    scorer = Scorer([path.parent for path in tests])
+    # A user's task may share a paper's data, and both sides need the same words.
+    protocol = max((side.runs[0].spec.protocol for side in (a, b)), key=lambda p: p.any_script)
     for runs, baseline in (a, b):
-        check_only_seeds_differ(runs)
         # A table needs no such check, since DVC builds it from fresh runs alone.
-        if len({run.record["provenance"]["code_hash"] for run in runs}) > 1:
+        if len({run.record.provenance.code_hash for run in runs}) > 1:
             raise UserError(
                 f"The seeds of {runs[0].spec.search_name} differ in code. Run `dvc repro`."
             )
-        if baseline:
-            tests = project_root().glob(f"results/{runs[0].spec.profile}/data/**/test.jsonl")
-            scored = [score_baseline(runs[0], test_set, (path.parent for path in tests))]
-        else:
-            scored = [score_run(run, test_set, any_script) for run in runs]
-        seeds = [run.spec.seed for run in runs] if len(scored) > 1 else []
-        scores, groups = [each.scores[metric] for each in scored], groups or scored[0].groups
-        estimate = measure(scores, seeds, test_set, groups, scale_of(runs[0], metric))
-        yield Measured(estimate, () if baseline else runs)
+        alike = [run.with_settings({"protocol": protocol}) for run in runs]
+        yield Measured(
+            scorer.estimate(alike, name, bool(baseline), first), () if baseline else runs
+        )

@@ -34,8 +34,11 @@ def turn_telemetry_off() -> None:
 
 def project_root() -> Path:
     """The user's own checkout, also while DVC runs an experiment in a temporary copy of it."""
-    if root := os.environ.get("DVC_ROOT"):
-        return Path(root)
+    return Path(os.environ.get("DVC_ROOT") or working_copy())
+
+
+def working_copy() -> Path:
+    """The project whose code runs. In a queued experiment, that is the temporary copy."""
     here = Path.cwd()
     return next((folder for folder in (here, *here.parents) if (folder / ".dvc").is_dir()), here)
 

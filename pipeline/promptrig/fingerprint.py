@@ -1,39 +1,46 @@
 """A hash of the code that computes a stage's result, and of no other.
 
 It starts from a few definitions, such as a stage's function, and follows every name that they use
-through the package. Comments, docstrings and messages are left out. So is every entry of a table,
-such as `METRICS`, but those that the stage names: adding an entry changes no existing hash.
+through the package, the plug-ins and any code of the user's that those import. Comments, docstrings
+and our own messages are left out. So is every entry of a table, such as `ARCHITECTURES`, but those
+that the stage names: adding an entry changes no existing hash.
 """
 
 import ast
 import hashlib
 import re
+import sys
 from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cache
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
 from promptrig.files import value_hash
+from promptrig.registry import PLUGINS, plugin_folders
 
 PACKAGE = Path(__file__).parent
-# These modules and definitions cannot change a result, so editing them retrains nothing.
-NOT_HASHED = tuple(
+# Their code counts only for a stage that starts from one of their definitions.
+NOT_FOLLOWED = tuple(
     f"promptrig.{name}."
     for name in (
-        # What they decide is in the plan, as a stage's resolved arguments.
-        *("schema.Stage", "methods.load_build", "models.refs", "models.revisions"),
+        # What they decide is in the plan: a stage's arguments, and the code that it starts from.
+        *("schema.Stage", "registry", "settings", "models.refs", "models.revisions"),
+        *("stages.jobs", "stages.search", "studies"),
         # They show, track, store or guard results.
         *("console", "environment", "errors", "fingerprint", "tracking", "files.staged"),
         *("files.staged_folder", "files.share_like", "models.loading.cache_first"),
         *("models.hardware.memory_for", "models.hardware.tune_allocation"),
         *("models.hardware._check_kernels", "models.hardware._check_fallback"),
-        *("runs.processes", "runs.provenance", "runs.workdir"),
-        *("training.checkpointing.CheckpointFolder", "training.stopping"),
+        *("runs.processes", "runs.provenance", "runs.workdir", "stages.train._announce"),
+        *("training.checkpointing.CheckpointFolder", "stopping"),
     )
 )
-DECLARE_SETTINGS = ("promptrig.specs", "promptrig.schema")
+DECLARE_FIELDS = ("promptrig.specs", "promptrig.schema")
+# What a method or a loss says with these is in the plan, or plays no part in a run.
+ONLY_DESCRIBE = ("title", "names", "defaults", "check", "export")
 MESSAGE_CALLS = ("say", "progress", "memory_for")
 # The sentences in a function, variable or argument with such a name are messages too.
 MESSAGE_NAME = re.compile("(^|_)(notes?|warnings?|error|advice|title)$", re.IGNORECASE)
@@ -43,7 +50,10 @@ ENTRY = re.compile(r"(?P<table>.+)\[(?P<key>.+)\]")
 
 
 def dotted_name(definition: Any) -> str:
-    return f"{definition.__module__}.{definition.__name__}"
+    """One that is made inside a function depends on the call, so its whole module stands for it."""
+    module, name = definition.__module__, getattr(definition, "__qualname__", "").partition(".")[0]
+    is_top_level = getattr(sys.modules.get(module), name, None) is definition
+    return f"{module}.{name}" if is_top_level else module
 
 
 def fingerprint(uses: Iterable[str]) -> str:
@@ -57,10 +67,11 @@ def fingerprint(uses: Iterable[str]) -> str:
     for name in uses:
         if not _definition(name)[0]:
             raise LookupError(name)
+    skipped = tuple(each for each in NOT_FOLLOWED if not any(n.startswith(each) for n in uses))
     hashes: dict[str, str] = {}
     while uses:
         name = uses.pop()
-        if name not in hashes and name not in selected and not f"{name}.".startswith(NOT_HASHED):
+        if name not in hashes and name not in selected and not f"{name}.".startswith(skipped):
             hashes[name], used = _definition(name)
             uses.extend(used)
     return value_hash(hashes)
@@ -81,13 +92,25 @@ class _Module:
     imports: dict[str, set[str]] = field(default_factory=dict)
 
 
+def _roots(top: str) -> list[Path]:
+    """Where a top-level module lies, without a suffix. An installed library has no place here."""
+    if top in ("promptrig", PLUGINS):
+        return [PACKAGE] if top == "promptrig" else list(map(Path, plugin_folders()))
+    found = None if top in sys.stdlib_module_names else PathFinder.find_spec(top)
+    places = (found.submodule_search_locations or [str(found.origin)]) if found else []
+    roots = [Path(place).with_suffix("") for place in places]
+    return [root for root in roots if {"site-packages", "dist-packages"}.isdisjoint(root.parts)]
+
+
 @cache
 def _module(name: str) -> _Module | None:
-    base = PACKAGE.joinpath(*name.split(".")[1:])
+    top, *rest = name.split(".")
+    bases = [root.joinpath(*rest) for root in _roots(top)]
+    files = [file for base in bases for file in (base.with_suffix(".py"), base / "__init__.py")]
     # On a disk that ignores case, the class `Prompt` would otherwise pass for prompt.py.
-    files = (base.with_suffix(".py"), base / "__init__.py") if name.islower() else ()
-    if not (path := next(filter(Path.is_file, files), None)):
-        return None
+    found = (file for file in files if file.is_file() and file in file.parent.iterdir())
+    if not (path := next(found, None)):
+        return _Module() if any(base.is_dir() for base in bases) else None
     tree, module = ast.parse(path.read_bytes(), str(path)), _Module()
     for node in ast.walk(tree):
         if isinstance(node, ast.Import | ast.ImportFrom):
@@ -129,10 +152,11 @@ def _definition(dotted: str) -> tuple[str, list[str]]:
     """Its hash, and the dotted names that it uses. The hash is empty if there is no such name."""
     entry = ENTRY.fullmatch(dotted)
     dotted = entry["table"] if entry else dotted
-    if not dotted.startswith("promptrig."):
-        return "another library's", []
+    if not _roots(top := dotted.partition(".")[0]):
+        return "" if top == PLUGINS else "a library's", []
     if whole := _module(dotted):
-        return "a module", [f"{dotted}.{name}" for name in whole.statements if name]
+        names = [*whole.statements, *(whole.imports if top != "promptrig" else ())]
+        return "a module", [f"{dotted}.{name}" for name in names]
     home, _, name = dotted.rpartition(".")
     if not (module := _module(home)):
         return "", []
@@ -147,32 +171,37 @@ def _definition(dotted: str) -> tuple[str, list[str]]:
     elif not statements and name not in module.imports:
         return "", []
     # A table that no entry selects is read by the report, which shows its titles.
-    keeps_prose = f"{home}.".startswith(WRITES_PROSE) or (
-        not entry and name in ("METRICS", "DATASETS")
-    )
-    if home in DECLARE_SETTINGS:
-        trees = list(map(_without_unset_fields, trees))
-    trees = [_WithoutMessages(keeps_prose).visit(tree) for tree in trees]
+    keeps_prose = f"{home}.".startswith(WRITES_PROSE) or (not entry and name == "DATASETS")
+    trees = [_without_declarations(tree, home in DECLARE_FIELDS) for tree in trees]
+    # A user's code follows no convention of ours, so any text in it may be a result.
+    trees = [_WithoutMessages(keeps_prose, top == "promptrig").visit(tree) for tree in trees]
     used = sorted(
         {*module.imports.get(name, ())}.union(*(_used(tree, home, module) for tree in trees))
     )
     # Unlike ast.dump, ast.unparse does not change with the fields of each Python version.
     text = "\n".join([*map(ast.unparse, trees), *used])
-    return hashlib.sha256(text.encode()).hexdigest(), used
+    # The libraries that we use are not followed, even where they are installed to be edited.
+    followed = [each for each in used if top != "promptrig" or each.startswith("promptrig.")]
+    return hashlib.sha256(text.encode()).hexdigest(), followed
 
 
-def _without_unset_fields(tree: ast.AST) -> ast.AST:
-    """Whatever value such a field gets is in the plan, so a new one changes no result."""
-    if isinstance(tree, ast.ClassDef):
-        tree.body = [each for each in tree.body if not _is_unset_field(each)] or [ast.Pass()]
+def _without_declarations(tree: ast.AST, has_fields: bool) -> ast.AST:
+    """The value of a setting or of an unset field is in the plan, so a new one changes nothing."""
+    if not isinstance(tree, ast.ClassDef):
+        return tree
+    decorators = (ast.unparse(each).partition("(")[0] for each in tree.decorator_list)
+    is_extension = any(each.rpartition(".")[2] in ("method", "loss") for each in decorators)
+
+    def declares(statement: ast.stmt) -> bool:
+        match statement:
+            case ast.AnnAssign(value=ast.Call(ast.Name("setting") | ast.Attribute(attr="setting"))):
+                return True
+            case ast.AnnAssign(value=None | ast.Constant(None)):
+                return has_fields
+        return is_extension and _label(statement) in ONLY_DESCRIBE
+
+    tree.body = [each for each in tree.body if not declares(each)] or [ast.Pass()]
     return tree
-
-
-def _is_unset_field(statement: ast.stmt) -> bool:
-    match statement:
-        case ast.AnnAssign(value=None | ast.Constant(None)):
-            return True
-    return False
 
 
 def _entries(statement: ast.stmt, wanted: str) -> list[ast.expr]:
@@ -188,23 +217,20 @@ def _used(node: ast.AST, home: str, module: _Module) -> set[str]:
     if isinstance(node, ast.Attribute):
         # Of a module, only this attribute is used.
         owners = _used(node.value, home, module)
-        return {f"{each}.{node.attr}" if _is_ours(each) else each for each in owners}
+        return {f"{each}.{node.attr}" if _module(each) else each for each in owners}
     return set().union(*(_used(child, home, module) for child in ast.iter_child_nodes(node)))
 
 
-def _is_ours(module: str) -> bool:
-    return module.partition(".")[0] == "promptrig" and _module(module) is not None
-
-
 class _WithoutMessages(ast.NodeTransformer):
-    def __init__(self, keeps_prose: bool) -> None:
-        self._keeps_prose, self._in_message = keeps_prose, False
+    def __init__(self, keeps_prose: bool, is_ours: bool) -> None:
+        self._keeps_prose, self._is_ours = keeps_prose or not is_ours, is_ours
+        self._in_message = False
 
     def visit(self, node: ast.AST) -> Any:
         match node:
             case ast.Raise(ast.Call() as error):
                 error.args, error.keywords = [], []
-            case ast.Call(ast.Name(name)) if name in MESSAGE_CALLS:
+            case ast.Call(ast.Name(name)) if name in MESSAGE_CALLS and self._is_ours:
                 node.args = []
             case ast.Assert():
                 node.msg = None

@@ -1,23 +1,24 @@
 """What the plan writes for each stage. A stage depends on its own file of the plan alone."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from promptrig.errors import UserError
 from promptrig.files import file_hash, read_json
+from promptrig.settings import Spec
 from promptrig.specs import (
+    OF_SCORING,
     AnalogySplitSpec,
     DataSpec,
     OwnDataSpec,
     PhraseSpec,
     RunSpec,
     SearchSpec,
-    Spec,
 )
 
-FORMAT = 2
+FORMAT = 3
 CHOSEN, SEARCH_SUFFIX = "chosen.json", ".search.json"
 
 
@@ -33,8 +34,8 @@ class Job(Spec):
     chosen: Path | None = None
     # The search to run on this job: in a search stage or, for a transfer, just before it.
     search: SearchSpec | None = None
-    # The search of the same method with or without SPC. The two widen their range together.
-    twin: "Job | None" = None
+    # The searches of the same method with other losses. They all widen their range together.
+    twins: "tuple[Job, ...]" = ()
 
     @property
     def out(self) -> Path:
@@ -48,11 +49,13 @@ class Job(Spec):
         folder = self.chosen.parent if self.chosen else self.parent
         return folder / f"{self.spec.search_name}{SEARCH_SUFFIX}"
 
+    def with_settings(self, settings: dict[str, Any]) -> "Job":
+        return self.model_copy(update={"spec": self.spec.model_copy(update=settings)})
+
     def in_domain(self, domain: str, **changes: str) -> "Job":
-        spec = self.spec.model_copy(update={"variant": domain, **changes})
-        twin = self.twin and self.twin.in_domain(domain, **changes)
-        data = self.data / "domains" / domain
-        return self.model_copy(update={"spec": spec, "data": data, "twin": twin})
+        twins = tuple(twin.in_domain(domain, **changes) for twin in self.twins)
+        moved = self.model_copy(update={"data": self.data / "domains" / domain, "twins": twins})
+        return moved.with_settings({"variant": domain, **changes})
 
 
 class PrepareArgs(Spec):
@@ -114,14 +117,16 @@ class TableArgs(Spec):
     # The stage's name in dvc.yaml, and the name of its files.
     stage: str
     target: str
-    # A key of `promptrig.stages.report.TABLES`.
-    builder: str
+    # A key of `promptrig.studies.STUDIES`.
+    study: str
     profile: str
     results: Path
     params: Path
     runs: list[Path]
     # Folders of runs on a task's domains.
     run_groups: list[Path]
+    # The runs' settings of scoring, by their folders.
+    scoring: dict[str, dict[str, Any]]
     # The runs that the transfers started from.
     sources: list[Path]
     # The runs' data, and the data that the table itself describes.
@@ -138,9 +143,8 @@ class TableArgs(Spec):
     # The records of the searches behind the runs, and the name of the CSV that lists their trials.
     searches: list[Path]
     search_table: str | None = None
-    # As declared in params.yaml.
-    claims: list[str] | None = None
-    margin: float | None = None
+    # The part of params.yaml that declares its claims.
+    declared: dict[str, Any]
 
 
 class ReportArgs(Spec):
@@ -175,6 +179,23 @@ class Stage(Spec):
     def to_json(self) -> str:
         """Without unset values, so that a new optional setting makes no stage stale."""
         return self.model_dump_json(indent=2, exclude_none=True)
+
+    def to_watched_json(self) -> str:
+        """As DVC watches it. Training stages find their metrics elsewhere: see `as_planned`."""
+        job: Any = {"spec": set(OF_SCORING)}
+        of_jobs = {"jobs": {"__all__": job}, "source": job, "transfer": job}
+        left_out: Any = {"args": of_jobs if isinstance(self.args, TrainArgs | DomainArgs) else {}}
+        return self.model_dump_json(indent=2, exclude_none=True, exclude=left_out)
+
+
+def planned_jobs(stage: Stage | None) -> list[Job]:
+    """The stage's runs. One job stands for all domains, since only the data names them."""
+    match stage and stage.args:
+        case TrainArgs(jobs=jobs) | SearchArgs(jobs=jobs):
+            return jobs
+        case DomainArgs(source=Job() as source, transfer=transfer):
+            return [transfer or source]
+    return []
 
 
 def read_stage(path: Path) -> Stage:

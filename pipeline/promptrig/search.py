@@ -15,7 +15,10 @@ from pydantic import model_validator
 
 from promptrig.errors import UserError
 from promptrig.files import check_format, read_json, value_hash
-from promptrig.specs import Range, RunSpec, SearchSpec, Spec
+from promptrig.record import RunRecord
+from promptrig.registry import LOSSES
+from promptrig.settings import Spec
+from promptrig.specs import Range, RunSpec, SearchSpec
 
 FORMAT, WITHOUT_A_WINNER = 2, 1
 # With these, the default range has a learning rate at every half decade.
@@ -45,7 +48,7 @@ class Trial(Spec):
     # A finalist's cross-entropy in the first round, which is the one to set beside the others'.
     first_cross_entropy: float | None = None
     # The run's run.json and history.jsonl.
-    record: dict[str, Any]
+    record: RunRecord
     history: list[dict[str, float]]
     # The error of a loss that was not finite.
     error: str | None = None
@@ -60,14 +63,12 @@ class Trial(Spec):
 
     @property
     def cross_entropy(self) -> float | None:
-        return None if self.error else float(self.record["training"]["validation_cross_entropy"])
+        return None if self.error else self.record.training.validation_cross_entropy
 
     @property
     def score(self) -> float | None:
         """None also for a trial that was judged by its cross-entropy alone."""
-        return (
-            None if self.error else self.record["validation"].get(self.record["config"]["metric"])
-        )
+        return None if self.error else self.record.validation.get(self.record.config.metric)
 
     @property
     def failed(self) -> bool:
@@ -115,7 +116,7 @@ class Search(Spec):
     @property
     def key(self) -> str:
         """The hash of its trials' settings, data and code."""
-        return value_hash([trial.record["key"] for trial in self.trials])
+        return value_hash([trial.record.key for trial in self.trials])
 
     @property
     def winner(self) -> Trial:
@@ -127,7 +128,7 @@ class Search(Spec):
         winner = self.winner
         if self.spec.kind != "transfer":
             return winner.settings
-        steps = self.spec.epochs if winner.error else winner.record["training"]["best_step"]
+        steps = self.spec.epochs if winner.error else winner.record.training.best_step
         return winner.settings | {"epochs": steps} | CONSTANT_SCHEDULE
 
     def warnings(self) -> Iterator[str]:
@@ -189,7 +190,7 @@ def expected_trials(spec: RunSpec, search: SearchSpec, train_rows: float) -> lis
 # The rounds
 
 # Trains a trial's spec, and returns its record and its history.
-TrainTrial = Callable[[RunSpec], tuple[dict[str, Any], list[dict[str, float]]]]
+TrainTrial = Callable[[RunSpec], tuple[RunRecord, list[dict[str, float]]]]
 
 
 class _Method(NamedTuple):
@@ -202,7 +203,7 @@ class _Method(NamedTuple):
     def run(self, number: int, settings: Settings, final: bool = False) -> Trial:
         spec = self.spec.model_copy(update=settings | {"trial": number})
         record, history = self.train(_final_round(spec) if final else spec)
-        outcome: Settings = {"record": record, "history": history, "error": record.get("error")}
+        outcome: Settings = {"record": record, "history": history, "error": record.error}
         return Trial(number=number, settings=settings, finalist=final, **outcome)
 
     def add(self, settings: Settings) -> None:
@@ -217,14 +218,14 @@ def run_search(
     search: SearchSpec,
     train_rows: int,
     train: TrainTrial,
-    twin: tuple[RunSpec, SearchSpec] | None = None,
+    twins: Sequence[tuple[RunSpec, SearchSpec]] = (),
 ) -> Search:
-    """`twin` is the same method with or without SPC, whose first round `train` is asked for too.
+    """`twins` are the same method with other losses, whose first rounds `train` is asked for too.
 
-    The same arguments ask for the same trials, and so do those of the twin's own search.
+    The same arguments ask for the same trials, and so do those of a twin's own search.
     """
     methods = []
-    for its_spec, its_search in filter(None, ((spec, search), twin)):
+    for its_spec, its_search in ((spec, search), *twins):
         methods.append(method := _Method(_first_round(its_spec, its_search, train_rows), train, []))
         for number in range(its_search.trials):
             settings = _candidate(its_search, number)
@@ -308,8 +309,9 @@ def _learning_rate(search: SearchSpec, number: int) -> Any:
 
 
 def _ordered(keys: Iterable[str]) -> list[str]:
-    """SPC's settings come last, so that they shift no value of the others."""
-    return sorted(keys, key=lambda key: (key.startswith("spc_"), key))
+    """A loss's settings come last, so that they shift no value of the others."""
+    of_losses = {key for loss in LOSSES.values() for key in loss.model_fields}
+    return sorted(keys, key=lambda key: (key in of_losses, key))
 
 
 def _within(values: Range, place: float) -> int | float:

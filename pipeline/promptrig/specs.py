@@ -1,17 +1,17 @@
 """What a stage is asked to do, with every value resolved: its data, its model and its training.
 
-A setting that a run does not use is None in its spec.
+A setting that a run does not use is None in its spec. Methods and losses declare their own.
 """
 
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import ConfigDict, model_validator
+
+from promptrig.extensions import Loss, Method
+from promptrig.registry import LOSSES, METHODS, METRICS
+from promptrig.settings import Spec, setting, settings_of
 
 Origin = Literal["download", "folder", "sample"]
-
-
-class Spec(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
 
 class Sizes(Spec):
@@ -86,81 +86,143 @@ class AnalogySplitSpec(Sizes):
     sentence_rows: int = 1000
 
 
-Position = Literal["encoder", "decoder", "both"]
-Initialisation = Literal["rand", "vocab", "text"]
-Layers = Literal["none", "all", "bottom_two", "top_two"]
 Scheduler = Literal["none", "linear"]
 Precision = Literal["auto", "fp32", "tf32", "bf16"]
 Backend = Literal["packed", "transformers"]
+# A run's devices are those of one machine.
+MAX_DEVICES = 128
+# A model's vocabulary and the memory set a lower limit, once the model is loaded.
+MAX_BEAMS = 100_000
+# Room for a text's start and end tokens, and one more.
+MIN_LENGTH = 3
 
 
 class ModelSpec(Spec):
-    """It also holds any setting that a method declares for itself, as a further attribute."""
+    """It also holds the settings of its method and its loss, as further attributes."""
 
     model_config = ConfigDict(extra="allow")
 
-    # The module of `promptrig.methods` that builds the method.
+    # The keys of its method and of any auxiliary loss in the registry.
     family: str
-    # None is the packed backend where the architecture has one, and else transformers' own.
-    backend: Backend | None = None
-    spc: bool = False
-    # A control, in which the SPC term reads another example's input and output.
-    spc_shuffled: bool | None = None
-    prompt_length: int | None = None
-    prompt_position: Position | None = None
-    prompt_start: Initialisation | None = None
-    # None tunes the whole backbone, with its embeddings and output head.
-    tuned_layers: tuple[Layers, Layers] | None = None
-    lora_rank: int | None = None
-    # The modules that a stored run's LoRA adapts. None finds the query and value projections.
-    lora_targets: tuple[str, ...] | None = None
-    # What the `text` initialisation reads. None is the template's own words.
-    initial_text: str | None = None
-    max_source_length: int = 512
-    max_target_length: int = 64
+    loss: str | None = None
+    backend: Backend | None = setting(
+        None,
+        "`packed` or `transformers`. Unset, it is packed where possible.",
+        of="backbone",
+        cost=True,
+    )
+    max_source_length: int = setting(
+        512,
+        "In tokens. On your own data, the default is what it needs.",
+        ge=MIN_LENGTH,
+        of="task",
+        cost=True,
+    )
+    max_target_length: int = setting(
+        64, "The same for targets.", ge=MIN_LENGTH, of="task", cost=True
+    )
 
-    if TYPE_CHECKING:
+    @property
+    def tuning(self) -> Method:
+        return METHODS.named(self.family).of(self)
 
-        def __getattr__(self, name: str) -> Any: ...
+    @property
+    def auxiliary(self) -> Loss | None:
+        return LOSSES.named(self.loss).of(self) if self.loss else None
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return super().__getattr__(name)  # type: ignore[misc]
+        except AttributeError:
+            owners = (*METHODS.loaded.values(), *LOSSES.loaded.values())
+            if any(name in owner.model_fields for owner in owners):
+                return None
+            raise
 
 
 class Decoding(Spec):
     """Search stops at `num_beams` finished outputs, and nothing forbids or penalises repeats."""
 
-    num_beams: int = 1
-    max_new_tokens: int = 64
-    min_new_tokens: int = 0
-    length_penalty: float = 1.0
+    num_beams: int = setting(
+        1, "Beams in search. 1 is greedy.", ge=1, le=MAX_BEAMS, of="task", top_level=True
+    )
+    max_new_tokens: int = setting(
+        64,
+        "The longest output. Unset, a test stops at `max_target_length`, and `predict` goes on.",
+        ge=1,
+        of="task",
+    )
+    min_new_tokens: int = setting(0, "The shortest output.", ge=0, of="task")
+    length_penalty: float = setting(1.0, "As in transformers' beam search.", of="task")
 
 
-# These change how much memory training takes, and not its gradient.
-OF_MEMORY = frozenset({"micro_batch_size", "gradient_checkpointing"})
-NOT_OF_CHECKPOINTS = OF_MEMORY.union(Decoding.model_fields)
+def _share_of_steps(value: Any) -> Any:
+    if isinstance(value, str) and value.endswith("%"):
+        return float(value[:-1]) / 100
+    return 0.0 if value == "none" else value
 
 
 class TrainingSpec(Spec):
     seed: int = 0
-    epochs: int = 1
-    batch_size: int = 16
-    micro_batch_size: int | None = None
-    learning_rate: float = 1e-4
-    # For the SPC heads, which diverge at the learning rates that T5's prompts need.
-    spc_learning_rate: float | None = None
-    # The SPC term's weight in the loss. The paper's is 1.
-    spc_weight: float | None = None
-    # Clip the method's gradient and the SPC heads' by one norm, as transformers' Trainer would.
-    joint_clipping: bool | None = None
-    scheduler: Scheduler = "linear"
-    warmup: float = 0.0
-    weight_decay: float = 0.0
-    max_gradient_norm: float = 1.0
-    backbone_dropout: bool = False
-    gradient_checkpointing: bool = False
-    compile: bool = False
-    validations_per_epoch: int = 1
-    patience: int | None = None
+    learning_rate: float = setting(1e-4, "The peak learning rate.", gt=0, top_level=True)
+    scheduler: Scheduler = setting(
+        "linear", "After the warm-up, `linear` decays to zero and `none` stays.", top_level=True
+    )
+    warmup: float = setting(
+        0.0,
+        "A share of the steps: `0.1`, `10%` or `none`.",
+        ge=0,
+        lt=1,
+        top_level=True,
+        parse=_share_of_steps,
+    )
+    batch_size: int = setting(16, "Examples in a step.", ge=1, top_level=True)
+    epochs: int = setting(1, "Passes over the training data.", ge=1, top_level=True)
+    weight_decay: float = setting(0.0, "AdamW's weight decay.", ge=0)
+    max_gradient_norm: float = setting(1.0, "The norm at which gradients are clipped.", gt=0)
+    backbone_dropout: bool = setting(False, "The backbone's dropout, in training.", cost=True)
+    micro_batch_size: int | None = setting(
+        None, "Examples in memory at once.", ge=1, searchable=False, memory_only=True
+    )
+    gradient_checkpointing: bool = setting(
+        False, "Trade time for memory.", searchable=False, memory_only=True, cost=True
+    )
+    compile: bool = setting(
+        False, "`torch.compile` for the feed-forward blocks.", searchable=False, cost=True
+    )
+    validations_per_epoch: int = setting(1, "How often to validate.", ge=1, searchable=False)
+    patience: int | None = setting(
+        None, "Stop after this many epochs without improvement.", ge=1, searchable=False
+    )
     # A search's trial takes this share of the steps, with the learning rate schedule fitted to it.
     step_share: float | None = None
+
+
+class Transfers(Spec):
+    """A transfer has these as its own `epochs` and `learning_rate`."""
+
+    transfer_steps: int | None = setting(
+        None, "Of a few-shot transfer from this task.", ge=1, searchable=False, flag=False
+    )
+    transfer_learning_rate: float | None = setting(
+        None, "The same. Unset, it is `learning_rate`.", gt=0, flag=False
+    )
+
+
+class Protocol(Spec):
+    """Where a reproduction does as its paper did, and a user's study what serves it better."""
+
+    # ROUGE reads any script, and not only a to z and digits.
+    any_script: bool = True
+    # The labels take turns among the shots.
+    balanced_shots: bool = True
+    # Lengths that nobody chose grow with the data, and a target that is cut gets no end token.
+    fits_data: bool = True
+    # A run is checked against its data and machine, and tested as `predict` would run it.
+    for_deployment: bool = True
+
+
+AS_PUBLISHED = Protocol(**dict.fromkeys(Protocol.model_fields, False))
 
 
 class TextForm(Spec):
@@ -182,54 +244,109 @@ class TextForm(Spec):
     ends_turns: bool = True
 
 
-class RunSpec(ModelSpec, TrainingSpec, Decoding):
+def known_metric(name: Any) -> Any:
+    if not isinstance(name, str) or name not in METRICS:
+        raise ValueError(f"Input should be one of {', '.join(METRICS)}")
+    return name
+
+
+class RunSpec(TrainingSpec, Decoding, ModelSpec):
     model_config = ConfigDict(extra="allow")
 
-    paper: Literal["spc", "analogy", "own"]
+    # The study that it belongs to. It is a label, and `protocol` says what follows from it.
+    paper: str
+    protocol: Protocol = Protocol()
+    # A key of `promptrig.tasks.TASKS`.
+    task_type: Literal["text", "analogy"] = "text"
     profile: str
     task: str
     method: str
     # What tells apart runs of one task and method: a size of T5, or a domain of a user's task.
     variant: str | None = None
     kind: Literal["main", "transfer", "length", "position"] = "main"
-    backbone: str
-    # A hub commit, or the hash of a folder's files.
-    backbone_revision: str | None = None
-    precision: Precision = "auto"
-    # They share each batch. Dropout's draws depend on their number.
-    devices_per_run: int = 1
-    # A key of `promptrig.evaluation.metrics.METRICS`.
-    metric: str = "rouge2"
-    train_share: float = 1.0
-    validation_share: float = 1.0
+    backbone: str = setting("", "A hub name or a folder.", of="backbone", cost=True, flag=False)
+    # For a folder, it is the hash of its files.
+    backbone_revision: str | None = setting(
+        None, "A hub commit. Unset, it is the pinned one.", of="backbone", cost=True, flag=False
+    )
+    precision: Precision = setting(
+        "auto",
+        "`auto` is `bf16` where the hardware has it, else `fp32`. `tf32` needs a GPU.",
+        of="backbone",
+        cost=True,
+    )
+    chat_template: bool | None = setting(
+        None, "`false` leaves out the model's own chat template.", of="backbone"
+    )
+    # Dropout's draws depend on their number.
+    devices_per_run: int = setting(
+        1, "The GPUs that share each step.", ge=1, le=MAX_DEVICES, searchable=False, top_level=True
+    )
+    metric: str = setting(
+        "rouge2", "The score that chooses winners.", of="scoring", flag=False, parse=known_metric
+    )
+    train_share: float = setting(
+        1.0, "The fraction of the training split to use.", gt=0, le=1, searchable=False
+    )
+    validation_share: float = setting(
+        1.0, "The same of the validation split.", gt=0, le=1, searchable=False
+    )
+    source_language: str | None = setting(
+        None, "For mBART, NLLB and M2M-100, such as `en_XX`.", of="task"
+    )
+    target_language: str | None = setting(None, "The same of the targets.", of="task")
+    all_positions: bool | None = setting(
+        None,
+        "`false` tests the analogies' masking schemes on D alone, in a quarter of the time.",
+        searchable=False,
+        flag=False,
+    )
     # A transfer starts from a run on `source_task` and sees `shots` examples of `task`.
     source_task: str | None = None
-    # The method `few_shot` has that many in its context instead.
+    # A method that learns in context has that many there instead.
     shots: int | None = None
     # An analogy's by its name. Any other task's is a text with columns in braces.
     template: str | None = None
-    # False leaves out the model's own chat template.
-    chat_template: bool | None = None
-    # The codes that mBART, NLLB and M2M-100 put on a text.
-    source_language: str | None = None
-    target_language: str | None = None
+    masking: str | None = None
+    # Whether the targets are labels, and whether the answer is the likeliest of them.
+    labels: bool | None = None
+    score_labels: bool | None = None
     # The lengths that nobody chose. `fit_to_data` sets them, and `text_form`, before a run starts.
     open_lengths: tuple[str, ...] | None = None
     text_form: TextForm | None = None
-    # Whether the answer is the likeliest of the training labels.
-    score_labels: bool | None = None
-    masking: str | None = None
-    # False tests a masking scheme on D alone, and not on each of the four terms.
-    all_positions: bool | None = None
     # The number of a search's trial, which is scored on validation data alone.
     trial: int | None = None
     # A trial that is judged by its validation cross-entropy, and so generates nothing.
     loss_only: bool | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _migrated(cls, stored: Any) -> Any:
+        """Earlier releases stored `spc`, and left the protocol and the type of task to `paper`."""
+        if not isinstance(stored, dict):
+            return stored
+        implied: dict[str, Any] = {}
+        if "protocol" not in stored and stored.get("paper") != "own":
+            task_type = "analogy" if stored.get("paper") == "analogy" else "text"
+            implied |= {"protocol": AS_PUBLISHED, "task_type": task_type}
+        if stored.get("spc"):
+            # Before these two were settings, SPC was trained so.
+            joint = {} if "spc_weight" in stored else {"spc_weight": 1.0, "joint_clipping": True}
+            implied |= {"loss": "spc", **joint}
+        # JSON has lists where a method's settings have tuples.
+        return implied | {k: tuple(v) if isinstance(v, list) else v for k, v in stored.items()}
+
     @property
-    def task_type(self) -> str:
-        """A key of `promptrig.tasks.TASKS`."""
-        return "analogy" if self.paper == "analogy" else "text"
+    def cost_kind(self) -> str:
+        """Runs of one kind take about the same time and memory for each token."""
+        declared = settings_of(type(self), type(self.tuning)).items()
+        costly = {key for key, each in declared if each.traits.cost}
+        return self.model_dump_json(include={*costly, "family", "tuned_layers", "score_labels"})
+
+    @property
+    def is_seeded(self) -> bool:
+        """Whether another seed would give another run."""
+        return bool(self.epochs) or self.shots is not None
 
     @property
     def tests_all_positions(self) -> bool:
@@ -238,7 +355,7 @@ class RunSpec(ModelSpec, TrainingSpec, Decoding):
 
     @property
     def in_context(self) -> bool:
-        return self.family == "few_shot"
+        return self.shots is not None and self.kind != "transfer"
 
     @property
     def name(self) -> str:
@@ -260,6 +377,15 @@ class RunSpec(ModelSpec, TrainingSpec, Decoding):
             task = f"{self.source_task}-to-{task}-{self.shots}_shot"
         position = f"-{self.prompt_position}" if self.kind == "position" else ""
         return f"{task}-{self.method}{position}"
+
+
+def _with_trait(**traits: Any) -> frozenset[str]:
+    declared = settings_of(RunSpec).items()
+    return frozenset(key for key, each in declared if traits.items() <= vars(each.traits).items())
+
+
+OF_SCORING, OF_MEMORY = _with_trait(of="scoring"), _with_trait(memory_only=True)
+NOT_OF_CHECKPOINTS = OF_MEMORY.union(Decoding.model_fields)
 
 
 class Range(Spec):

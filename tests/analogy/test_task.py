@@ -9,14 +9,17 @@ from typer.testing import CliRunner
 from promptrig.analogy.definition import Analogy
 from promptrig.analogy.store import Analogies, load_set, read_manifest, save_set, write_manifest
 from promptrig.cli.analogy import app
-from promptrig.config.catalogue import ANALOGY_METHODS
 from promptrig.errors import UserError
-from promptrig.evaluation.analogy import score_answers
+from promptrig.evaluation.analogy import margin, score_each_answer
 from promptrig.models.tokenizer import TextTokenizer
+from promptrig.record import RunRecord
 from promptrig.report.analogy import positions
 from promptrig.report.inputs import Inputs
+from promptrig.runs.folder import RunFolder, write_predictions
 from promptrig.runs.runner import Runner
+from promptrig.scoring import Scorer
 from promptrig.specs import RunSpec
+from promptrig.studies.analogy import METHODS as ANALOGY_METHODS
 from promptrig.tasks.analogy import AnalogyTask
 from promptrig.tasks.base import Output
 from support.engine import backbone
@@ -102,15 +105,30 @@ def test_cut_prompts_are_counted_once(small_sets):
     assert tokenizer.truncated["train sources"] == 32
 
 
-def test_a_model_that_knows_only_d_scores_only_there(small_sets):
+def evaluated(sets, method, known, folder):
+    task, tokenizer = AnalogyTask(sets, spec_of(method)), tokenizer_of(method)
+    names = (*task.test_sets, "validation")
+    predictions = {name: task.predict(name, tokenizer, answering(known)) for name in names}
+    for name, rows in predictions.items():
+        write_predictions(folder, name, rows)
+    (folder / "history.jsonl").touch()
+    record = RunRecord(key="", config=task.spec, provenance={})
+    return Scorer().judged(RunFolder(folder, record)).record, predictions
+
+
+def score_answers(analogies, answers):
+    scores = score_each_answer(analogies, answers)
+    values = {name: each.value for name, each in scores.items()}
+    return values | {"distance_margin": margin(scores["distance"].by_example)}
+
+
+def test_a_model_that_knows_only_d_scores_only_there(small_sets, tmp_path):
     known = {
         f" {a} {RATIO} {b} {PROPORTION} {c} {RATIO} <mask>": d
         for name in (*SETS, "validation")
         for a, b, c, d in load_set(small_sets, name)
     }
-    evaluation = AnalogyTask(small_sets, spec_of("term_d")).evaluate(
-        tokenizer_of("term_d"), answering(known)
-    )
+    evaluation, predictions = evaluated(small_sets, "term_d", known, tmp_path)
     each = {"accuracy": 100, "distance": 0, "distance_margin": 0, "accuracy_D": 100}
     each |= dict.fromkeys(["accuracy_A", "accuracy_B", "accuracy_C", "accuracy_all"], 0)
     expected = {f"{name}/{key}": value for name in SETS for key, value in each.items()}
@@ -118,10 +136,10 @@ def test_a_model_that_knows_only_d_scores_only_there(small_sets):
     assert evaluation.baseline.keys() == evaluation.metrics.keys()
     assert evaluation.baseline["pa/accuracy_all"] == 100
     assert evaluation.validation == {"accuracy": 100}
-    assert [row["position"] for row in evaluation.predictions["examples"]] == list(
+    assert [row["position"] for row in predictions["examples"]] == list(
         "D" * 12 + "A" * 12
     )
-    for rows in evaluation.predictions.values():
+    for rows in predictions.values():
         assert len({row["id"] for row in rows}) == len(rows)
         assert all(row["reference"] == row["terms"]["ABCD".index(row["position"])] for row in rows)
 
@@ -143,11 +161,9 @@ def test_testing_on_d_alone_changes_no_answer_for_d(small_sets, tmp_path):
 
 
 @pytest.mark.parametrize("method", ["gpt2", "any_term_bare"])
-def test_other_methods_are_asked_only_for_d(small_sets, method):
-    evaluation = AnalogyTask(small_sets, spec_of(method)).evaluate(
-        tokenizer_of(method), answering({})
-    )
-    rows = evaluation.predictions["pa"]
+def test_other_methods_are_asked_only_for_d(small_sets, method, tmp_path):
+    evaluation, predictions = evaluated(small_sets, method, {}, tmp_path)
+    rows = predictions["pa"]
     a, b, c, _ = rows[0]["terms"]
     asked = {
         "gpt2": f"{a} {RATIO} {b} {PROPORTION} {c} {RATIO}",
@@ -183,8 +199,8 @@ def test_a_trained_model_answers_in_its_run_and_through_the_command(small_sets, 
     write_manifest(data, **manifest)
     settings = {"batch_size": 8, "epochs": 3, "learning_rate": 5e-3, "max_new_tokens": 8}
     spec = spec_of(method, **settings)
-    run = Runner(AnalogyTask(data, spec), "code").run(tmp_path / "run")
-    assert run.metrics["accuracy"] == 100
+    run = Scorer().judged(Runner(AnalogyTask(data, spec), "code").run(tmp_path / "run"))
+    assert run.record.metrics["accuracy"] == 100
     assert [row["prediction"] for row in run.predictions("sa")] == ["of b", "z y"]
     result = CliRunner().invoke(app, ["solve", "a", "of  a", "b", "--run", str(run.path)])
     assert result.stdout == "of b\n"

@@ -30,7 +30,7 @@ def test_losses_and_tokens_are_a_runs(kind, method, device):
 
     output, expected = model(**inputs_of(sources, targets, device)), engine(sources, targets)
     assert_close(output.loss, expected.cross_entropy / sum(map(len, targets)))
-    assert_close(spc(*output.spc_inputs), expected.spc / len(targets))
+    assert_close(spc(*output.spc_inputs), expected.auxiliary / len(targets))
     tokens = model.generate(**inputs_of(sources, device=device), num_beams=2, max_new_tokens=6)
     found = engine.search(sources, Decoding(num_beams=2, max_new_tokens=6))
     assert loaded.tokenizer.decode(tokens.tolist()) == loaded.tokenizer.decode(found)

@@ -3,16 +3,16 @@
 import numpy as np
 import pytest
 
-from promptrig.claims.rules import Greater, LastIsNotBest, NarrowerGap, Varies, declared
+from promptrig.claims.rules import Greater, LastIsNotBest, NarrowerGap, Varies
 from promptrig.claims.verdicts import bounds, effect_of
 from promptrig.evaluation.intervals import GRADED, measure
 from promptrig.evaluation.metrics import Score
 from promptrig.report import comparison, spc
-from promptrig.report.table import published
 from promptrig.report.writing import judge
+from promptrig.studies import paper_claims, published
 from support.studies import Study
 
-CLAIMS = {claim.name: claim for claim in declared().claims}
+CLAIMS = {claim.name: claim for claim in paper_claims()}
 PROMPT = "spc_helps_prompt_qrecc"
 # Worked out from the papers' tables, without the rules.
 IN_THE_PAPERS = {
@@ -114,7 +114,7 @@ def test_a_verdict_says_where_it_is_not_the_paper_s(tmp_path):
     study = twins(tmp_path, 0, [0], profile="paper", backbone="facebook/bart-large")
     assert verdicts(study)[PROMPT].basis.unlike_in == "Not the paper's data."
     for run in study.runs:
-        run.record["data"]["rows"]["train"] = 57000
+        run.record.data.rows["train"] = 57000
     assert verdicts(study)[PROMPT].basis.unlike_in == ""
 
 

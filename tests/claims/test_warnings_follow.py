@@ -22,7 +22,7 @@ def built(folder, warning, **settings):
     for seed in range(3):
         study.add("finetune", range(180 + seed), seed=seed)
         study.add("spc_finetune", range(20 + seed), seed=seed, **settings)
-    study.runs[3].record["warnings"] = [warning]
+    study.runs[3].record.warnings = [warning]
     study.write("spc_table2", spc.methods_table)
     return study, read_page(folder / "pages/spc_table2.json")
 

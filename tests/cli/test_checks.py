@@ -50,7 +50,7 @@ def test_what_the_model_cannot_read_or_write_is_told_first(train, command, proje
         assert result.code == 0 and "cannot write 3 of 20 targets" in result.err
         assert "cannot read 1 of 20 sources. Its tokenizer turns 'in 中' into 'in'." in result.err
         assert "Its tokenizer turns '" in result.err.partition("cannot write")[2]
-    assert "cannot write 3" in RunFolder.open(project / "run").record["data"]["notes"][-1]
+    assert "cannot write 3" in RunFolder.open(project / "run").record.data.notes[-1]
     assert "cannot" not in train(*UNTUNED).err
 
 

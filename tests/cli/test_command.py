@@ -43,14 +43,14 @@ def test_train_prints_its_scores_and_predict_gives_its_predictions(train, comman
     header, *lines = (line.split("\t") for line in result.out.splitlines())
     assert header == ["metric", "spc_prompt_vocab", "baseline"]
     # Copying "ask 7 now" for "say 7" has precision 1/3 and recall 1/2.
-    assert lines[1] == ["rougeL", f"{run.metrics['rougeL']:.2f}", "40.00"]
+    assert lines[1] == ["rougeL", f"{run.record.metrics['rougeL']:.2f}", "40.00"]
     flags = {
         "seed": 3,
         "learning_rate": 1e-5,
         "backbone_dropout": True,
         "prompt_position": "decoder",
     }
-    assert flags.items() <= run.record["config"].items()
+    assert flags.items() <= run.record.config.items()
     rows = run.predictions()
     assert len({row["group"] for row in rows}) == 1
 

@@ -137,5 +137,5 @@ def test_a_table_scores_as_its_runs_did_and_says_how(command, project, tiny_bart
     results = build(own_tasks={"data": keys, "letters": keys | {"metric": "chrf"}})
     cells = read_cells(results / "tables/data.csv")
     assert float(cells["lora", "rougeL"]["value"]) == 75
-    assert RunFolder.open(results / "runs/data-lora-0").metrics["rougeL"] == 75
+    assert RunFolder.open(results / "runs/data-lora-0").record.metrics["rougeL"] == 75
     assert "nrefs:2" in (results / "tables/letters.md").read_text()

@@ -35,7 +35,7 @@ def test_the_training_file_is_scored_on_its_test_rows_alone(train, command, proj
 
 def test_examples_in_context_are_not_tested(train, command, project):
     train("--method", "few_shot", "--shots", 2, "--max-source-length", 40)
-    shown = {source for source, _ in RunFolder.open(project / "run").record["context"]["examples"]}
+    shown = {source for source, _ in RunFolder.open(project / "run").record.context.examples}
     tested = evaluated(command, project, "run", "data.csv")
     assert shown and len(tested) == 38 and shown.isdisjoint(tested)
 

@@ -42,7 +42,7 @@ def names():
 
 def test_the_same_command_goes_on_and_leaves_only_its_run(train, monkeypatch, capsys):
     assert train() == 0
-    expected, steps = result(Path("run")), RunFolder.open(Path("run")).record["training"]["steps"]
+    expected, steps = result(Path("run")), RunFolder.open(Path("run")).record.training.steps
     taken = at_step(monkeypatch, 3, signalled(signal.SIGINT))
     assert train() == 130
     assert "Stopped by SIGINT after step 3" in capsys.readouterr().err

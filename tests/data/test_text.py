@@ -47,36 +47,35 @@ def test_a_certain_encoding_is_read_silently(encoding, capsys):
     assert capsys.readouterr().err == ""
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
 @pytest.mark.parametrize("text", WESTERN)
-def test_short_texts_without_a_byte_order_mark_are_read(text, encoding):
-    assert decode(text.encode(encoding), "a.csv") == text
+def test_short_texts_in_windows_1252_are_read(text):
+    assert decode(text.encode("cp1252"), "a.csv") == text
 
 
 @pytest.mark.parametrize(
     ("content", "excerpt"),
     [
         (CZECH.encode("cp1250"), "Pøijdu"),
+        (RUSSIAN.encode("cp1251"), "Ïðèâåò"),
         ("a,b\né,d\n".encode() + b"\xe9,f\n", "Ã©"),
         ("question,rewrite\nc,€".encode()[:-1], "c,â"),
     ],
-    ids=["windows-1250", "mixed", "truncated"],
+    ids=["windows-1250", "windows-1251", "mixed", "truncated"],
 )
 def test_a_guess_is_announced_with_an_excerpt_and_the_setting(content, excerpt, capsys):
     decode(content, "a.csv")
     notice = capsys.readouterr().err
-    assert all(part in notice for part in ("a.csv", "read as cp1252", excerpt, "--encoding"))
+    assert all(part in notice for part in ("a.csv", "read as windows-1252", excerpt, "--encoding"))
 
 
 @pytest.mark.parametrize(
     "content",
     [
-        RUSSIAN.encode("cp1251"),
-        JAPANESE.encode("shift_jis"),
+        CZECH.encode("utf-16-le"),
         b"W\0hat is it?\nWho was he then?\n",
         bytes(range(256)),
     ],
-    ids=["windows-1251", "shift-jis", "second byte zero", "binary"],
+    ids=["UTF-16 without a mark", "second byte zero", "binary"],
 )
 def test_a_file_that_cannot_be_decoded_names_the_setting(content):
     with pytest.raises(UserError, match=r"^a\.csv.*`encoding`"):

@@ -10,15 +10,9 @@ import zipfile
 import pytest
 
 from promptrig.runs.folder import RunFolder
-from support.checkout import ROOT, copy_checkout, read_cells, set_params, shell, stages_run
+from support.checkout import ROOT, blocks, read_cells, set_params, shell, stages_run
 
-
-def blocks(page, language, *headings):
-    """The code blocks under these headings, each as far as the next heading."""
-    parts = re.split(r"(?m)^#{2,} (.*)$", (ROOT / "docs" / page).read_text())
-    sections = dict(zip(parts[1::2], parts[2::2], strict=True))
-    text = "".join(sections[heading] for heading in headings)
-    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+RECIPES = ("Add a metric", "Add a method", "Add an auxiliary loss")
 
 
 @pytest.fixture
@@ -60,7 +54,7 @@ def test_from_a_csv_to_a_table_with_the_wheel(installed, questions, tiny_bart, t
     assert "<h2>Which method to ship" in (study / "results/own/report.html").read_text()
     assert len((study / "results/own/tables/questions_search.csv").read_text().splitlines()) >= 11
     assert (study / "adapter/adapter_model.safetensors").exists()
-    assert RunFolder.open(study / "my-prompt").spec.spc
+    assert RunFolder.open(study / "my-prompt").spec.loss
     assert shell(study, "git ls-files data") == "data/questions.csv.dvc\n"
 
     (lora,) = installed.parent.glob("lib/*/site-packages/promptrig/methods/lora.py")
@@ -78,19 +72,32 @@ def test_from_a_csv_to_a_table_with_the_wheel(installed, questions, tiny_bart, t
 
 
 @pytest.mark.slow
-def test_a_method_is_one_file(tiny_bart, tmp_path):
-    copy_checkout(tmp_path, overrides={"spc": {"all": {"backbone": str(tiny_bart)}}})
-    (code,), (command,) = (blocks("architecture.md", k, "Add a method") for k in ("python", "sh"))
-    (tmp_path / "pipeline/promptrig/methods/norms.py").write_text(code)
-    shell(tmp_path, command)
-    assert ("spc_norms", "gain_rougeL") in read_cells(
-        tmp_path / "results/demo/tables/spc_table2.csv"
-    )
-    runs = tmp_path / "results/demo/runs"
-    record = RunFolder.open(runs / "qrecc-norms-0").record
+def test_the_recipes_extend_a_workspace_of_the_wheel(installed, questions, tiny_bart, tmp_path):
+    def repro():
+        ran = stages_run(shell(study, "dvc repro", bin_folder=path))
+        return {name.partition("@")[2] for name in ran if name.startswith(("train", "untuned"))}
+
+    path, study = f"{installed}:{sys.prefix}/bin", tmp_path / "study"
+    columns = f"--source question --target rewrite --model {tiny_bart} --no-probe --trials 1"
+    shell(tmp_path, f"promptrig init study --data {questions} {columns}", bin_folder=path)
+    quick = {"own": {"all": {"max_new_tokens": 4, "epochs": 1, "num_beams": 1}}}
+    set_params(study, own_methods=["lora"], overrides=quick)
+    assert repro() == {"questions", "questions-lora-0"}
+
+    (study / "plugins").mkdir()
+    for code in blocks("extending.md", "python", *RECIPES):
+        (study / code.partition("\n")[0].removeprefix("# ")).write_text(code)
+    search = {"trials": 1, "overrides": {"own": {"norms": {"norm_biases": [False]}}}}
+    set_params(study, own_methods=["lora", "norms"], search=search)
+    assert repro() == {"questions-norms-0"}
+    run = RunFolder.open(study / "results/own/runs/questions-norms-0")
     # Two norms in each of 2 encoder layers, three in each of 3 decoder layers, and one a side.
-    assert record["parameters"]["trainable"] == (2 * 2 + 3 * 3 + 2) * 2 * 32
-    assert RunFolder.open(runs / "qrecc-spc_norms-0").spec.norm_biases is False
+    assert run.record.parameters.trainable == (2 * 2 + 3 * 3 + 2) * 32
+    assert run.record.searched["norm_biases"] is False
+    printed = shell(
+        study, f"promptrig compare norms lora; promptrig export {run.path} out", bin_folder=path
+    )
+    assert "norms - lora" in printed and (study / "out/model.safetensors").exists()
 
 
 def test_every_link_has_a_target():

@@ -94,7 +94,7 @@ def test_the_command_commits_scores_without_text(folder, project):
 
     kept = "".join(path.read_text() for path in (folder / PROMPT).iterdir())
     runs = list(map(RunFolder.open, project.glob(".promptrig/findings/*/results/small/runs/*")))
-    assert [run.record["provenance"]["threads"] for run in runs] == [1] * 4
+    assert [run.record.provenance.threads for run in runs] == [1] * 4
     assert not any(row["reference"] in kept for run in runs for row in run.predictions())
 
 

@@ -1,21 +1,20 @@
-"""The recipes of docs/architecture.md work as written, and make no existing training stale."""
+"""The recipes of docs/extending.md work as written, and make no existing training stale."""
 
 import json
 import re
 
 import pytest
 
-from promptrig.runs.folder import RunFolder
 from support.checkout import ROOT, copy_checkout, read_cells, set_params, shell
 from support.engine import backbone
 
 BLOCK = re.compile(r"```\w+\n# (\S+), (a new file|above|in) ?(\w*)\n(.*?)```", re.DOTALL)
-RECIPES = ("a metric", "a data set", "a method", "an architecture")
+RECIPES = ("a data set", "an architecture")
 
 
 def follow(recipe, checkout):
     """Returns the files that it touched."""
-    page = (ROOT / "docs/architecture.md").read_text()
+    page = (ROOT / "docs/extending.md").read_text()
     section = page.split(f"### Add {recipe}\n")[1].split("\n##")[0]
     for name, place, table, code in (steps := BLOCK.findall(section)):
         path = checkout / "pipeline/promptrig" / name
@@ -51,26 +50,23 @@ def test_each_takes_a_file_or_two_and_retrains_nothing(checkout):
 
 
 @pytest.mark.slow
-def test_the_four_work_together(checkout):
+def test_both_work_together(checkout):
     for recipe in RECIPES:
         follow(recipe, checkout)
     (folder := checkout / "data/headlines").mkdir(parents=True)
     for split in ("train", "validation", "test"):
         rows = [{"text": f"{split} story {n} ends", "headline": f"story {n}"} for n in range(4)]
         (folder / f"{split}.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    task = {"dataset": "headlines", "metric": "jaccard", "backbone": str(backbone("pegasus"))}
+    task = {"dataset": "headlines", "metric": "rougeL", "backbone": str(backbone("pegasus"))}
     set_params(
         checkout,
         data_dir="data",
         own_tasks={"news": task},
-        own_methods=["norms", "spc_prompt_vocab"],
-        overrides={"news": {"all": {"max_new_tokens": 4}, "norms": {"norm_biases": False}}},
+        own_methods=["spc_prompt_vocab"],
+        overrides={"news": {"all": {"max_new_tokens": 4}}},
     )
     shell(checkout, "dvc repro own_table@news")
     cells = read_cells(checkout / "results/demo/tables/news.csv")
-    assert {row for row, _ in cells} == {"norms", "spc_prompt_vocab", "untuned", "copy"}
-    # A headline is two of its text's four words.
-    assert float(cells["copy", "jaccard"]["value"]) == 50
-    run = RunFolder.open(checkout / "results/demo/runs/news-norms-0")
-    # Two norms in each of 2 encoder layers, three in each of 2 decoder layers, and one a side.
-    assert run.record["parameters"]["trainable"] == (2 * 2 + 2 * 3 + 2) * 32
+    assert {row for row, _ in cells} == {"spc_prompt_vocab", "untuned", "copy"}
+    # A headline is two of its text's four words: a precision of 1/2, and a recall of 1.
+    assert float(cells["copy", "rougeL"]["value"]) == pytest.approx(200 / 3)

@@ -11,14 +11,13 @@ import pytest
 from mlflow import MlflowClient
 from rouge_score.rouge_scorer import RougeScorer
 
-from promptrig.claims.rules import declared
 from promptrig.errors import Diverged
 from promptrig.plan.build import draw_up
 from promptrig.report.page import read_page
-from promptrig.report.table import published
 from promptrig.runs.folder import RunFolder
 from promptrig.scheduler.claim_targets import claim_target
 from promptrig.stages.launch import run
+from promptrig.studies import paper_claims, published
 from support.checkout import ROOT, read_cells, set_params, shell
 from support.requirements import require_programs
 
@@ -131,7 +130,7 @@ def test_baselines_and_analogies_are_scored_as_their_runs_scored_them(study):
 def test_every_claim_finds_its_cells_and_the_demo_decides_none(study):
     with (study[0] / "results/demo/tables/claims.csv").open() as stream:
         lines = list(csv.DictReader(stream))
-    assert sorted(line["claim"] for line in lines) == sorted(c.name for c in declared().claims)
+    assert sorted(line["claim"] for line in lines) == sorted(c.name for c in paper_claims())
     for line in lines:
         assert (line["verdict"], line["seeds"]) == ("no evidence", "0")
         # Random models fail, and a difference of failed runs has no interval.
@@ -180,7 +179,7 @@ def test_the_tables_compile(study):
 def test_a_claim_alone_has_the_verdict_of_its_table(study, monkeypatch):
     root, draft = study
     monkeypatch.chdir(root)
-    for claim in declared().claims:
+    for claim in paper_claims():
         verdicts = read_page(root / f"results/demo/pages/{claim.table}.json").sheet.verdicts
         (expected,) = (verdict for verdict in verdicts if verdict.claim == claim.name)
         assert claim_target(claim.name, draft.params).verdict() == expected

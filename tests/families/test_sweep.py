@@ -5,14 +5,13 @@ import torch
 
 from promptrig import UserError
 from promptrig.files import write_json
-from promptrig.methods import lora
+from promptrig.methods.lora import Lora
 from promptrig.models.fitting import tokenizer_for
 from promptrig.models.hf import network_of
 from promptrig.models.loading import load_backbone
 from promptrig.models.refs import find_model
 from promptrig.plan.code import run_code
 from promptrig.runs.model import build_model
-from promptrig.specs import ModelSpec
 from support.chats import TEMPLATES
 from support.engine import spec_of
 from tools.families.miniatures import language_models, save_miniature
@@ -41,7 +40,7 @@ def test_lora_adapts_the_text_s_queries_and_values_alone(family, tmp_path):
     save_miniature(family, "AutoModelForCausalLM", tmp_path)
     model = load_backbone(find_model(str(tmp_path))).requires_grad_(False)
     network = network_of(model)
-    assert lora.build(network, ModelSpec(family="lora", lora_rank=2)).adapted == [
+    assert Lora(lora_rank=2).build(network).adapted == [
         "q_proj",
         "v_proj",
     ]

@@ -13,7 +13,7 @@ LONG = "0123456789" * 110
 
 
 def total(losses):
-    return losses.cross_entropy + losses.spc
+    return losses.cross_entropy + losses.auxiliary
 
 
 @pytest.mark.parametrize("method", TUNED)
@@ -25,7 +25,7 @@ def test_every_trainable_slice_gets_a_gradient(kind, method):
     # Cross-entropy alone must reach the method's weights: the SPC term could hide an unused one.
     for loss, names in (
         (losses.cross_entropy, model.trained_weights().keys() - heads),
-        (losses.spc, heads),
+        (losses.auxiliary, heads),
     ):
         weights = [model.get_parameter(name) for name in names]
         gradients = torch.autograd.grad(loss, weights, retain_graph=True)
@@ -39,7 +39,7 @@ def test_every_trainable_slice_gets_a_gradient(kind, method):
 @pytest.mark.parametrize("method", ["prompt_decoder", "prompt_encoder", "prefix_decoder", "lora"])
 def test_the_spc_term_reaches_the_methods_weights(method):
     loaded = build("bart", method, spc=True)
-    loaded.model(*batch_of(loaded)).spc.backward()
+    loaded.model(*batch_of(loaded)).auxiliary.backward()
     for name, weight in loaded.model.trained_weights().items():
         assert weight.grad.any(), name
 

@@ -27,7 +27,7 @@ def test_losses_and_gradients_agree(kind, method):
     found = []
     for loaded in both_backends(kind, method, spc=True):
         losses = loaded.model(*batch_of(loaded))
-        terms = [each for each in (losses.cross_entropy, losses.spc) if each is not None]
+        terms = [each for each in (losses.cross_entropy, losses.auxiliary) if each is not None]
         weights = list(loaded.model.trained_weights().values())
         found.append([*terms, *torch.autograd.grad(sum(terms), weights, materialize_grads=True)])
     assert_close(*found, tolerance=1e-3)

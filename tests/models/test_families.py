@@ -51,8 +51,8 @@ PACKED_CASES = [(kind, method) for kind, method in CASES if kind in PACKED]
 def loss_and_gradients(loaded):
     losses = loaded.model(*batch_of(loaded))
     weights = list(loaded.model.trained_weights().values())
-    total = losses.cross_entropy + losses.spc
-    return [losses.cross_entropy, losses.spc, *torch.autograd.grad(total, weights)]
+    total = losses.cross_entropy + losses.auxiliary
+    return [losses.cross_entropy, losses.auxiliary, *torch.autograd.grad(total, weights)]
 
 
 @pytest.fixture(scope="module")
@@ -187,7 +187,7 @@ def test_spc_on_a_decoder_only_model_is_equation_7(method):
         of_x = spc.x_map[:, len(prompt) :] if before else spc.x_map
         mapped = of_x[:, : len(x)] @ x + spc.y_map[:, : len(y)] @ y + spc.map_bias
         expected += (mapped[: len(p)] - p).norm()
-    assert_close(model(*batch_of(loaded)).spc, expected)
+    assert_close(model(*batch_of(loaded)).auxiliary, expected)
 
 
 @pytest.mark.parametrize("kind", ["bart", "t5", "llama", "opt", "marian"])
@@ -257,8 +257,8 @@ def test_frozen_weights_are_never_in_fp32_and_a_large_model_predicts_in_bf16(tmp
     trained = run(spec, data, tmp_path / "run")
     assert load_run(trained.path).generate(SOURCES[:1]) == [trained.predictions()[0]["prediction"]]
     assert types == {torch.bfloat16}
-    assert trained.record["provenance"]["test_precision"] == "bf16"
-    assert any("too large for fp32" in note for note in trained.record["notes"])
+    assert trained.record.provenance.test_precision == "bf16"
+    assert any("too large for fp32" in note for note in trained.record.notes)
 
 
 @pytest.mark.parametrize(

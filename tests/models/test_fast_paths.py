@@ -23,7 +23,7 @@ def numbers(loaded):
     """The mean losses, and their gradients."""
     sources, targets = batch_of(loaded)
     losses, weights = loaded.model(sources, targets), loaded.model.trained_weights()
-    terms = [losses.cross_entropy / sum(map(len, targets)), losses.spc / len(targets)]
+    terms = [losses.cross_entropy / sum(map(len, targets)), losses.auxiliary / len(targets)]
     return [*terms, *torch.autograd.grad(sum(terms), list(weights.values()))]
 
 

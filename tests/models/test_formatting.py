@@ -107,10 +107,10 @@ def test_a_few_shot_run_keeps_its_examples_and_trains_nothing(tmp_path):
     pairs = list(zip(SOURCES, TARGETS, strict=True))
     data = prepare(tmp_path / "data", pairs[:4], test=pairs[4:])
     trained = run(spec_of("llama", "few_shot"), data, tmp_path / "run")
-    shown = [tuple(pair) for pair in trained.record["context"]["examples"]]
+    shown = [tuple(pair) for pair in trained.record.context.examples]
     assert len(shown) == 2
     assert set(shown) < set(pairs[:4])
-    assert trained.record["parameters"]["trainable"] == 0
+    assert trained.record.parameters.trainable == 0
     expected = [row["prediction"] for row in trained.predictions()]
     assert load_run(trained.path, "cpu").generate(SOURCES[4:]) == expected
 

@@ -114,7 +114,7 @@ def test_spc_loss_is_equation_7(kind, method):
         w = torch.cat([heads.x_map, heads.y_map], 1)
         joined = w @ torch.cat([heads.x_head(e_x), heads.y_head(e_y)]) + heads.map_bias[:, None]
         norms.append((joined - heads.p_head(e_p)).square().sum().sqrt())
-    assert_close(model(*batch).spc, sum(norms))
+    assert_close(model(*batch).auxiliary, sum(norms))
 
 
 @pytest.mark.parametrize("method", TUNED)
@@ -124,7 +124,7 @@ def test_losses_do_not_depend_on_padding(kind, method):
     batch = batch_of(loaded)
     together = loaded.model(*batch)
     alone = [loaded.model([source], [target]) for source, target in zip(*batch, strict=True)]
-    assert_close(together.spc, sum(losses.spc for losses in alone))
+    assert_close(together.auxiliary, sum(losses.auxiliary for losses in alone))
     assert_close(together.cross_entropy, sum(losses.cross_entropy for losses in alone))
 
 

@@ -7,6 +7,7 @@ from dvc.repo import Repo
 from dvc.repo.reproduce import plan_repro
 
 from promptrig.plan.build import draw_up
+from promptrig.plan.pipeline import pipeline_text
 from support.checkout import ROOT, copy_checkout
 
 OWN = {"hub": "some/where", "source": "a", "target": "b"}
@@ -49,12 +50,8 @@ def test_dvc_knows_all_that_each_stage_reads_and_writes(project, params):
         assert all(within(path, deps) for path in read if path), name
 
 
-def test_a_workspace_has_the_checkout_s_stages_for_own_tasks():
-    template = (ROOT / "pipeline/promptrig/workspace/dvc.yaml").read_text()
-    own_stages = template[template.index("  own_table:") : template.index("\nplots:\n")]
-    same_commands = own_stages.replace("promptrig stage ", "python3 -m stages.")
-    checkout = (ROOT / "dvc.yaml").read_text()
-    assert same_commands in checkout
+def test_dvc_yaml_is_what_the_studies_describe():
+    assert (ROOT / "dvc.yaml").read_text() == pipeline_text(papers=True), "Run `make dvc.yaml`."
 
 
 def test_a_checkout_without_own_tasks_declares_only_plots_that_its_stages_write(project):

@@ -1,14 +1,14 @@
 import pytest
 
-from promptrig.config.validate import read_params
 from promptrig.errors import UserError
 from promptrig.plan.build import draw_up
+from promptrig.plan.mistakes import read_checked
 from support.checkout import ROOT
 
 
 def test_the_shipped_params_files_have_no_mistake():
     for path in (ROOT / "params.yaml", ROOT / "pipeline/promptrig/workspace/params.yaml"):
-        assert read_params(path)[1] == []
+        assert read_checked(path)[1] == []
 
 
 def test_every_mistake_is_reported_at_once_by_key(plan):

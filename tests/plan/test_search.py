@@ -21,7 +21,7 @@ def test_every_trained_run_has_a_search_of_the_same_size_and_another_seed(plan):
         assert (searching.search.trials, searching.search_file) == (4, job.search_file)
     assert not {job.spec.seed for job in found.values()} & {0, 1}
     pairs = [
-        (job, found.get(name.replace("spc_", ""))) for name, job in found.items() if job.spec.spc
+        (job, found.get(name.replace("spc_", ""))) for name, job in found.items() if job.spec.loss
     ]
     assert [job.search == plain.search for job, plain in pairs if plain] == [True] * 16
 

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from promptrig.config.resolve import SPC_DEFAULTS
+from promptrig.methods.spc import SPC
 
 
 def specs(draft):
@@ -123,12 +123,12 @@ def test_small_trains_and_tests_at_least_as_much_as_it_promises(plan):
 @pytest.mark.parametrize("profile", ["demo", "small", "paper"])
 def test_a_method_and_its_twin_differ_in_the_loss_alone(plan, profile):
     runs = specs(plan(profile=profile, allow_cpu=True))
-    pairs = [(run, runs.get(name.replace("spc_", ""))) for name, run in runs.items() if run.spc]
+    pairs = [(run, runs.get(name.replace("spc_", ""))) for name, run in runs.items() if run.loss]
     pairs = [pair for pair in pairs if pair[1]]
     assert len(pairs) >= 14
     for ours, twin in pairs:
-        without = dict.fromkeys(SPC_DEFAULTS) | {"spc": False, "method": twin.method}
-        assert ours.model_copy(update=without) == twin
+        apart = {*SPC.model_fields, "loss", "method"}
+        assert ours.model_dump(exclude=apart) == twin.model_dump(exclude=apart)
 
 
 @pytest.mark.parametrize(

@@ -33,18 +33,7 @@ def test_analogies_are_mined_solved_and_read_as_before(files, expected):
     assert usage.symbolic_analogies(files / "analogy_sets") == expected["analogy"]["symbolic"]
 
 
-def test_a_method_in_a_file_of_its_own_loads_its_old_run_and_trains(files, expected, tmp_path):
-    pipeline = usage.package_with_norms(tmp_path / "pipeline")
-    train = ["train", "data.csv", *usage.TRAIN_FLAGS, "--model", usage.T5, "--method", "norms"]
-    program = f"""
-from safetensors.torch import load_file
-from release import usage
-print(usage.command("predict", "norms", "texts.txt"), end="")
-usage.command(*{train!r}, "--epochs", 1, "--out", {str(tmp_path / "run")!r})
-print(*load_file({str(tmp_path / "run/weights.safetensors")!r}))
-"""
-    (pipeline / "release").symlink_to(usage.HERE)
-    (pipeline / "program.py").write_text(program)
-    *outputs, trained = usage.shell(files, f"python '{pipeline}/program.py'", pipeline).splitlines()
-    assert outputs == expected["added_method"]
-    assert trained and all("norm" in name for name in trained.split())
+def test_an_added_method_s_run_opens_with_its_plug_in(files, expected, tmp_path):
+    (tmp_path / "norms.py").write_text(usage.NORMS_PLUGIN)
+    printed = usage.command("predict", "norms", "texts.txt", "--plugins", tmp_path)
+    assert printed.splitlines() == expected["added_method"]

@@ -6,10 +6,9 @@ import shutil
 import pytest
 import yaml
 
+from promptrig.plan.pipeline import pipeline_text
 from release import usage
-from support.checkout import ROOT, shell
-
-TEMPLATE = ROOT / "pipeline/promptrig/workspace/dvc.yaml"
+from support.checkout import shell
 
 
 @pytest.fixture
@@ -77,7 +76,9 @@ def test_one_command_brings_it_up_to_a_search_and_keeps_a_user_s_edits(workspace
     usage.edit_params(workspace, search={"trials": 2})
     assert "`promptrig upgrade` adds them" in shell(workspace, "promptrig stage plan_own", 2)
     assert "the stage search_own" in shell(workspace, "promptrig upgrade")
-    stages, current = (yaml.safe_load(each.read_text())["stages"] for each in (pipeline, TEMPLATE))
+    stages, current = (
+        yaml.safe_load(each)["stages"] for each in (pipeline.read_text(), pipeline_text(False))
+    )
     assert stages.pop("mine") == {"cmd": "echo done"} and "# Ours." in pipeline.read_text()
     assert unordered(stages) == unordered(current)
     assert "up to date" in shell(workspace, "promptrig upgrade && promptrig stage plan_own")

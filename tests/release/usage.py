@@ -39,6 +39,20 @@ def build(network: Network, spec: ModelSpec) -> Method:
 '''
 
 
+# The same after the changelog's upgrade step.
+NORMS_PLUGIN = """\
+import promptrig
+
+
+@promptrig.method("norms")
+class Norms(promptrig.Method):
+    def build(self, network):
+        for name, weight in network.model.named_parameters():
+            if "norm" in name:
+                weight.requires_grad_(True)
+"""
+
+
 def package():
     import promptrig
 

@@ -5,13 +5,13 @@ from itertools import product
 import pytest
 from scipy import stats
 
-from promptrig.config.catalogue import DOMAINS
+from promptrig.data.datasets.domains import DOMAINS
 from promptrig.errors import UserError
 from promptrig.evaluation.intervals import GRADED, measure, relative_gain
 from promptrig.evaluation.metrics import Score
 from promptrig.report.figures import ablation
 from promptrig.report.spc import across_domains, epochs_to_stabilise, methods_table
-from promptrig.report.table import published
+from promptrig.studies import published
 from support.studies import Study
 
 

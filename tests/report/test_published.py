@@ -5,7 +5,7 @@ import hashlib
 
 import pytest
 
-from promptrig.report.table import published
+from promptrig.studies import published
 
 # Each table's number of cells and their digest, computed from the transcription.
 VERIFIED = {

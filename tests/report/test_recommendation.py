@@ -92,7 +92,7 @@ def test_an_untuned_model_needs_no_search_and_no_seeds(tmp_path):
 )
 def test_a_failed_run_is_not_shipped(tmp_path, warning, change):
     study = study_of(tmp_path, lora=(70, 300))
-    study.runs[1].record["warnings"] = [f"{warning}: figures."]
+    study.runs[1].record.warnings = [f"{warning}: figures."]
     table = own_task(study.inputs("mine"))
     assert (table.advice.state, table.advice.command) == ("provisional", f"dvc exp run -S {change}")
     assert table.cells["copy_source", "lead_of_recommended"].low is None

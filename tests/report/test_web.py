@@ -5,7 +5,7 @@ from itertools import product
 
 import pytest
 
-from promptrig.config.catalogue import DOMAINS
+from promptrig.data.datasets.domains import DOMAINS
 from promptrig.errors import UserError
 from promptrig.report import comparison, figures, spc
 from promptrig.report.curves import HEIGHT, WIDTH, Curves

@@ -83,7 +83,7 @@ def test_several_processes_give_one_process_s_run(count, settings, monkeypatch):
     assert_close(*weights, TOLERANCE)
     assert together.predictions() == alone.predictions()
     assert len({row["prediction"] for row in alone.predictions()}) > 1
-    assert together.record["data"] == alone.record["data"]
+    assert together.record.data == alone.record.data
     # The first five test examples are the validation set too, and the untuned model answers all.
     assert sorted(Counter(searched()).values()) == [2] * 2 + [3] * 5
     assert writers() == ["0"] and forks.LOG.read_text().count("Truncated") == 1

@@ -83,7 +83,7 @@ def test_no_room_for_checkpoints_costs_no_run(every_step, capsys):
     with no_file_above(20_000):
         assert run_stage() == 0
     assert capsys.readouterr().err.count("continues without this checkpoint") == 1
-    assert RunFolder.open(out).record["training"]["steps"] == 5 and not left_behind()
+    assert RunFolder.open(out).record.training.steps == 5 and not left_behind()
 
 
 def test_no_room_for_the_weights_keeps_the_last_checkpoint(monkeypatch, refused):

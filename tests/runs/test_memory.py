@@ -68,7 +68,7 @@ def test_the_advice_for_generating_trains_nothing_again(monkeypatch, advised):
         assert run_stage() == 2
     (out,) = planned(long_spec(**{"num_beams": 2} | advised))
     assert steps_to_finish(monkeypatch) == 0
-    assert advised.items() <= RunFolder.open(out).record["config"].items()
+    assert advised.items() <= RunFolder.open(out).record.config.items()
 
 
 def test_a_disk_without_room_for_the_weights_is_found_before_training(monkeypatch, capsys):
@@ -88,4 +88,4 @@ def test_working_time_has_every_attempt_and_no_wait(monkeypatch):
         stop_at(patch, 5)
     clock.ahead += 50_000
     assert run_stage() == 0
-    assert 1000 < RunFolder.open(out).seconds < 2000
+    assert 1000 < RunFolder.open(out).record.seconds < 2000

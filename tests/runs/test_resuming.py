@@ -12,13 +12,13 @@ from pathlib import Path
 import pytest
 import torch
 
-from promptrig import files
+from promptrig import files, stopping
 from promptrig.files import read_json
 from promptrig.runs import resume, runner, workdir
 from promptrig.runs.folder import RunFolder
 from promptrig.tasks.text import TextTask
 from promptrig.training import checkpointing as stored
-from promptrig.training import loop, stopping
+from promptrig.training import loop
 from promptrig.training import step as train_step
 from promptrig.training.batches import TokenizedExamples
 from support import forks
@@ -244,7 +244,7 @@ def test_going_on_with_other_threads_is_said_and_recorded(monkeypatch, capsys):
     stop_at(monkeypatch, 3)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 64)
     assert steps_to_finish(monkeypatch) == 2
-    note = RunFolder.open(out).record["notes"][-1]
+    note = RunFolder.open(out).record.notes[-1]
     assert "step 3 with threads 64 (was 1)" in note and note in capsys.readouterr().err
 
 

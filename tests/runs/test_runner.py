@@ -82,7 +82,7 @@ def test_a_finished_run_frees_its_backbone_at_once(kind, method, data, tmp_path,
 def test_peak_memory_is_the_runs_own(data, tmp_path):
     def peak():
         done = run(spec_of("t5", "untuned"), data, tmp_path / "run")
-        return done.record["provenance"]["peak_memory_mb"]
+        return done.record.provenance.peak_memory_mb
 
     before = peak()
     # Small blocks, a few of which stay in use, as after training: malloc keeps all their memory.
@@ -109,7 +109,7 @@ def test_a_users_run_in_bf16_saves_the_predictions_that_fp32_gives(tmp_path):
     pairs = [(f"text {i * 7919}", "a b") for i in range(40)]
     spec = spec_of("t5", "prompt_decoder", precision="bf16")
     done = run(spec, prepare(tmp_path / "data", pairs), tmp_path / "run")
-    assert done.record["provenance"]["precision"] == "bf16"
+    assert done.record.provenance.precision == "bf16"
     outputs = load_run(done.path).generate([source for source, _ in pairs])
     assert [row["prediction"] for row in done.predictions()] == outputs
 
@@ -120,6 +120,6 @@ def test_a_users_run_in_bf16_saves_the_predictions_that_fp32_gives(tmp_path):
 def test_a_run_trained_on_a_gpu_gives_the_same_text_on_a_cpu(kind, method, data, tmp_path):
     spec = spec_of(kind, method, spc=True, precision="auto", num_beams=2, metric="accuracy")
     done = run(spec, data, tmp_path / "r")
-    assert done.record["provenance"]["device"] == torch.cuda.get_device_name()
+    assert done.record.provenance.device == torch.cuda.get_device_name()
     outputs = load_run(done.path, "cpu").generate(SOURCES)
     assert [row["prediction"] for row in done.predictions()] == outputs

@@ -38,8 +38,8 @@ def favouring(token, folder):
 def test_a_run_that_learned_its_task_has_no_warning(tmp_path):
     data = prepare(tmp_path / "data", PAIRS, PAIRS)
     done = run(spec_of("bart", "finetune", **MEMORISE), data, tmp_path / "run")
-    assert done.metrics["accuracy"] == 100
-    assert done.record["warnings"] == []
+    assert done.record.metrics["accuracy"] == 100
+    assert done.record.warnings == []
 
 
 def test_a_run_that_learned_nothing_is_set_against_the_untuned_models_own_score(tmp_path):
@@ -48,10 +48,10 @@ def test_a_run_that_learned_nothing_is_set_against_the_untuned_models_own_score(
     pairs = [(row["source"], row["prediction"]) for row in guesses.predictions()[:3]] + PAIRS[3:]
     spec = spec_of("t5", "lora", metric="accuracy", learning_rate=1e-12)
     done = run(spec, prepare(tmp_path / "b", pairs), tmp_path / "run")
-    assert done.warnings[0] == (
+    assert done.record.warnings[0] == (
         "No better than the untuned model: accuracy 50.00 against 50.00 on 6 test examples."
     )
-    assert health.NO_BETTER_THAN_BASELINE not in kinds(done.warnings)
+    assert health.NO_BETTER_THAN_BASELINE not in kinds(done.record.warnings)
 
 
 @pytest.mark.parametrize(
@@ -66,15 +66,15 @@ def test_bad_outputs_are_counted(tmp_path, token, metric, problem):
     spec = spec_of("bart", "lora", backbone=favouring(token, tmp_path / "model"), metric=metric)
     done = run(spec, prepare(tmp_path / "data", PAIRS), tmp_path / "run")
     expected = [health.NO_BETTER_THAN_UNTUNED, health.NO_BETTER_THAN_BASELINE, problem]
-    assert kinds(done.warnings) == expected
-    assert "6 of 6" in done.warnings[-1]
+    assert kinds(done.record.warnings) == expected
+    assert "6 of 6" in done.record.warnings[-1]
 
 
 def test_exact_match_on_free_text_expects_no_labels(tmp_path):
     data = prepare(tmp_path / "data", PAIRS[:3], test=PAIRS[3:])
     done = run(spec_of("t5", "lora", metric="accuracy"), data, tmp_path / "run")
-    assert health.CUT_OFF in kinds(done.warnings)
-    assert health.NOT_LABELS not in kinds(done.warnings)
+    assert health.CUT_OFF in kinds(done.record.warnings)
+    assert health.NOT_LABELS not in kinds(done.record.warnings)
 
 
 @pytest.mark.parametrize("beams", [1, 3])

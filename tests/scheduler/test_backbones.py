@@ -8,9 +8,11 @@ from transformers import BartForConditionalGeneration
 
 from promptrig.config.params import Params
 from promptrig.config.resolve import Resolver
+from promptrig.models.download import fetch_weights
 from promptrig.runs.model import build_model
-from promptrig.scheduler.backbones import fetch_weights, trained_weights
+from promptrig.scheduler.dry_run import trained_weights
 from promptrig.scheduler.preflight import kinds_of_run
+from promptrig.studies import spc
 from support.tiny import save_tiny
 
 
@@ -22,7 +24,7 @@ def bart(tmp_path_factory):
 @pytest.mark.parametrize("method", ["finetune", "spc_prompt_vocab", "lora", "prompt_text"])
 def test_weights_are_counted_as_the_real_model_has_them(bart, method):
     params = Params(overrides={"spc": {"all": {"backbone": str(bart), "initial_text": "a b"}}})
-    spec = Resolver(params).run("qrecc", method, 0)
+    spec = Resolver(params, spc.STUDY).run("qrecc", method, 0)
     assert trained_weights(spec) == build_model(spec).model.parameter_counts().trainable
 
 

@@ -9,7 +9,7 @@ from promptrig.config.params import SlurmSettings
 from promptrig.environment import WITHOUT_GPU
 from promptrig.errors import UserError
 from promptrig.models import hardware
-from promptrig.scheduler import resources, session, smoke_test
+from promptrig.scheduler import probe, resources, session
 from promptrig.scheduler.local import LocalExecutor
 from promptrig.scheduler.slurm import check_slurm
 from scheduler.toys import make, run, stage, trace, training
@@ -43,7 +43,7 @@ def test_the_preflight_refuses_and_names_the_cause(no_gpu, monkeypatch, capfd, c
     monkeypatch.setattr(torch.cuda, "init", start)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
     monkeypatch.setenv(WITHOUT_GPU, "refuse")
-    assert smoke_test.main([spec_of("bart", "lora").model_dump_json()]) == 2
+    assert probe.main([spec_of("bart", "lora").model_dump_json()]) == 2
     assert "was given a GPU" in (message := capfd.readouterr().err) and cause in message
 
 

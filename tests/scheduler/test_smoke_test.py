@@ -6,8 +6,8 @@ from transformers import BartForConditionalGeneration
 
 from promptrig.errors import UserError
 from promptrig.models.packed.model import PackedModel
-from promptrig.scheduler import smoke_test
-from promptrig.scheduler.smoke_test import check_generation, one_for_each_backbone
+from promptrig.scheduler import probe
+from promptrig.scheduler.probe import check_generation, one_for_each_backbone
 from support.engine import spec_of
 from support.tiny import END, START, save_tiny
 
@@ -40,7 +40,7 @@ def test_a_random_model_raises_no_alarm(kind, method, settings):
 
 def test_the_preflight_fails_on_a_backbone_that_only_a_minimum_length_makes_write(mute, capfd):
     spec = spec_of("bart", "finetune", backbone=mute, min_new_tokens=5)
-    assert smoke_test.main([spec.model_dump_json()]) == 2
+    assert probe.main([spec.model_dump_json()]) == 2
     assert f"{mute} does not generate text: 8 of 8 outputs are empty" in capfd.readouterr().err
 
 
@@ -55,7 +55,7 @@ def test_a_model_that_has_learnt_the_sentences_must_write_most_of_them(monkeypat
 
     monkeypatch.setattr(PackedModel, "search", stuck)
     # A tiny model that spells each letter cannot learn as much in so few steps as a real one.
-    monkeypatch.setattr("promptrig.scheduler.smoke_test.FITTED_LOSS", 4)
+    monkeypatch.setattr("promptrig.scheduler.probe.FITTED_LOSS", 4)
     with pytest.raises(UserError, match="4 of 8 outputs are empty"):
         check_generation(spec_of("bart", "finetune", learning_rate=0.01))
 

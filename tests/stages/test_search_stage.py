@@ -66,7 +66,7 @@ def test_no_trial_reads_test_data_and_every_method_gets_the_same_steps(study, mo
         steps.append(len(taken))
     # A run has 2 epochs of 6 steps. Three trials are whole runs, and so are two finalists.
     assert steps == [5 * 12] * 4
-    assert all(not trial.record["metrics"] for trial in stored().trials)
+    assert all(not trial.record.metrics for trial in stored().trials)
     assert [t.settings for t in stored().trials] == [
         t.settings for t in stored("prompt_vocab").trials
     ]
@@ -123,10 +123,10 @@ def test_from_trials_to_verdicts_mlflow_and_transfers(study, with_mlflow):
         assert {key: getattr(spec, key) for key in chosen} == chosen
     for path in (found := list(RESULTS.glob("transfers/*/*.search.json"))):
         search = Search.open(path)
-        assert search.winner.record["data"]["rows"] == {"train": 3, "validation": 1}
+        assert search.winner.record.data.rows == {"train": 3, "validation": 1}
         transfer = RunFolder.open(path.with_name(search.spec.name))
-        assert transfer.record["training"]["steps"] == search.winner.record["training"]["best_step"]
-        assert transfer.record["data"]["rows"]["train"] == 4
+        assert transfer.record.training.steps == search.winner.record.training.best_step
+        assert transfer.record.data.rows["train"] == 4
     assert len(found) == 2 * 2 * 2
 
     with (RESULTS / "tables/q_search.csv").open() as stream:

@@ -2,6 +2,7 @@
 
 import csv
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -62,3 +63,11 @@ def stages_run(output):
 def read_cells(path):
     with path.open(encoding="utf-8", newline="") as stream:
         return {(line["row"], line["column"]): line for line in csv.DictReader(stream)}
+
+
+def blocks(page, language, *headings):
+    """The code blocks under these headings, each as far as the next heading."""
+    parts = re.split(r"(?m)^#{2,} (.*)$", (ROOT / "docs" / page).read_text())
+    sections = dict(zip(parts[1::2], parts[2::2], strict=True))
+    text = "".join(sections[heading] for heading in headings)
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)

@@ -16,8 +16,10 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from promptrig.data.prepared import write_prepared
+from promptrig.runs.folder import write_record
 from promptrig.runs.model import build_model
 from promptrig.runs.runner import Runner
+from promptrig.scoring import Scorer
 from promptrig.specs import RunSpec
 from promptrig.tasks.text import TextTask
 from support.tiny import PAD, save_tiny
@@ -77,7 +79,8 @@ def spec_of(kind, method, **settings):
         "max_target_length": 16,
         "max_new_tokens": 10,
     }
-    return RunSpec(**base | METHODS[method] | settings)
+    loss = {"loss": "spc" if settings.pop("spc", False) else None}
+    return RunSpec(**base | loss | METHODS[method] | settings)
 
 
 def build(kind, method, **settings):
@@ -123,7 +126,11 @@ def prepare(folder, train, validation=(), test=None):
 
 
 def run(spec, data, out, init_from=None, **options):
-    return Runner(TextTask(data, spec), "code", init_from).run(out, **options)
+    finished = Scorer([data]).judged(
+        Runner(TextTask(data, spec), "code", init_from).run(out, **options)
+    )
+    write_record(out, finished.record)
+    return finished
 
 
 def assert_close(actual, expected, tolerance=2e-5):

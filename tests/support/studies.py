@@ -1,12 +1,15 @@
 """Run folders with chosen predictions, as if they had been trained."""
 
+from promptrig.config.params import Params
 from promptrig.data.prepared import read_manifest, write_prepared
 from promptrig.files import value_hash, write_json, write_jsonl
 from promptrig.report.inputs import Inputs
 from promptrig.report.page import provenance
 from promptrig.report.writing import write_table
 from promptrig.runs.folder import RunFolder
+from promptrig.scoring import Scorer
 from promptrig.specs import RunSpec
+from promptrig.studies import claim_family, published
 
 DEFAULTS = {"paper": "spc", "family": "any", "backbone": "facebook/bart-base", "task": "qrecc"}
 HISTORY = [
@@ -31,7 +34,8 @@ class Study:
 
     def add(self, method, right, wrong="no", **settings):
         """`right` are the numbers of the examples that it gets right."""
-        spec = RunSpec(**DEFAULTS | settings, method=method, profile=self.profile)
+        trained = {"epochs": 0} if settings.get("family") == "untuned" else {}
+        spec = RunSpec(**DEFAULTS | trained | settings, method=method, profile=self.profile)
         path, right = self.folder / "runs" / spec.name, set(right)
         write_jsonl(
             path / "predictions.jsonl",
@@ -57,7 +61,21 @@ class Study:
         return self
 
     def inputs(self, target):
-        return Inputs(target, self.profile, self.runs, prepared=[self.folder / "data"])
+        is_own = self.runs[0].spec.paper == "own"
+        task = {
+            "file": "made_up.csv",
+            "source": "a",
+            "target": "b",
+            "metric": self.runs[0].spec.metric,
+        }
+        methods = list(dict.fromkeys(run.spec.method for run in self.runs))
+        params = Params(own_tasks={target: task}, own_methods=methods) if is_own else Params()
+        return Inputs(
+            *(target, self.profile, self.runs),
+            scorer=Scorer([self.folder / "data"]),
+            family=claim_family(params, target),
+            published=None if is_own else published(target),
+        )
 
     def write(self, target, builder, params=None):
         inputs = self.inputs(target)

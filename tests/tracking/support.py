@@ -10,6 +10,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from promptrig.files import value_hash, write_json, write_jsonl, write_text
+from promptrig.record import RunRecord
 from promptrig.runs.folder import RunFolder
 from promptrig.search import Search, Trial
 from promptrig.specs import RunSpec, SearchSpec
@@ -25,9 +26,13 @@ HISTORY = [
 ]
 
 
-def starting_record(started=1000.0, code="c0de", source=None, **settings):
+def starting_record(**settings):
+    return RunRecord(**_stored(**settings))
+
+
+def _stored(started=1000.0, code="c0de", source=None, **settings):
     base = {"paper": "spc", "profile": "demo", "task": "qrecc", "backbone": "tiny"}
-    prompt = {"method": "spc_prompt_vocab", "family": "prompt", "prompt_length": 100}
+    prompt = {"method": "spc_prompt_vocab", "family": "prompt", "loss": "spc", "prompt_length": 100}
     config = RunSpec(**base | prompt | settings).model_dump(mode="json")
     provenance = {"started": started, "data_hash": "d" * 64, "code_hash": code, "init_from": source}
     record = {"format": 1, "key": value_hash([config, code]), "config": config}
@@ -35,7 +40,7 @@ def starting_record(started=1000.0, code="c0de", source=None, **settings):
 
 
 def finished_run(root, history=HISTORY, metrics=None, under="runs", answer="né", **settings):
-    record = starting_record(**settings)
+    record = _stored(**settings)
     record["provenance"] |= {"finished": record["provenance"]["started"] + 60, "device": "abacus"}
     record["metrics"] = metrics or {"rouge2": 41.5}
     record |= {"baseline": {"rouge2": 30.0}, "validation": {"rouge2": 40.0}}
@@ -51,12 +56,12 @@ def finished_search(started=500.0, **settings):
     """Its second trial wins."""
     trials = []
     for number, rate in enumerate((0.1, 0.3)):
-        record = starting_record(started + number, trial=number, learning_rate=rate, **settings)
+        record = _stored(started + number, trial=number, learning_rate=rate, **settings)
         record |= {"metrics": {}, "validation": {"rouge2": 20.0 + number}}
         record["training"] = {"validation_cross_entropy": 3.0 - number, "best_step": 2}
         chosen = {"learning_rate": rate}
         trials.append(Trial(number=number, settings=chosen, record=record, history=HISTORY))
-    spec = RunSpec(**starting_record(**settings)["config"])
+    spec = RunSpec(**_stored(**settings)["config"])
     return Search(spec=spec, search=SearchSpec(trials=2, space={}), trials=trials, best=1)
 
 

@@ -22,7 +22,7 @@ def remember(loaded, folder, texts=SOURCES):
 def losses_and_gradients(loaded):
     losses = loaded.model(*batch_of(loaded))
     weights = list(loaded.model.trained_weights().values())
-    return [losses.cross_entropy, losses.spc, *torch.autograd.grad(losses.spc, weights)]
+    return [losses.cross_entropy, losses.auxiliary, *torch.autograd.grad(losses.auxiliary, weights)]
 
 
 @pytest.mark.parametrize("kind", KINDS)

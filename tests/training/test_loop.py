@@ -47,7 +47,7 @@ def test_micro_batches_give_the_whole_batchs_gradient(micro_batch_size, steps):
     loaded = build("bart", "prompt_both", spc=True, **settings)
     batch = batch_of(loaded)
     losses = loaded.model(*batch)
-    terms = [losses.cross_entropy / sum(map(len, batch[1])), losses.spc / len(SOURCES)]
+    terms = [losses.cross_entropy / sum(map(len, batch[1])), losses.auxiliary / len(SOURCES)]
     expected = torch.autograd.grad(sum(terms), list(loaded.model.trained_weights().values()))
     _, (logged,) = fit(loaded)
     assert_close(steps[0][1], torch.cat([gradient.flatten() for gradient in expected]))

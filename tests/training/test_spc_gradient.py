@@ -55,7 +55,7 @@ def test_the_logged_gradients_are_autograds(method, checkpointing):
     model, batch = loaded.model, batch_of(loaded)
     model.backbone_dropout, model.gradient_checkpointing = False, checkpointing
     losses = model(*batch)
-    terms = losses.cross_entropy / sum(map(len, batch[1])), 0.25 * losses.spc / len(SOURCES)
+    terms = losses.cross_entropy / sum(map(len, batch[1])), 0.25 * losses.auxiliary / len(SOURCES)
     first, second = (
         flat(torch.autograd.grad(t, method_weights(model), retain_graph=True)) for t in terms
     )
@@ -101,5 +101,5 @@ def test_the_shuffled_control_pairs_each_p_with_another_examples_x_and_y(backend
         mapped = heads.x_map[:, : x.shape[1]] @ x[n - 1] + heads.y_map[:, : y.shape[1]] @ y[n - 1]
         p = heads.p_head(states.decoder_embeddings[n])[:, 0]
         expected += ((mapped + heads.map_bias)[: len(p)] - p)[real].norm()
-    assert control.model(*batch).spc.item() == pytest.approx(expected.item(), rel=1e-5)
-    assert plain.model(*batch).spc.item() != pytest.approx(expected.item(), rel=1e-4)
+    assert control.model(*batch).auxiliary.item() == pytest.approx(expected.item(), rel=1e-5)
+    assert plain.model(*batch).auxiliary.item() != pytest.approx(expected.item(), rel=1e-4)

@@ -83,10 +83,10 @@ def test_domains_get_a_grid_of_transfers(project, questions, tiny_bart):
     results = project / "results/own"
     source = RunFolder.open(results / "runs/questions-spc_lora-0-domains/questions-cafe-spc_lora-0")
     moved = RunFolder.open(*results.glob("transfers/*spc_lora*/questions-cafe-to-*"))
-    assert moved.record["provenance"]["init_from"] == source.key
-    assert moved.record["training"]["examples_seen"] == 2 * 3
+    assert moved.record.provenance.init_from == source.key
+    assert moved.record.training.examples_seen == 2 * 3
     cell = read_cells(results / "tables/questions.csv")["cafe/spc_lora", "r_d_b/rougeL"]
-    assert float(cell["value"]) == pytest.approx(moved.metrics["rougeL"], abs=1e-5)
+    assert float(cell["value"]) == pytest.approx(moved.record.metrics["rougeL"], abs=1e-5)
     page = (results / "tables/questions.md").read_text()
     assert r"R\&D \| \<b\>" in page
     _, claim = (results / "tables/claims.csv").read_text().splitlines()
@@ -102,7 +102,7 @@ def test_domains_get_a_grid_of_transfers(project, questions, tiny_bart):
         row["method"]: row["score"] for row in shown["results/own/plots/scores/questions.csv"]
     }
     lora = RunFolder.open(results / "runs/questions-lora-0")
-    assert float(scores["lora"]) == pytest.approx(lora.metrics["rouge2"], abs=1e-5)
+    assert float(scores["lora"]) == pytest.approx(lora.record.metrics["rouge2"], abs=1e-5)
     first = shown["results/own/plots/curves/questions.csv"][0]
     loss = lora.history()[0]["validation_cross_entropy"]
     assert float(first["lora"]) == pytest.approx(loss, abs=1e-5) and first["few_shot"] == "NaN"

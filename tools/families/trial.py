@@ -46,7 +46,7 @@ def try_method(model: Path, method: str, folder: Path) -> tuple[str, str]:
     splits = {"train": rows, "validation": [], "test": rows}
     write_prepared(folder / "data", splits, description="", read=6, dropped={}, inputs={})
     run = Runner(TextTask(folder / "data", spec), "").run(folder / "run")
-    assert not run.error, run.error
+    assert not run.record.error, run.record.error
     texts = [source for source, _ in PAIRS]
     predicted = load_run(run.path, "cpu").generate(texts)
     assert predicted == [row["prediction"] for row in run.predictions()], "predict differs"

@@ -6,12 +6,13 @@ from typing import Annotated, Any, Self
 from pydantic import Field, ValidationError
 from ruamel.yaml import YAML, YAMLError
 
-from promptrig.claims.rules import Claim, declared
+from promptrig.claims.rules import Claim
 from promptrig.config.params import Positive, PositiveNumber
 from promptrig.config.validate import describe
 from promptrig.errors import UserError, suggestion
 from promptrig.files import value_hash
-from promptrig.specs import Spec
+from promptrig.settings import Spec
+from promptrig.studies import paper_claims
 
 DECLARATION = "study.yaml"
 
@@ -33,7 +34,7 @@ class Experiment(Spec):
 
     @property
     def claim(self) -> Claim:
-        claims = {claim.name: claim for claim in declared().claims}
+        claims = {claim.name: claim for claim in paper_claims()}
         if self.name not in claims:
             raise UserError(f"There is no claim {self.name}. {suggestion(self.name, claims)}")
         claim = claims[self.name]

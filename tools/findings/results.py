@@ -10,18 +10,17 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
-from promptrig.claims.cells import CellSource, cell_sources
-from promptrig.claims.rules import Key
+from promptrig.claims.rules import CellSource, Key
 from promptrig.claims.verdicts import Measured, Verdict, decide, footnotes, marks, span
 from promptrig.evaluation.intervals import ALPHA, Estimate, interval, measure, weighted_sum
 from promptrig.files import staged, write_text
 from promptrig.report import trials
 from promptrig.report.figures import BLUE, GREY, WIDE, panels
-from promptrig.report.inputs import scale_of
-from promptrig.report.page import machine
 from promptrig.report.render import claims_csv, markdown, signed, verdicts_markdown
-from promptrig.report.table import Grid, Sheet, Text, metric_name, published
+from promptrig.report.table import Grid, Sheet, Text, metric_name
 from promptrig.report.writing import figure_images
+from promptrig.scoring import scale_of
+from promptrig.studies import published
 from tools.findings.declaration import DECLARATION
 from tools.findings.store import Store, StoredRun, StoredSeed
 from tools.record import PART
@@ -44,14 +43,14 @@ class Finding:
 
     @property
     def cells(self) -> dict[Key, CellSource]:
-        return cell_sources(self.claim, [each.run.spec for each in self.runs])
+        return self.claim.cell_sources([each.run.spec for each in self.runs])
 
     def runs_of(self, cell: CellSource) -> list[StoredRun]:
         return [each for each in self.runs if cell.includes(each.run.spec)]
 
     def measured(self, cell: CellSource) -> Measured:
         stored = self.runs_of(cell)
-        starts = {each.record["provenance"]["init_from"] for each in stored}
+        starts = {each.record.provenance.init_from for each in stored}
         sources = [each for each in self.runs if each.run.key in starts]
         return Measured(_estimate(stored, cell), [each.run for each in (*sources, *stored)])
 
@@ -83,9 +82,9 @@ def _estimate(stored: Sequence[StoredRun], cell: CellSource) -> Estimate:
     return measure(
         [each.score for each in stored],
         [each.run.spec.seed for each in stored],
-        f"{first.record['provenance']['data_hash']}/{test_set}",
+        f"{first.record.provenance.data_hash}/{test_set}",
         first.groups,
-        scale_of(first.run, name),
+        scale_of(first.run.spec, name),
     )
 
 
@@ -119,9 +118,9 @@ def _scores(finding: Finding) -> str:
             [
                 Text(stored[0].run.spec.name.rpartition("-")[0]),
                 replace(_with_interval(measured.estimate), marks=marks(measured.runs)),
-                Text(f"{stored[0].record['baseline'][cell.metric]:.2f}"),
+                Text(f"{stored[0].record.baseline[cell.metric]:.2f}"),
                 Text(" to ".join(f"{rate:g}" for rate in sorted({min(rates), max(rates)}))),
-                Text(span({each.record["training"]["steps"] for each in stored})),
+                Text(span({each.record.training.steps for each in stored})),
                 Text(" ".join(f"{score:.1f}" for score in measured.estimate.by_seed)),
             ]
         )
@@ -158,7 +157,7 @@ def _control_notes(finding: Finding) -> Iterator[str]:
         kinds = defaultdict(list)
         for each in _runs(finding.controls):
             spec = each.run.spec
-            kinds["control" if spec.spc_shuffled else "SPC" if spec.spc else "no SPC"].append(each)
+            kinds["control" if spec.spc_shuffled else "SPC" if spec.loss else "no SPC"].append(each)
         cell = next(iter(finding.cells.values()))
         control = _estimate(kinds.pop("control"), cell)
         for name, stored in kinds.items():
@@ -196,12 +195,14 @@ def _provenance(findings: Sequence[Finding]) -> str:
     for finding in findings:
         files = [*finding.searches.values(), *finding.seeds.values(), *finding.controls.values()]
         runs = {each.run.key: each.run for each in (*finding.runs, *_runs(finding.controls))}
-        origins = [run.record["provenance"] for run in runs.values()]
-        minutes = sum(run.seconds for run in runs.values()) / 60
+        origins = [run.record.provenance for run in runs.values()]
+        minutes = sum(run.record.seconds for run in runs.values()) / 60
         commits = (
             each.commit[:7] + (" with edits" if "," in each.commit else "") for each in files
         )
-        machines = (f"{name} ({count})" for name, count in Counter(map(machine, origins)).items())
+        machines = (
+            f"{name} ({count})" for name, count in Counter(each.machine for each in origins).items()
+        )
         lines.append(
             f"| `{finding.claim.name}` | {len(finding.searches)} "
             f"| {len(finding.seeds)} of {finding.experiment.seeds} | {minutes:.0f} "

@@ -3,15 +3,16 @@
 from collections.abc import Hashable, Sequence
 from pathlib import Path
 from statistics import fmean
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
 from promptrig.errors import UserError
 from promptrig.evaluation.metrics import Score
 from promptrig.files import check_format, read_json, write_text
-from promptrig.report.inputs import score_run
-from promptrig.runs.folder import CHECKSUMS, RunFolder
+from promptrig.record import RunRecord
+from promptrig.runs.folder import RunFolder
+from promptrig.scoring import Scorer
 from promptrig.search import Search
-from promptrig.specs import Spec
+from promptrig.settings import Spec
 from tools.findings.declaration import DECLARATION, Declaration, Experiment
 
 FORMAT = 1
@@ -21,7 +22,7 @@ VALIDATION = "validation_cross_entropy"
 
 class StoredRun(Spec):
     # Its run.json.
-    record: dict[str, Any]
+    record: RunRecord
     # Steps, and the validation cross-entropy after them.
     curve: list[tuple[int, float]]
     # By test example. A transfer's source has none.
@@ -38,7 +39,7 @@ class StoredRun(Spec):
         groups = []
         if metric:
             test_set, _, name = metric.rpartition("/")
-            scored = score_run(run, test_set, any_script=False)
+            scored = Scorer().score(run, test_set)
             scores = scored.scores[name].by_example
             groups = [numbers.setdefault(group, len(numbers)) for group in scored.groups]
         return cls(
@@ -142,6 +143,6 @@ def _validations(history: list[dict[str, float]]) -> list[dict[str, float]]:
     return [row for row in history if VALIDATION in row]
 
 
-def _without_checksums(record: dict[str, Any]) -> dict[str, Any]:
+def _without_checksums(record: RunRecord) -> RunRecord:
     """They are of files that stay behind."""
-    return {key: value for key, value in record.items() if key != CHECKSUMS}
+    return record.model_copy(update={"checksums": {}})

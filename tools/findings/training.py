@@ -7,15 +7,15 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from promptrig.claims.cells import cell_sources
 from promptrig.data.prepared import data_hash
 from promptrig.environment import project_root, state_folder
 from promptrig.errors import UserError
 from promptrig.files import value_hash, write_json, write_text
+from promptrig.fingerprint import fingerprint
 from promptrig.models.hardware import choose_hardware
 from promptrig.plan.build import draw_up
+from promptrig.plan.code import run_code
 from promptrig.report.page import current_commit
-from promptrig.report.page import machine as machine_of
 from promptrig.runs.folder import RECORD, RunFolder
 from promptrig.runs.provenance import machine
 from promptrig.scheduler.local import environment
@@ -48,7 +48,7 @@ class Trainer:
         table = self._stages[experiment.claim.table].args
         assert isinstance(table, TableArgs)
         jobs = [self._planned[out][1] for out in table.runs]
-        cells = cell_sources(experiment.claim, [job.spec for job in jobs])
+        cells = experiment.claim.cell_sources([job.spec for job in jobs])
         self._metrics: dict[Path, str] = {}
         for (row, _), cell in cells.items():
             if not (found := [job.out for job in jobs if cell.includes(job.spec)]):
@@ -69,12 +69,12 @@ class Trainer:
         job = self._jobs[0]
         # A task's data is the folder below data/, and a domain's lies inside that.
         spc = [f"prepare@{job.data.parts[3]}"]
-        for name in ("parse", "mine", "split") if job.spec.paper == "analogy" else spc:
+        for name in ("parse", "mine", "split") if job.spec.task_type == "analogy" else spc:
             self._run(name, self._stages[name])
         stored = [run.record for seed in self.store.seeds().values() for run in seed.runs]
         stored += [each.search.trials[0].record for each in self.store.searches().values()]
         hashes = {data_hash(self._work / job.data) for job in self._jobs}
-        if any(record["provenance"]["data_hash"] not in hashes for record in stored):
+        if any(record.provenance.data_hash not in hashes for record in stored):
             raise UserError(f"This is not the data that {self.store.experiment.name} began on.")
 
     def searches(self) -> list[str]:
@@ -104,10 +104,10 @@ class Trainer:
 
     def control(self, seed: int) -> list[Path]:
         """The seed's SPC run with shuffled inputs, beside the runs that it is compared with."""
-        job = next(job for job in self._jobs if job.spec.seed == seed and job.spec.spc)
+        job = next(job for job in self._jobs if job.spec.seed == seed and job.spec.loss)
         folder = self._train_variant(job, "controls", spc_shuffled=True)
         runs = self.store.seeds()[seed].runs
-        if machine_of(runs[0].record["provenance"]) != machine_of(folder.record["provenance"]):
+        if runs[0].record.provenance.machine != folder.record.provenance.machine:
             runs = self._stored_runs(seed)
         runs = [*runs, StoredRun.of(folder, self._metrics[job.out])]
         return [self.store.add_seed(seed, runs, self._commit, control=True)]
@@ -117,7 +117,7 @@ class Trainer:
         changes = {"seed": FIRST_PILOT_SEED + number, "trial": number}
         jobs = [job for job in self._jobs if not job.spec.seed and not job.init_from]
         runs = [self._train_variant(job, "pilots", **changes) for job in jobs]
-        return {run.spec.search_name: run.record["validation"][run.spec.metric] for run in runs}
+        return {run.spec.search_name: run.record.validation[run.spec.metric] for run in runs}
 
     def _stored_runs(self, seed: int) -> list[StoredRun]:
         jobs = [job for job in self._jobs if job.spec.seed == seed]
@@ -141,14 +141,15 @@ class Trainer:
 
     def _train(self, name: str, stage: Stage, jobs: Iterable[Job]) -> None:
         args = TrainArgs(jobs=list(jobs), receipt=Path("receipts", f"{name}.json"))
-        if not all(self._is_finished(job, stage.code) for job in args.jobs):
+        if not all(self._is_finished(job) for job in args.jobs):
             self._run(name, stage.model_copy(update={"args": args}))
 
-    def _is_finished(self, job: Job, code: str) -> bool:
+    def _is_finished(self, job: Job) -> bool:
         if not (self._work / job.out / RECORD).exists():
             return False
-        made = RunFolder.open(self._work / job.out, weights=False).record["provenance"]
-        return (made["code_hash"], made["data_hash"]) == (code, data_hash(self._work / job.data))
+        made = RunFolder.open(self._work / job.out, weights=False).record.provenance
+        code = fingerprint(run_code(job.spec))
+        return (made.code_hash, made.data_hash) == (code, data_hash(self._work / job.data))
 
     def _search(self, job: Job) -> Search:
         assert job.search_file

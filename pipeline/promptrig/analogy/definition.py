@@ -9,6 +9,8 @@ from rapidfuzz.distance import Indel
 from promptrig.analogy.text import normalise
 
 POSITIONS = ("A", "B", "C", "D")
+# Random phrase analogies, those with patterns that training lacks, and sentence analogies.
+TEST_SETS = ("pa", "unseen", "sa")
 # The 8 orders of the terms that state one analogy.
 FORMS = (
     (0, 1, 2, 3),

@@ -5,17 +5,15 @@ An effect is the best of some alternatives, and an alternative is the worst of i
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cache
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import permutations, product
-from pathlib import Path
-from typing import Annotated, ClassVar, Literal, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import Field
-from ruamel.yaml import YAML
 
-from promptrig.methods import method_name, spc_pairs
-from promptrig.specs import Spec
+from promptrig.evaluation.intervals import ALPHA
+from promptrig.settings import Spec
+from promptrig.specs import RunSpec
 
 # A table's row and column. In a rule, either may hold {variables}.
 Key = tuple[str, str]
@@ -131,22 +129,15 @@ def _summed(terms: Iterable[tuple[Key, float]]) -> dict[Key, float]:
     return dict(weights)
 
 
-class Claim(Spec):
-    name: str
-    says: str
-    where: str
-    table: str
-    rule: Rule
-    # What a reader should know of the paper's own evidence, or of our reading of it.
-    remark: str = ""
+class CellSource(NamedTuple):
+    # The settings that its runs have.
+    settings: dict[str, Any]
+    metric: str
+    # Whether it is the trivial baseline on those runs' test set.
+    baseline: bool = False
 
-    @property
-    def is_one_difference(self) -> bool:
-        """Whether its effect is one cell less another."""
-        if not isinstance(self.rule, Greater):
-            return False
-        (contrasts,) = self.rule.alternatives([])
-        return [len(each.weights) for each in contrasts] == [2]
+    def includes(self, spec: RunSpec) -> bool:
+        return all(getattr(spec, key) == value for key, value in self.settings.items())
 
 
 class PaperSetup(Spec):
@@ -157,25 +148,57 @@ class PaperSetup(Spec):
     train_rows: int | None = None
 
 
-class Declared(Spec):
-    claims: tuple[Claim, ...]
-    setups: tuple[PaperSetup, ...]
+class Claim(Spec):
+    name: str
+    says: str
+    where: str
+    table: str
+    rule: Rule
+    # What a reader should know of the paper's own evidence, or of our reading of it.
+    remark: str = ""
+    # What the paper's figures rest on. A user's claim has none.
+    setups: tuple[PaperSetup, ...] = ()
+    # From its table, a cell and the table's runs to those behind the cell.
+    source: Callable[[str, Key, Sequence[RunSpec]], CellSource] | None = None
+
+    def cell_sources(self, specs: Sequence[RunSpec]) -> dict[Key, CellSource]:
+        """So that it can be judged without its table, whose planned runs `specs` are."""
+        assert self.source
+        # A rule that ranges over a table's rows is about a sweep of lengths.
+        rows = list(map(str, sorted({spec.prompt_length or 0 for spec in specs})))
+        keys = [key for group in self.rule.alternatives(rows) for c in group for key in c.weights]
+        # In the table's order, since a rule may ask for the last row.
+        keys.sort(key=lambda key: rows.index(key[0]) if key[0] in rows else 0)
+        return {key: self.source(self.table, key, specs) for key in keys}
+
+    @property
+    def is_one_difference(self) -> bool:
+        """Whether its effect is one cell less another."""
+        if not isinstance(self.rule, Greater):
+            return False
+        (contrasts,) = self.rule.alternatives([])
+        return [len(each.weights) for each in contrasts] == [2]
 
 
-@cache
-def declared() -> Declared:
-    return Declared.model_validate(YAML(typ="safe").load(Path(__file__).with_name("claims.yaml")))
+class Family(NamedTuple):
+    """The claims that are judged. Their intervals are corrected for all `size` declared ones."""
 
+    claims: Sequence[Claim] = ()
+    size: int = 0
 
-def own_claims(task: str, metric: str, methods: Sequence[str]) -> list[Claim]:
-    """That SPC helps, for each of a user's methods that is listed with and without it."""
-    return [
-        Claim(
-            name=f"{task}_{with_spc}_helps",
-            says=f"SPC improves {method_name(without)} on {task}.",
-            where="Your own task",
-            table=task,
-            rule=Greater(more=(with_spc, metric), less=(without, metric)),
-        )
-        for with_spc, without in spc_pairs(methods)
-    ]
+    @classmethod
+    def of(cls, known: Sequence[Claim], declared: Sequence[str] | None) -> "Family":
+        if declared is None:
+            return cls(known, len(known))
+        return cls([claim for claim in known if claim.name in declared], len(declared))
+
+    def alpha(self, a: RunSpec, b: RunSpec, metric: str) -> float:
+        """The difference of two rows has its claim's interval, wherever it is shown."""
+        for claim in self.claims:
+            cells = list(claim.cell_sources([a, b]).values()) if claim.is_one_difference else []
+            if {cell.metric for cell in cells} == {metric} and any(
+                cells[0].includes(first) and cells[1].includes(second)
+                for first, second in ((a, b), (b, a))
+            ):
+                return ALPHA / self.size
+        return ALPHA

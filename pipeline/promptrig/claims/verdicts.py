@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from string import ascii_lowercase
 from typing import Literal, NamedTuple
 
-from promptrig.claims.rules import Alternatives, Claim, Contrast, Key, PaperSetup, declared
-from promptrig.evaluation.health import SUMMARIES, summary
+from promptrig.claims.rules import Alternatives, Claim, Contrast, Key, PaperSetup
+from promptrig.evaluation.health import SUMMARIES, failures, summary
 from promptrig.evaluation.intervals import (
     ALPHA,
     POWER,
@@ -27,14 +27,14 @@ MARKS = dict(zip(SUMMARIES, ascii_lowercase, strict=False))
 
 def marks(runs: Iterable[RunFolder]) -> str:
     """Such as "a,g"."""
-    return ",".join(sorted({MARKS[summary(each)] for run in runs for each in run.warnings}))
+    return ",".join(sorted({MARKS[summary(each)] for run in runs for each in run.record.warnings}))
 
 
 def footnotes(runs: Iterable[RunFolder]) -> dict[str, str]:
     """By mark, each kind of warning with the first runs that have it."""
     found: dict[str, dict[str, str]] = {kind: {} for kind in SUMMARIES}
     for run in runs:
-        for warning in run.warnings:
+        for warning in run.record.warnings:
             kind, _, figures = warning.partition(": ")
             found[kind][run.spec.name] = figures.partition(". ")[0].rstrip(".")
     return {MARKS[kind]: f"{kind}: {_named_runs(named)}." for kind, named in found.items() if named}
@@ -60,14 +60,14 @@ class Basis:
     unlike_paper: str = ""
 
 
-def basis(runs: Sequence[RunFolder], overrides: Sequence[str]) -> Basis:
+def basis(claim: Claim, runs: Sequence[RunFolder], overrides: Sequence[str]) -> Basis:
     if not runs:
         return Basis()
-    differences = _differences(runs, overrides)
+    differences = _differences(claim, runs, overrides)
     return Basis(
         backbone=", ".join(_distinct(run.spec.backbone for run in runs)),
         size=_size(runs),
-        data=", ".join(_distinct(run.record["data"]["description"] for run in runs)),
+        data=", ".join(_distinct(run.record.data.description for run in runs)),
         unlike_in=f"Not the paper's {' or '.join(differences)}." if differences else "",
         unlike_paper=" ".join(differences.values()),
     )
@@ -79,22 +79,24 @@ def span(counts: Collection[int]) -> str:
 
 def _size(runs: Sequence[RunFolder]) -> str:
     # The claims about analogies are all about sentences.
-    test_set = "sa" if runs[0].spec.paper == "analogy" else "test"
+    test_set = "sa" if runs[0].spec.task_type == "analogy" else "test"
     counts = {
-        "training": [run.record["data"]["rows"]["train"] for run in runs if run.spec.shots is None],
+        "training": [run.record.data.rows["train"] for run in runs if run.spec.shots is None],
         "transfer": [run.spec.shots for run in runs if run.spec.shots is not None],
-        "test": [run.record["data"]["rows"][test_set] for run in runs],
+        "test": [run.record.data.rows[test_set] for run in runs],
     }
     return ", ".join(f"{span(each)} {name}" for name, each in counts.items() if each) + " examples"
 
 
-def _differences(runs: Sequence[RunFolder], overrides: Sequence[str]) -> dict[str, str]:
-    setups = {task: setup for setup in declared().setups for task in setup.tasks}
-    pairs = [(run, setups[run.spec.task]) for run in runs if run.spec.paper != "own"]
+def _differences(
+    claim: Claim, runs: Sequence[RunFolder], overrides: Sequence[str]
+) -> dict[str, str]:
+    setups = {task: setup for setup in claim.setups for task in setup.tasks}
+    pairs = [(run, setups[run.spec.task]) for run in runs if run.spec.task in setups]
     others = [setup for run, setup in pairs if run.spec.backbone not in setup.backbones]
     backbones = " and ".join(_distinct(name for setup in others for name in setup.backbones))
     whole = " and ".join(_distinct(setup.data for run, setup in pairs if _has_less(run, setup)))
-    notes = _distinct(note for run, _ in pairs for note in run.record["data"]["notes"])
+    notes = _distinct(note for run, _ in pairs for note in run.record.data.notes)
     texts = {
         "backbone": backbones and f"The paper has {backbones}.",
         "data": " ".join(([f"The paper has {whole}, and we have less."] if whole else []) + notes),
@@ -109,7 +111,7 @@ def _has_less(run: RunFolder, setup: PaperSetup) -> bool:
     if setup.train_rows is None or run.spec.kind == "transfer":
         return False
     expected = NEARLY_ALL * run.spec.train_share * setup.train_rows
-    return bool(run.record["data"]["rows"]["train"] < expected)
+    return bool(run.record.data.rows["train"] < expected)
 
 
 def _distinct(texts: Iterable[str]) -> list[str]:
@@ -142,7 +144,7 @@ class Effect:
 
 def has_failed(runs: Iterable[RunFolder]) -> bool:
     """Only training can fail. An untuned model's poor answers are its true result."""
-    return any(run.failures for run in runs if run.spec.epochs)
+    return any(failures(run.record.warnings) for run in runs if run.spec.epochs)
 
 
 def difference(ours: Measured, other: Measured, alpha: float) -> Effect:
@@ -288,11 +290,11 @@ def decide(
         effect=Effect(value) if has_failed(runs) else Effect(value, low, high),
         leads=leads,
         seeds=seeds,
-        basis=basis(runs, overrides),
+        basis=basis(claim, runs, overrides),
         warnings=tuple(footnotes(runs).values()),
-        says=_with_spc_weight(claim.says, runs),
+        says=claim.says if claim.setups else _with_spc_weight(claim.says, runs),
     )
-    if any(run.spec.profile == "demo" and run.spec.paper != "own" for run in runs):
+    if claim.setups and any(run.spec.profile == "demo" for run in runs):
         return replace(verdict, why_none=DEMO)
     if has_failed(runs):
         return replace(verdict, why_none=FAILED)
@@ -338,8 +340,8 @@ def _needed(contrasts: Sequence[Estimate], effect: float, alpha: float) -> Study
 
 def _with_spc_weight(says: str, runs: Sequence[RunFolder]) -> str:
     """On a user's task, a verdict on SPC holds for the weight that was used."""
-    own = [run for run in runs if run.spec.spc and run.spec.paper == "own"]
-    searched = any("spc_weight" in run.record.get("searched", ()) for run in own)
+    own = [run for run in runs if run.spec.spc_weight is not None]
+    searched = any("spc_weight" in run.record.searched for run in own)
     weights = _distinct(f"{run.spec.spc_weight:g}" for run in own)
     if not searched and weights in ([], ["1"]):
         return says

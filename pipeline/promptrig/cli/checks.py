@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
+from promptrig.config.own_tasks import before_label_defaults, with_label_defaults
 from promptrig.config.params import OwnTask, Params
 from promptrig.config.resolve import Resolver
 from promptrig.config.validate import describe
@@ -15,7 +16,6 @@ from promptrig.data.template import Template
 from promptrig.data.user import read_rows
 from promptrig.errors import UserError
 from promptrig.models.formatting import transcript
-from promptrig.plan.draft import before_label_defaults, with_label_defaults
 from promptrig.specs import RunSpec
 
 if TYPE_CHECKING:

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from promptrig.cli.scores import print_scores
 from promptrig.console import say
 from promptrig.data.labels import labels_in, most_common_label, unseen_label_warnings
 from promptrig.data.prepared import Row, answers_of, input_of
@@ -15,16 +14,15 @@ from promptrig.data.user import read_test_rows
 from promptrig.errors import UserError
 from promptrig.evaluation.health import output_warnings
 from promptrig.evaluation.intervals import (
-    COUNTED,
-    GRADED,
     Estimate,
     interval,
     measure,
     weighted_sum,
 )
-from promptrig.evaluation.metrics import get_metric
+from promptrig.evaluation.metrics import get_metric, scores_labels
 from promptrig.files import write_jsonl
 from promptrig.runs.folder import RunFolder
+from promptrig.scoring import scale_of, score_rows
 from promptrig.specs import OwnDataSpec, RunSpec
 
 INTERVAL_COLUMNS = ("low", "high", "lead", "lead_low", "lead_high")
@@ -50,44 +48,46 @@ def evaluate_file(
     spec = run.spec.model_copy(update=changes)
     rows = _rows(run, spec, file, {k: v for k, v in reading.items() if v is not None})
     references = list(map(answers_of, rows))
-    labels = run.record["data"].get("labels", ())
+    labels = run.record.data.labels
     for warning in unseen_label_warnings(labels, references, "test"):
         say(warning)
 
     # Only now, so that a mistake in the file is reported before torch is imported.
     from promptrig.models.round_trip import MAX_ROWS_CHECKED, round_trip_warnings
     from promptrig.runs.trained import Predictor
-    from promptrig.tasks.base import texts_of
-    from promptrig.tasks.text import prediction_row, score_rows
+    from promptrig.tasks.text import prediction_row
 
     predictor = Predictor(run)
     checked = rows[:MAX_ROWS_CHECKED]
     for warning in round_trip_warnings(predictor.loaded.tokenizer, spec, checked, len(rows)):
         say(warning)
     outputs = predictor.answer(list(map(input_of, rows)), spec)
-    texts, cut_off = texts_of(outputs), [output.cut_off for output in outputs]
+    texts, cut_off = [output.text for output in outputs], [output.cut_off for output in outputs]
     for warning in output_warnings(texts, cut_off, labels or None):
         say(f"Warning: {warning}")
     for note in get_metric(spec.metric).notes(references):
         say(note)
+    predicted = list(map(prediction_row, rows, outputs))
     if predictions:
-        write_jsonl(predictions, map(prediction_row, rows, outputs))
+        write_jsonl(predictions, predicted)
 
-    trivial = [row["baseline"] for row in rows]
-    scores = [score_rows(spec, rows, each) for each in (texts, trivial)]
-    groups = sample_groups(rows)
-    scale = COUNTED if get_metric(spec.metric).labels else GRADED
+    trivial = [
+        each | {"prediction": row["baseline"]} for each, row in zip(predicted, rows, strict=True)
+    ]
+    scores, groups = [score_rows(spec, each) for each in (predicted, trivial)], sample_groups(rows)
     say(f"Scores on {len(rows):,} test rows:")
     return {
-        name: Compared(*(measure([each[name]], [], "file", groups, scale) for each in scores))
+        name: Compared(
+            *(measure([each[name]], [], "file", groups, scale_of(spec, name)) for each in scores)
+        )
         for name in scores[0]
     }
 
 
 def _rows(run: RunFolder, spec: RunSpec, file: Path, given: dict[str, Any]) -> list[Row]:
-    data, has_labels = run.record["data"], get_metric(spec.metric).labels
+    data, has_labels = run.record.data, scores_labels(spec.metric, spec.labels)
     keys: dict[str, Any] = {"source": (SOURCE,), "target": "target", "several_labels": False}
-    keys |= run.columns
+    keys |= data.columns
     keys["header"] = run.reads_header(given.get("source"))
     if given.get("several_references") and keys["several_labels"]:
         raise UserError(
@@ -106,12 +106,21 @@ def _rows(run: RunFolder, spec: RunSpec, file: Path, given: dict[str, Any]) -> l
     if not has_labels:
         say(f"The baseline copies `{task.source[0]}`.")
         return rows
-    if (label := data.get("baseline_label")) is None:
+    if (label := data.baseline_label) is None:
         label = most_common_label(labels_in(rows))
         say(f"The baseline answers {label!r:.60}, the most common label in {file.name}.")
     else:
         say(f"The baseline answers {label!r:.60}, as in the run's own test.")
     return [row | {"baseline": label} for row in rows]
+
+
+def print_scores(
+    method: str, scores: Mapping[str, Sequence[float]], more_columns: Sequence[str] = ()
+) -> None:
+    """Each metric has the method's score, the baseline's, and a value for each further column."""
+    print("metric", method, "baseline", *more_columns, sep="\t")
+    for name, values in scores.items():
+        print(name, *(f"{value:.2f}" for value in values), sep="\t")
 
 
 def print_estimates(method: str, estimates: Mapping[str, Compared], as_columns: bool) -> None:

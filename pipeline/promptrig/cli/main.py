@@ -8,7 +8,7 @@ import promptrig
 from promptrig.console import say
 from promptrig.environment import turn_telemetry_off
 from promptrig.errors import Stopped, UserError
-from promptrig.stages.interrupts import interrupts_as_stops
+from promptrig.stopping import interrupts_as_stops
 
 if TYPE_CHECKING:
     from typer import Typer
@@ -21,7 +21,7 @@ def build_app() -> "Typer":
     import typer
 
     from promptrig.cli import analogy, project
-    from promptrig.cli.options import EachFlagOnce
+    from promptrig.cli.options import EachFlagOnce, with_settings
     from promptrig.cli.own_data import init, inspect, train
     from promptrig.cli.project import run
     from promptrig.cli.trained import evaluate, export, predict
@@ -43,9 +43,17 @@ def build_app() -> "Typer":
     ) -> None:
         """Compare prompt-learning methods, on two papers' tasks or on your own data."""
 
-    for command in (init, inspect, train, evaluate, predict, export):
-        app.command(cls=EachFlagOnce)(command)
+    languages, lengths = (
+        ("source_language", "target_language"),
+        ("max_source_length", "max_target_length"),
+    )
+    app.command(cls=with_settings(*languages))(init)
+    app.command(cls=with_settings(*lengths, "chat_template", *languages))(inspect)
+    app.command(cls=with_settings())(train)
+    app.command(cls=with_settings("num_beams"))(evaluate)
+    app.command(cls=with_settings("num_beams", "max_new_tokens"))(predict)
     for in_project in (
+        export,
         run,
         project.compare,
         project.pick,

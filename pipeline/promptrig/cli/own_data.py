@@ -5,17 +5,13 @@ import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Exit, Option
+from typer import Argument, Context, Exit, Option
 
 from promptrig.cli.options import (
-    Beams,
-    ChatTemplate,
     Encoding,
     Group,
     Header,
     IdColumn,
-    Language,
-    Length,
     Metric,
     Model,
     ScoreLabels,
@@ -24,8 +20,8 @@ from promptrig.cli.options import (
     TableFile,
     Target,
     TemplateText,
+    settings_in,
 )
-from promptrig.cli.scores import print_scores
 from promptrig.console import say
 from promptrig.errors import Stopped, UserError
 
@@ -34,6 +30,7 @@ if TYPE_CHECKING:
 
 
 def init(
+    ctx: Context,
     folder: Annotated[Path, Argument(metavar="DIR", help="Where the workspace goes.")],
     data: Annotated[
         Path | None, Option(metavar="FILE", help="Your examples. Default: a small sample.")
@@ -50,8 +47,6 @@ def init(
     metric: Metric = None,
     score_labels: ScoreLabels = False,
     model: Model = None,
-    source_language: Language = None,
-    target_language: Language = None,
     encoding: Encoding = None,
     header: Header = None,
     hours: Annotated[
@@ -83,17 +78,19 @@ def init(
         raise UserError("Columns need a file. Give --data too.")
     if data is not None and not ((source or template) and target):
         raise UserError("--data needs --source and --target. A --template may replace --source.")
-    settings: dict[str, Any] = columns | {
-        "template": template,
-        "metric": metric,
-        "score_labels": score_labels or None,
-        "several_references": several_references,
-        "backbone": None if model is None else model_location(model),
-        "source_language": source_language,
-        "target_language": target_language,
-        "encoding": encoding,
-        "header": header,
-    }
+    settings: dict[str, Any] = (
+        columns
+        | settings_in(ctx)
+        | {
+            "template": template,
+            "metric": metric,
+            "score_labels": score_labels or None,
+            "several_references": several_references,
+            "backbone": None if model is None else model_location(model),
+            "encoding": encoding,
+            "header": header,
+        }
+    )
     if model is not None:
         find_model(settings["backbone"])
 
@@ -111,6 +108,7 @@ LINE_BREAKS = {ord(character): json.dumps(character)[1:-1] for character in "\x8
 
 
 def inspect(
+    ctx: Context,
     file: TableFile,
     target: Target,
     source: Source = None,
@@ -121,11 +119,6 @@ def inspect(
     tokens: Annotated[
         bool, Option("--tokens", help="Add input_ids and labels, as training uses them.")
     ] = False,
-    max_source_length: Length = None,
-    max_target_length: Length = None,
-    chat_template: ChatTemplate = None,
-    source_language: Language = None,
-    target_language: Language = None,
     metric: Metric = None,
     several_references: SeveralReferences = None,
     encoding: Encoding = None,
@@ -134,16 +127,9 @@ def inspect(
     """Print each row's source and target as the model will see them, in JSON Lines."""
     from promptrig.cli.checks import as_the_model_sees, task_of
     from promptrig.cli.standalone import model_location
-    from promptrig.config.validate import checked, flag
+    from promptrig.config.validate import flag
 
-    flags = {
-        "max_source_length": max_source_length,
-        "max_target_length": max_target_length,
-        "chat_template": chat_template,
-        "source_language": source_language,
-        "target_language": target_language,
-    }
-    settings = checked(flags, flags=True)
+    settings = settings_in(ctx)
     if model is None and (given := [*settings, *(["tokens"] if tokens else [])]):
         raise UserError(f"{flag(given[0])} concerns a model's tokens. Give --model too.")
     task = task_of(
@@ -166,6 +152,7 @@ def _option(metavar: str | None, text: str) -> Any:
 
 
 def train(
+    ctx: Context,
     file: TableFile,
     target: Target,
     method: Annotated[str, _option("NAME", "Such as spc_prompt_vocab, lora or finetune.")],
@@ -181,59 +168,23 @@ def train(
     metric: Metric = None,
     score_labels: ScoreLabels = False,
     shots: Annotated[int | None, Option(metavar="N", min=1, help="few_shot's examples.")] = None,
-    initial_text: Annotated[str | None, _option("TEXT", "Where a _text method starts.")] = None,
-    chat_template: ChatTemplate = None,
-    source_language: Language = None,
-    target_language: Language = None,
     init_from: Annotated[Path | None, _option("RUN", "Start from this run's weights.")] = None,
-    epochs: Annotated[int | None, _option("N", "Passes over the training rows.")] = None,
-    batch_size: Annotated[int | None, _option("N", "Examples in a step.")] = None,
-    micro_batch_size: Annotated[int | None, _option("N", "Examples in memory at once.")] = None,
-    devices_per_run: Annotated[int | None, _option("N", "GPUs that share each step.")] = None,
-    learning_rate: Annotated[float | None, _option("X", "The peak learning rate.")] = None,
-    spc_learning_rate: Annotated[float | None, _option("X", "For the SPC heads alone.")] = None,
-    spc_weight: Annotated[float | None, _option("X", "Of the SPC term. 1 is the paper's.")] = None,
-    prompt_length: Annotated[int | None, _option("N", "Positions of a prompt or prefix.")] = None,
-    prompt_position: Annotated[str | None, _option("SIDE", "encoder, decoder or both.")] = None,
-    max_source_length: Length = None,
-    max_target_length: Length = None,
-    num_beams: Beams = None,
-    seed: Annotated[int, _option("N", "Of weights and batch order, never of the splits.")] = 0,
-    precision: Annotated[str | None, _option("NAME", "auto, fp32, tf32 or bf16.")] = None,
-    backbone_dropout: Annotated[bool | None, _option(None, "Dropout in training.")] = None,
-    gradient_checkpointing: Annotated[bool | None, _option(None, "Trade time for memory.")] = None,
+    seed: Annotated[
+        int,
+        Option(
+            metavar="N", min=0, max=2**32 - 1, help="Of weights and batches, never of the splits."
+        ),
+    ] = 0,
     encoding: Encoding = None,
     header: Header = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace a run in --out.")] = False,
 ) -> None:
     """Train one method on your file, and print its test scores. Run it again to resume."""
     from promptrig.cli.checks import task_of
+    from promptrig.cli.evaluating import print_scores
     from promptrig.cli.standalone import train_on_files
-    from promptrig.config.validate import checked
-    from promptrig.training.stopping import on_signals
+    from promptrig.stopping import on_signals
 
-    flags = {
-        "initial_text": initial_text,
-        "chat_template": chat_template,
-        "source_language": source_language,
-        "target_language": target_language,
-        "epochs": epochs,
-        "batch_size": batch_size,
-        "micro_batch_size": micro_batch_size,
-        "devices_per_run": devices_per_run,
-        "learning_rate": learning_rate,
-        "spc_learning_rate": spc_learning_rate,
-        "spc_weight": spc_weight,
-        "prompt_length": prompt_length,
-        "prompt_position": prompt_position,
-        "max_source_length": max_source_length,
-        "max_target_length": max_target_length,
-        "num_beams": num_beams,
-        "seed": seed,
-        "precision": precision,
-        "backbone_dropout": backbone_dropout,
-        "gradient_checkpointing": gradient_checkpointing,
-    }
     splits = {"validation_file": validation, "test_file": test}
     task = task_of(
         file,
@@ -251,13 +202,17 @@ def train(
     )
     try:
         with on_signals():
-            settings = checked(flags, flags=True) | ({} if shots is None else {"shots": shots})
+            settings = (
+                settings_in(ctx) | {"seed": seed} | ({} if shots is None else {"shots": shots})
+            )
             run = train_on_files(task, method, model, settings, init_from, out, overwrite)
     except Stopped as stop:
         say(str(stop))
         raise Exit(stop.status) from None
-    say(f"Saved in {out}. Scores on {run.record['data']['rows']['test']:,} test rows:")
-    baseline = run.record["baseline"]
-    print_scores(method, {name: (value, baseline[name]) for name, value in run.metrics.items()})
-    for warning in run.warnings:
+    say(f"Saved in {out}. Scores on {run.record.data.rows['test']:,} test rows:")
+    baseline = run.record.baseline
+    print_scores(
+        method, {name: (value, baseline[name]) for name, value in run.record.metrics.items()}
+    )
+    for warning in run.record.warnings:
         say(f"Warning: {warning}")

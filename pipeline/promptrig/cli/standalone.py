@@ -1,23 +1,26 @@
 """The work of `promptrig train`: one run from a user's files, outside any pipeline."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from promptrig.config.params import OwnTask, Params, RunSettings
+from promptrig.config.own_tasks import own_data_spec, with_label_defaults
+from promptrig.config.params import OwnTask, Params
 from promptrig.config.resolve import Resolver
 from promptrig.config.validate import endless_run_problem, flag
 from promptrig.console import say
 from promptrig.data.user import prepare
 from promptrig.environment import project_root
 from promptrig.errors import UserError
-from promptrig.files import remove, scratch_folder
-from promptrig.fingerprint import fingerprint
-from promptrig.methods import method_settings, own_settings
+from promptrig.files import scratch_folder
+from promptrig.methods import method_settings
 from promptrig.models.model_folder import has_hash
-from promptrig.plan.code import run_code
-from promptrig.plan.draft import own_data_spec, with_label_defaults
+from promptrig.registry import METHODS
 from promptrig.runs.folder import RunFolder, holds_only_a_run
-from promptrig.runs.workdir import destination, workdir
+from promptrig.runs.workdir import Workplace, destination, workdir
+from promptrig.schema import Job
+from promptrig.settings import settings_of
 from promptrig.specs import RunSpec
 
 TASK = "own_data"
@@ -43,19 +46,27 @@ def train_on_files(
         prepare(own_data_spec(task, Params()), data, start.seen_among if start else None)
         with workdir(folder) as place:
             # Only now, so that a mistake in the flags or the data is reported at once.
-            from promptrig.runs.runner import Runner
-            from promptrig.tasks.text import TextTask
+            from promptrig.stages.jobs import run_job
 
-            code = fingerprint(run_code(spec))
-            runner = Runner(TextTask(data, spec), code, start)
-            place.check_free(runner.record["key"], overwrite)
-            checkpoints = place.checkpoints(runner.checkpoint_key, overwrite)
-            replaces = ", and replaces the run there" if holds_only_a_run(folder) else ""
-            say(f"Training {method} on {spec.backbone}. It goes to {out}{replaces}.")
-            run = runner.run(place.run, checkpoints=checkpoints)
-            if run.error:
-                remove(run.path)
-                raise UserError(run.error)
+            @contextmanager
+            def workplace(runner: Any) -> Iterator[Workplace]:
+                place.check_free(runner.record.key, overwrite)
+                checkpoints = place.checkpoints(runner.checkpoint_key, overwrite)
+                replaces = ", and replaces the run there" if holds_only_a_run(folder) else ""
+                say(f"Training {method} on {spec.backbone}. It goes to {out}{replaces}.")
+                yield Workplace(checkpoints, place.run, runner.record.key)
+
+            job = Job(
+                spec=spec,
+                data=data,
+                parent=scratch,
+                init_from=start.path if start else None,
+                keep_weights=True,
+            )
+            run = run_job(job, workplace)
+            if run.record.error:
+                place.clear()
+                raise UserError(run.record.error)
             return place.deliver(run, overwrite)
 
 
@@ -70,31 +81,32 @@ def resolve(
     if start:
         if start.spec.family != family:
             raise UserError(f"{start.path} is a {start.spec.method} run, no start for {method}.")
-        used = start.record["provenance"]
-        place = Path(values.setdefault("backbone", used["model"]))
-        is_a_copy = place.is_absolute() and has_hash(place, used["model_revision"])
-        if values["backbone"] == used["model"] or is_a_copy:
-            values["backbone_revision"] = used["model_revision"]
+        used = start.record.provenance
+        place = Path(values.setdefault("backbone", used.model))
+        is_a_copy = place.is_absolute() and has_hash(place, used.model_revision)
+        if values["backbone"] == used.model or is_a_copy:
+            values["backbone_revision"] = used.model_revision
         # Weights fit only a method of the same shape.
-        values = (
-            start.spec.model_dump(include=set(own_settings(family)), exclude_none=True) | values
-        )
+        shape = settings_of(METHODS[family]).keys() - {"initial_text"}
+        values = start.spec.model_dump(include=shape, exclude_none=True) | values
     params = Params(
         profile="own",
         own_tasks={TASK: task},
-        overrides={TASK: {"all": RunSettings(**values)}},
+        overrides={TASK: {"all": values}},
         shots=settings.get("shots", Params().shots),
     )
     spec = Resolver(params).run(TASK, method, settings["seed"])
     if problem := endless_run_problem(spec):
         raise UserError(f"--{problem}")
-    if unused := [flag(key) for key, value in settings.items() if getattr(spec, key) != value]:
+    if unused := [
+        flag(key) for key, value in settings.items() if getattr(spec, key, None) != value
+    ]:
         raise UserError(f"{method} does not use {' or '.join(unused)}.")
     if spec.score_labels and "num_beams" in settings:
         raise UserError("This run chooses among labels, so it does not use --num-beams.")
-    if start and start.has_earlier_tokens:
-        return spec.model_copy(update={"lora_targets": start.lora_targets()})
-    return spec.model_copy(update={"lora_targets": start.spec.lora_targets}) if start else spec
+    if start and (targets := start.as_trained.lora_targets):
+        return spec.model_copy(update={"lora_targets": targets})
+    return spec
 
 
 def model_location(name: str) -> str:

@@ -3,18 +3,19 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from promptrig.cli.options import (
-    Beams,
     Encoding,
     Group,
     Header,
     IdColumn,
     Metric,
+    Plugins,
     Run,
     SeveralReferences,
     TableFile,
+    settings_in,
 )
 from promptrig.console import say
 from promptrig.errors import UserError
@@ -28,6 +29,7 @@ OtherSource = Annotated[
 
 
 def predict(
+    ctx: Context,
     run: Run,
     file: Annotated[
         Path | None,
@@ -38,24 +40,21 @@ def predict(
     out: Annotated[
         Path | None, Option(metavar="FILE", help="A new .csv, .jsonl, .parquet or .xlsx file.")
     ] = None,
-    num_beams: Beams = None,
-    max_new_tokens: Annotated[
-        int | None, Option(metavar="N", help="Default: up to the end token.")
-    ] = None,
     encoding: Encoding = None,
     header: Header = None,
+    plugins: Plugins = None,
 ) -> None:
     """Print a table with a column of predictions, or an output for each line of text."""
     from promptrig.cli.predicting import predict_file
-    from promptrig.runs.folder import RunFolder
 
-    opened = RunFolder.open(run.expanduser())
-    changes = _changes(opened, num_beams=num_beams, max_new_tokens=max_new_tokens)
+    opened = _open(run, plugins)
+    changes = _changes(opened, **settings_in(ctx))
     path = None if file is None or str(file) == "-" else file.expanduser()
     predict_file(opened, path, out and out.expanduser(), source, lines, changes, encoding, header)
 
 
 def evaluate(
+    ctx: Context,
     run: Run,
     file: TableFile,
     source: OtherSource = None,
@@ -70,20 +69,28 @@ def evaluate(
     predictions: Annotated[
         Path | None, Option(metavar="FILE", help="Save each row's output in a new JSON Lines file.")
     ] = None,
-    num_beams: Beams = None,
     encoding: Encoding = None,
     header: Header = None,
+    plugins: Plugins = None,
 ) -> None:
     """Score a run on a new labelled file, beside the trivial baseline."""
     from promptrig.cli.evaluating import evaluate_file, print_estimates
-    from promptrig.runs.folder import RunFolder
 
-    opened = RunFolder.open(run.expanduser())
-    changes = _changes(opened, num_beams=num_beams, metric=metric)
+    opened = _open(run, plugins)
+    changes = _changes(opened, **settings_in(ctx), metric=metric)
     keys = {"source": source or None, "target": target, "group": group, "id": id, "header": header}
     reading = keys | {"several_references": several_references, "encoding": encoding}
     estimates = evaluate_file(opened, file.expanduser(), reading, changes, predictions)
     print_estimates(opened.spec.method, estimates, intervals)
+
+
+def _open(run: Path, plugins: Path | None) -> "RunFolder":
+    from promptrig.registry import load_plugins
+    from promptrig.runs.folder import RunFolder
+
+    if plugins:
+        load_plugins(plugins)
+    return RunFolder.open(run.expanduser())
 
 
 def _changes(run: "RunFolder", **flags: Any) -> dict[str, Any]:
@@ -96,13 +103,13 @@ def _changes(run: "RunFolder", **flags: Any) -> dict[str, Any]:
 
 
 def export(
-    run: Run, folder: Annotated[Path, Argument(metavar="DIR", help="A new or empty folder.")]
+    run: Run,
+    folder: Annotated[Path, Argument(metavar="DIR", help="A new or empty folder.")],
+    plugins: Plugins = None,
 ) -> None:
     """Write a run as a folder that transformers or PEFT loads."""
-    from promptrig.runs.folder import RunFolder
-
     # A wrong folder is reported before torch is imported.
-    RunFolder.open(run.expanduser())
+    _open(run, plugins)
 
     from promptrig.export.folder import export_run
 

@@ -1,39 +1,17 @@
 """The schema of params.yaml and of the profiles. In both, None means that a key is not set."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-    StrictInt,
-    create_model,
-    model_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, Field, create_model, model_validator
 
 from promptrig.data.datasets import DATASETS
 from promptrig.data.template import SOURCE, Template
 from promptrig.errors import UserError
-from promptrig.evaluation.metrics import METRICS
-from promptrig.methods import all_own_settings
-from promptrig.specs import Backend, OwnSource, Position, Precision, Scheduler, Spec
-
-
-def _number(value: Any) -> Any:
-    # Text is left for pydantic to read: YAML 1.1 takes 1e-05 for text.
-    if isinstance(value, bool):
-        raise ValueError("Input should be a number")
-    return value
-
-
-def _share_of_steps(value: Any) -> Any:
-    if value == "none":
-        return 0.0
-    if isinstance(value, str) and value.endswith("%"):
-        return float(value[:-1]) / 100
-    return _number(value)
+from promptrig.registry import LOSSES, METHODS, load_project_plugins
+from promptrig.settings import Number, Setting, Spec, Switch, settings_of
+from promptrig.specs import OwnSource, RunSpec, Transfers, known_metric
 
 
 def _one_of(names: Collection[str]) -> Any:
@@ -42,98 +20,51 @@ def _one_of(names: Collection[str]) -> Any:
 
 
 if TYPE_CHECKING:
-    MetricName = str
     DatasetName = str
     DataName = str
 else:
-    MetricName, DatasetName = (
-        _one_of(METRICS),
-        _one_of([name for name in DATASETS if name != "domains"]),
-    )
+    DatasetName = _one_of([name for name in DATASETS if name != "domains"])
     DataName = _one_of([*DATASETS, "analogy"])
 MAX_TRIALS = 1000
-# A run's devices are those of one machine.
-MAX_DEVICES = 128
-# A model's vocabulary and the memory set a lower limit, once the model is loaded.
-MAX_BEAMS = 100_000
-# Without `patience`, which may end a run after any epoch.
-MAX_EPOCHS = 10_000_000
 Count = Annotated[int, Field(strict=True, ge=0)]
 Positive = Annotated[int, Field(strict=True, ge=1)]
-Devices = Annotated[Positive, Field(le=MAX_DEVICES)]
 Seed = Annotated[int, Field(strict=True, ge=0, lt=2**32)]
-# Room for the start and end tokens, and one more.
-Length = Annotated[int, Field(strict=True, ge=3)]
-Number = Annotated[float, BeforeValidator(_number), Field(allow_inf_nan=False)]
 PositiveNumber = Annotated[Number, Field(gt=0)]
 Share = Annotated[PositiveNumber, Field(le=1)]
-Warmup = Annotated[float, BeforeValidator(_share_of_steps), Field(ge=0, lt=1)]
-Switch = Annotated[bool, Field(strict=True)]
+MetricName = Annotated[str, BeforeValidator(known_metric)]
+SHARED = settings_of(RunSpec, Transfers)
 
 
-class TopLevelSettings(Spec):
-    """The SPC paper's Table 8. They may stand at the top level of params.yaml."""
-
-    prompt_length: Positive | None = None
-    prompt_position: Position | None = None
-    learning_rate: PositiveNumber | None = None
-    scheduler: Scheduler | None = None
-    warmup: Warmup | None = None
-    batch_size: Positive | None = None
-    epochs: Positive | None = None
-    num_beams: Annotated[Positive, Field(le=MAX_BEAMS)] | None = None
-
-
-class SharedSettings(TopLevelSettings):
-    backbone: str | None = None
-    backbone_revision: str | None = None
-    precision: Precision | None = None
-    backend: Backend | None = None
-    metric: MetricName | None = None
-    max_source_length: Length | None = None
-    max_target_length: Length | None = None
-    max_new_tokens: Positive | None = None
-    min_new_tokens: Count | None = None
-    length_penalty: Number | None = None
-    micro_batch_size: Positive | None = None
-    devices_per_run: Devices | None = None
-    spc_learning_rate: PositiveNumber | None = None
-    spc_weight: Annotated[Number, Field(ge=0)] | None = None
-    spc_shuffled: Switch | None = None
-    joint_clipping: Switch | None = None
-    weight_decay: Annotated[Number, Field(ge=0)] | None = None
-    max_gradient_norm: PositiveNumber | None = None
-    backbone_dropout: Switch | None = None
-    gradient_checkpointing: Switch | None = None
-    compile: Switch | None = None
-    validations_per_epoch: Positive | None = None
-    patience: Positive | None = None
-    train_share: Share | None = None
-    validation_share: Share | None = None
-    lora_rank: Positive | None = None
-    initial_text: str | None = None
-    chat_template: Switch | None = None
-    source_language: str | None = None
-    target_language: str | None = None
-    all_positions: Switch | None = None
-    transfer_steps: Positive | None = None
-    transfer_learning_rate: PositiveNumber | None = None
+def run_settings(wanted: Iterable[str] | None = None) -> dict[str, Setting]:
+    """Every setting of a run. Plug-ins are loaded unless the `wanted` ones are known already."""
+    found = dict(SHARED)
+    for owner in (*METHODS.loaded.values(), *LOSSES.loaded.values()):
+        if taken := owner.model_fields.keys() & {*RunSpec.model_fields, *SHARED}:
+            raise UserError(f"{owner.__name__} declares {min(taken)}, which every run has already.")
+        found |= {key: each for key, each in settings_of(owner).items() if key not in found}
+    if wanted is not None and found.keys() >= set(wanted):
+        return found
+    return run_settings(()) if load_project_plugins() else found
 
 
-def _method_fields() -> dict[str, Any]:
-    """The settings that methods declare for themselves. Each has the type of its default."""
-    types: dict[type, Any] = {bool: Switch, int: StrictInt, float: Number}
-    return {
-        key: (types.get(type(default), Any if default is None else type(default)) | None, None)
-        for key, default in all_own_settings().items()
-        if key not in SharedSettings.model_fields
-    }
+def _schema(settings: dict[str, Setting]) -> type[Spec]:
+    fields: dict[str, Any] = {k: (each.as_written | None, None) for k, each in settings.items()}
+    return create_model("Settings", __base__=Spec, **fields)
 
 
+def _checked(written: Any) -> dict[str, Any]:
+    keys = list(written) if isinstance(written, dict) else []
+    schema = _schema({key: each for key, each in run_settings(keys).items() if key in keys})
+    return given(schema.model_validate(written))
+
+
+# Those that are set. Plug-ins add keys, so the schema is made for each use.
+RunSettings = Annotated[dict[str, Any], BeforeValidator(_checked)]
+TOP_LEVEL = {key: each for key, each in run_settings(()).items() if each.traits.top_level}
 if TYPE_CHECKING:
-    RunSettings = SharedSettings
+    TopLevelSettings = Spec
 else:
-    RunSettings = create_model("RunSettings", __base__=SharedSettings, **_method_fields())
+    TopLevelSettings = _schema(TOP_LEVEL)
 
 
 class DataSettings(Spec):
@@ -151,9 +82,9 @@ class PaperDataSettings(DataSettings):
 Scoped = dict[str, dict[str, RunSettings]]
 
 
-def given(settings: Spec, keys: type[Spec] | None = None) -> dict[str, Any]:
-    """The values that are set, of all keys or of those that `keys` declares."""
-    return settings.model_dump(exclude_none=True, include=set(keys.model_fields) if keys else None)
+def given(settings: Spec, keys: Iterable[str] | None = None) -> dict[str, Any]:
+    """The values that are set, of all keys or of these."""
+    return settings.model_dump(exclude_none=True, include=None if keys is None else set(keys))
 
 
 # Jobs are found, warned and requeued by the first, and other keys set the rest.
@@ -304,7 +235,6 @@ class Params(TopLevelSettings):
     # None keeps the main runs' weights. False leaves out the large ones that nothing reads later.
     keep_weights: Switch | None = None
     allow_cpu: Switch = False
-    devices_per_run: Devices | None = None
     analogy: AnalogySources = AnalogySources()
     own_methods: list[str] = []
     own_tasks: dict[str, OwnTask] = {}

@@ -2,7 +2,6 @@
 
 import gzip
 import io
-import math
 import re
 import sys
 import zlib
@@ -14,14 +13,6 @@ from promptrig.errors import UserError
 # A file is read into memory whole.
 MAX_BYTES = 2**30
 GZIP_MAGIC = b"\x1f\x8b"
-# The encodings that need no setting. With more candidates, short files would be misread.
-ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
-# UTF-16 and UTF-32 without a byte-order mark.
-UNMARKED_ENCODINGS = ["utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be"]
-# They have a zero byte at every line end and every Latin letter. A stray one is no sign of them.
-WIDE_TEXT = re.compile(rb"\0[\r\n]|[\r\n]\0|\0.\0")
-# charset-normalizer's score for garbled text. Its default limit, 0.2, refuses short French texts.
-MAX_CHAOS = 0.8
 ENCODING_ADVICE = "Set `encoding` (--encoding) to the file's encoding, or save it as UTF-8."
 
 
@@ -54,10 +45,24 @@ def read_standard_input() -> bytes:
 def decode(content: bytes, name: str, encoding: str | None = None) -> str:
     """The text, without a byte-order mark and with a line feed for every line end."""
     check_encoding(encoding)
-    try:
-        text = _detect(content, name) if encoding is None else content.decode(encoding)
-    except UnicodeError as error:
-        raise UserError(f"{name} is not valid {encoding} ({error}). {ENCODING_ADVICE}") from error
+    if encoding is None:
+        from bs4 import UnicodeDammit
+
+        # It goes by a byte-order mark, and otherwise takes the first of these that fits.
+        found = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
+        text, guess = found.unicode_markup or "", found.original_encoding or "utf-8"
+        if not guess.startswith("utf-") or found.contains_replacement_characters:
+            say(
+                f"{name} is not UTF-8, and is read as {guess}: {_excerpt(text)!r}. "
+                f"Does that look wrong? {ENCODING_ADVICE}"
+            )
+    else:
+        try:
+            text = content.decode(encoding)
+        except UnicodeError as error:
+            raise UserError(
+                f"{name} is not valid {encoding} ({error}). {ENCODING_ADVICE}"
+            ) from error
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
@@ -79,35 +84,6 @@ def check_encoding(encoding: str | None) -> None:
             f"`encoding` is {encoding!r}, which is not a known text encoding. Use one of Python's "
             "names, such as utf-8, cp1250, latin-1 or shift_jis."
         ) from error
-
-
-def _detect(content: bytes, name: str) -> str:
-    from charset_normalizer import from_bytes
-
-    is_wide = b"\0" in content and bool(WIDE_TEXT.search(content))
-    matches = from_bytes(
-        content,
-        cp_isolation=ENCODINGS + UNMARKED_ENCODINGS if is_wide else ENCODINGS,
-        # This keeps valid UTF-8 among the matches, however odd its text looks.
-        threshold=math.inf,
-        preemptive_behaviour=False,
-    )
-    # Valid UTF-8 always wins, unless it may be wide: UTF-16 is often valid UTF-8 too.
-    if not is_wide and any(match.encoding == "utf_8" for match in matches):
-        return str(matches["utf_8"])
-    match = matches.best()
-    if match is None or (match.chaos > MAX_CHAOS and not match.bom):
-        raise UserError(
-            f"{name} does not look like text in UTF-8, UTF-16, UTF-32 or Windows-1252. "
-            f"{ENCODING_ADVICE}"
-        )
-    text = str(match)
-    if match.encoding != "utf_8" and not match.bom:
-        say(
-            f"{name} is not UTF-8, and is read as {match.encoding}: {_excerpt(text)!r}. "
-            f"Does that look wrong? {ENCODING_ADVICE}"
-        )
-    return text
 
 
 def _excerpt(text: str) -> str:

@@ -12,14 +12,6 @@ from promptrig.analogy.text import normalise
 from promptrig.evaluation.metrics import Score, percentage
 
 
-def score_answers(
-    analogies: Sequence[Analogy], answers: Mapping[str, Sequence[str]]
-) -> dict[str, float]:
-    scores = score_each_answer(analogies, answers)
-    values = {name: each.value for name, each in scores.items()}
-    return values | {"distance_margin": margin(scores["distance"].by_example)}
-
-
 def score_each_answer(
     analogies: Sequence[Analogy], answers: Mapping[str, Sequence[str]]
 ) -> dict[str, Score]:

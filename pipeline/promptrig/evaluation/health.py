@@ -3,9 +3,8 @@
 Each warning is a fixed summary, a colon, and the run's own figures. Tables group by the summary.
 """
 
-import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from statistics import fmean, stdev
+from statistics import fmean
 
 from promptrig.data.label_sets import split_labels
 
@@ -31,13 +30,17 @@ MAX_BAD_OUTPUTS = 0.1
 TRAINING_RISE = (0.5, 0.5)
 VALIDATION_RISE = (0.1, 0.1)
 VALIDATION_FALL = (0.01, 0.01)
-CLEAR_LEAD_IN_STANDARD_ERRORS = 3
 
 History = Sequence[Mapping[str, float]]
 
 
 def summary(warning: str) -> str:
     return warning.partition(": ")[0]
+
+
+def failures(warnings: Sequence[str]) -> list[str]:
+    """A run that was still improving has learned, and speaks for its budget of steps."""
+    return [each for each in warnings if summary(each) != STILL_IMPROVING]
 
 
 def output_warnings(
@@ -79,13 +82,6 @@ def curve_warnings(history: History) -> Iterator[str]:
             f"{STILL_IMPROVING}: its cross-entropy fell from {min(validation[:-1]):.3f} to "
             f"{validation[-1]:.3f} at the last check. Try more epochs."
         )
-
-
-def leads_clearly(ours: Sequence[float], theirs: Sequence[float]) -> bool:
-    """Whether more examples could hardly reverse the order of these paired scores."""
-    leads = [one - other for one, other in zip(ours, theirs, strict=True)]
-    error = stdev(leads) / math.sqrt(len(leads)) if len(leads) > 1 else math.inf
-    return fmean(leads) > CLEAR_LEAD_IN_STANDARD_ERRORS * error
 
 
 def _rise_warning(training: Sequence[float], validation: Sequence[float]) -> str | None:

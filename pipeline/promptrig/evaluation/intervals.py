@@ -216,3 +216,9 @@ def study_size(
     needed = np.where(enough.any(axis=1), SEED_COUNTS[enough.argmax(axis=1)], np.inf)
     first = int(np.argmax(needed <= max(AFFORDABLE_SEEDS, 2 * needed[-1])))
     return StudySize(int(needed[first]), int(TEST_SET_FACTORS[first]) * sum(examples))
+
+
+def leads_clearly(ours: Sequence[float], theirs: Sequence[float]) -> bool:
+    """Whether more examples could hardly reverse the order of these paired scores."""
+    leads = np.subtract(ours, theirs, dtype=float)
+    return bool(leads.mean() > 3 * leads.std(ddof=1) / math.sqrt(len(leads)))

@@ -1,4 +1,4 @@
-"""The table of metrics. Scores run from 0 to 100."""
+"""The built-in metrics, and those of plug-ins. Scores run from 0 to 100."""
 
 import math
 import re
@@ -7,16 +7,16 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from itertools import accumulate, pairwise
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from promptrig.data.label_sets import LabelSet, split_labels
 from promptrig.data.splitting import comparable
-from promptrig.errors import UserError, suggestion
+from promptrig.errors import UserError
 from promptrig.evaluation import translation
 from promptrig.evaluation.translation import References
 from promptrig.evaluation.words import is_unspaced, words
+from promptrig.registry import METRICS, plugin_failure
 
 ROUGE = ("rouge2", "rougeL")
 POSITIVE, NEGATIVE = "same", "different"
@@ -26,7 +26,6 @@ NOTABLE_SHARE = 0.05
 # Far more than any output. ROUGE-L's time and memory grow with the product of two lengths.
 MAX_CHARACTERS_SCORED = 1_000_000
 
-Pairs = list[tuple[str, str]]
 # An example's right answer, or several of which any is right.
 Reference = str | Sequence[str]
 
@@ -39,29 +38,74 @@ class Score(NamedTuple):
     sparse: bool = False
 
 
+Scores = dict[str, Score]
+# From each example's references, the outputs, and whether to read any script: the metric by its
+# name, and any that are reported beside it.
+Compute = Callable[[References, Sequence[str], bool], Scores]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Metric:
     title: str
-    # From pairs of a reference and an output: this metric by its name, and any reported beside it.
-    # Of several references, the one that gives an example its highest score counts.
-    compute: Callable[[Pairs], dict[str, Score]] | None = None
-    # It replaces `compute` on a user's task, where the papers' way suits English alone.
-    compute_any_script: Callable[[Pairs], dict[str, Score]] | None = None
-    # In place of `compute`, for a metric that is no mean: from all references and all outputs.
-    compute_corpus: Callable[[References, Sequence[str]], dict[str, Score]] | None = None
+    compute: Compute
+    # The function that a stage's fingerprint covers.
+    code: Callable[..., Any]
+    # Whether it pools counts over the test set, and so is no mean of its examples' scores.
+    pooled: bool = False
     # Whether targets are labels. Each answer is then right or wrong, and the trivial baseline is
-    # the most common label. Otherwise it is a copy of the source.
-    labels: bool = False
+    # the most common label. Otherwise it is a copy of the source. None suits either.
+    labels: bool | None = False
     # The metrics that a table shows for a task with this one. The default is this one alone.
     columns: tuple[str, ...] = ()
     # From the references: what a reader needs to know to understand or repeat the score.
     notes: Callable[[Sequence[Reference]], list[str]] = lambda _: []
 
 
+def _built_in(name: str, **traits: Any) -> Callable[[Compute], Compute]:
+    def register(compute: Compute) -> Compute:
+        METRICS.add(name, Metric(compute=compute, code=compute, **traits))
+        return compute
+
+    return register
+
+
+PairScore = Callable[[str, str], float]
+
+
+def metric(name: str, *, title: str = "") -> Callable[[PairScore], PairScore]:
+    """Register a function that scores a reference and a prediction from 0 to 100."""
+
+    def register(function: PairScore) -> PairScore:
+        def checked(reference: str, output: str) -> float:
+            try:
+                value = float(function(str(reference), output))
+            except Exception as error:  # It is the user's code, and may fail in any way.
+                raise UserError(
+                    f"{name} cannot score {output!r:.60}. {plugin_failure(error)}"
+                ) from error
+            if not 0 <= value <= 100:
+                raise UserError(
+                    f"{name} gave {value} for {output!r:.60}. Scores run from 0 to 100."
+                )
+            return value / 100
+
+        def compute(references: References, outputs: Sequence[str], _: bool) -> Scores:
+            return _best_match([name], references, outputs, lambda *pair: [checked(*pair)])
+
+        METRICS.add(name, Metric(title=title or name, compute=compute, code=function, labels=None))
+        return function
+
+    return register
+
+
 def get_metric(name: str) -> Metric:
-    if name not in METRICS:
-        raise UserError(f"There is no metric {name}. {suggestion(name, METRICS)}")
-    return METRICS[name]
+    return METRICS.named(name)
+
+
+def scores_labels(metric: str | None, score_labels: bool | None) -> bool:
+    """Whether a task with these settings is a classification task."""
+    labels = get_metric(metric).labels if metric else False
+    return bool(score_labels) if labels is None else labels
 
 
 def score(
@@ -77,18 +121,9 @@ def score(
 
 def score_examples(
     metric: str, references: Sequence[Reference], outputs: Sequence[str], any_script: bool = False
-) -> dict[str, Score]:
-    entry, listed = get_metric(metric), _listed(references)
+) -> Scores:
     outputs = [text[:MAX_CHARACTERS_SCORED] for text in outputs]
-    if entry.compute_corpus:
-        return entry.compute_corpus(listed, outputs)
-    compute = (entry.compute_any_script if any_script else None) or entry.compute
-    assert compute is not None, f"{metric} needs compute or compute_corpus."
-    examples = zip(listed, outputs, strict=True)
-    scores = compute([(text, output) for texts, output in examples for text in texts])
-    if all(len(texts) == 1 for texts in listed):
-        return scores
-    return {name: _best_match(each, listed) for name, each in scores.items()}
+    return get_metric(metric).compute(_listed(references), outputs, any_script)
 
 
 def _listed(references: Sequence[Reference]) -> References:
@@ -98,10 +133,21 @@ def _listed(references: Sequence[Reference]) -> References:
     return [[type(text)(text[:MAX_CHARACTERS_SCORED]) for text in texts] for texts in listed]
 
 
-def _best_match(by_pair: Score, references: References) -> Score:
-    ends = accumulate(map(len, references), initial=0)
-    best = [max(by_pair.by_example[start:end]) for start, end in pairwise(ends)]
-    return Score(math.fsum(best) / len(best), best)
+def _best_match(
+    names: Sequence[str],
+    references: References,
+    outputs: Sequence[str],
+    fractions: Callable[[str, str], Sequence[float]],
+) -> Scores:
+    """Of several references, the one that gives an example its highest score counts."""
+    found = [
+        [fractions(text, output) for text in texts]
+        for texts, output in zip(references, outputs, strict=True)
+    ]
+    return {
+        name: percentage(max(each[at] for each in example) for example in found)
+        for at, name in enumerate(names)
+    }
 
 
 def percentage(fractions: Iterable[float]) -> Score:
@@ -110,8 +156,8 @@ def percentage(fractions: Iterable[float]) -> Score:
 
 
 def _rouge(
-    pairs: Pairs, any_script: bool = False, names: Sequence[str] = ROUGE
-) -> dict[str, Score]:
+    names: Sequence[str], references: References, outputs: Sequence[str], any_script: bool
+) -> Scores:
     # These import NLTK, which takes a second.
     from rouge_score.rouge_scorer import RougeScorer
     from rouge_score.tokenizers import DefaultTokenizer
@@ -126,18 +172,11 @@ def _rouge(
         return [s for word in words(text) for s in (stems(word) if word.isascii() else [word])]
 
     scorer = RougeScorer(list(names), tokenizer=SimpleNamespace(tokenize=tokenize))
-    scores = [scorer.score(reference, output) for reference, output in pairs]
-    return {name: percentage(each[name].fmeasure for each in scores) for name in names}
 
+    def fractions(reference: str, output: str) -> list[float]:
+        return [each.fmeasure for each in scorer.score(reference, output).values()]
 
-def _rouge_lsum(pairs: Pairs, any_script: bool = False) -> dict[str, Score]:
-    """rouge-score takes a sentence from each line, and many models write no line breaks."""
-
-    def lines(text: str) -> str:
-        return text if "\n" in text.strip() else SENTENCE_END.sub("\n", text)
-
-    by_line = [(lines(reference), lines(output)) for reference, output in pairs]
-    return _rouge(by_line, any_script, ["rougeLsum"])
+    return _best_match(names, references, outputs, fractions)
 
 
 def _rouge_notes(metric: str, references: Sequence[Reference]) -> list[str]:
@@ -155,13 +194,25 @@ def _rouge_notes(metric: str, references: Sequence[Reference]) -> list[str]:
     return notes
 
 
+@_built_in("rougeL", title="ROUGE-L", columns=ROUGE, notes=partial(_rouge_notes, "rougeL"))
+@_built_in("rouge2", title="ROUGE-2", columns=ROUGE, notes=partial(_rouge_notes, "rouge2"))
+def _rouge_2_and_l(references: References, outputs: Sequence[str], any_script: bool) -> Scores:
+    return _rouge(ROUGE, references, outputs, any_script)
+
+
+@_built_in("rougeLsum", title="ROUGE-Lsum", notes=partial(_rouge_notes, "rougeLsum"))
+def _rouge_lsum(references: References, outputs: Sequence[str], any_script: bool) -> Scores:
+    """rouge-score takes a sentence from each line, and many models write no line breaks."""
+
+    def lines(texts: Sequence[str]) -> list[str]:
+        return [text if "\n" in text.strip() else SENTENCE_END.sub("\n", text) for text in texts]
+
+    return _rouge(["rougeLsum"], list(map(lines, references)), lines(outputs), any_script)
+
+
 def _pooled(scorer: Any, references: References, outputs: Sequence[str]) -> Score:
     counts = translation.count_matches(scorer, references, outputs)
     return Score(*translation.jackknife(scorer, counts))
-
-
-def _bleu(references: References, outputs: Sequence[str]) -> dict[str, Score]:
-    return {"bleu": _pooled(translation.bleu(references), references, outputs)}
 
 
 def _bleu_notes(references: Sequence[Reference]) -> list[str]:
@@ -185,21 +236,35 @@ def _accent_notes(references: References) -> list[str]:
     ]
 
 
-def _chrf(references: References, outputs: Sequence[str]) -> dict[str, Score]:
-    return {"chrf": _pooled(translation.chrf(), references, outputs)}
-
-
 def _chrf_notes(references: Sequence[Reference]) -> list[str]:
     signature = translation.signature(translation.chrf(), listed := _listed(references))
     return [f"chrF is sacreBLEU's, with the signature {signature}.", *_accent_notes(listed)]
 
 
-def _accuracy(pairs: Pairs) -> dict[str, Score]:
-    named = (_label_sets([reference], output) for reference, output in pairs)
-    return {"accuracy": percentage(wanted == given for wanted, given in named)}
+@_built_in("bleu", title="BLEU", pooled=True, notes=_bleu_notes)
+def _bleu(references: References, outputs: Sequence[str], _: bool) -> Scores:
+    return {"bleu": _pooled(translation.bleu(references), references, outputs)}
 
 
-def _f1(references: References, outputs: Sequence[str]) -> dict[str, Score]:
+@_built_in("chrf", title="chrF", pooled=True, notes=_chrf_notes)
+def _chrf(references: References, outputs: Sequence[str], _: bool) -> Scores:
+    return {"chrf": _pooled(translation.chrf(), references, outputs)}
+
+
+@_built_in("accuracy", title="Accuracy", labels=True)
+def _accuracy(references: References, outputs: Sequence[str], _: bool) -> Scores:
+    pairs = (_label_sets(*example) for example in zip(references, outputs, strict=True))
+    return {"accuracy": percentage(wanted == given for wanted, given in pairs)}
+
+
+def _f1_notes(references: Sequence[Reference]) -> list[str]:
+    if _is_paraphrase(_listed(references)):
+        return []
+    return ["F1 is the plain mean of each test label's F1."]
+
+
+@_built_in("f1", title="F1", pooled=True, labels=True, notes=_f1_notes)
+def _f1(references: References, outputs: Sequence[str], _: bool) -> Scores:
     pairs = [_label_sets(*example) for example in zip(references, outputs, strict=True)]
     accuracy = percentage(wanted == given for wanted, given in pairs)
     if not _is_paraphrase(references):
@@ -221,12 +286,6 @@ def _label_sets(references: Sequence[str], output: str) -> tuple[set[str], set[s
     return {given if given in labels else labels[0]}, {given}
 
 
-def _f1_notes(references: Sequence[Reference]) -> list[str]:
-    if _is_paraphrase(_listed(references)):
-        return []
-    return ["F1 is the plain mean of each test label's F1."]
-
-
 def _mean_f1(pairs: Sequence[tuple[set[str], set[str]]], labels: Collection[str]) -> Score:
     """F1 is a ratio of counts, so an example's part is its first-order effect (delta method)."""
     found = Counter(label for wanted, given in pairs for label in wanted & given)
@@ -245,31 +304,3 @@ def _mean_f1(pairs: Sequence[tuple[set[str], set[str]]], labels: Collection[str]
 
 def _is_paraphrase(references: References) -> bool:
     return all(text.strip() in (POSITIVE, NEGATIVE) for texts in references for text in texts)
-
-
-METRICS = {
-    "rouge2": Metric(
-        title="ROUGE-2",
-        compute=_rouge,
-        compute_any_script=partial(_rouge, any_script=True),
-        columns=ROUGE,
-        notes=partial(_rouge_notes, "rouge2"),
-    ),
-    "rougeL": Metric(
-        title="ROUGE-L",
-        compute=_rouge,
-        compute_any_script=partial(_rouge, any_script=True),
-        columns=ROUGE,
-        notes=partial(_rouge_notes, "rougeL"),
-    ),
-    "rougeLsum": Metric(
-        title="ROUGE-Lsum",
-        compute=_rouge_lsum,
-        compute_any_script=partial(_rouge_lsum, any_script=True),
-        notes=partial(_rouge_notes, "rougeLsum"),
-    ),
-    "accuracy": Metric(title="Accuracy", compute=_accuracy, labels=True),
-    "f1": Metric(title="F1", compute_corpus=_f1, labels=True, notes=_f1_notes),
-    "bleu": Metric(title="BLEU", compute_corpus=_bleu, notes=_bleu_notes),
-    "chrf": Metric(title="chrF", compute_corpus=_chrf, notes=_chrf_notes),
-}

@@ -6,7 +6,7 @@ from typing import Any
 
 from promptrig.data.template import SEPARATOR
 from promptrig.runs.folder import RunFolder
-from promptrig.runs.model import LoadedModel, is_too_large_for_fp32
+from promptrig.runs.model import LoadedModel
 
 # The copy of `promptrig.models.formatting` in an export.
 FORMATTING = "input_format"
@@ -96,7 +96,7 @@ def card(run: RunFolder, loaded: LoadedModel, whole_model: bool) -> str:
     load = (WHOLE_MODEL if whole_model else ADAPTER).format(
         loader=ref.architecture.loader,
         base=_literal(ref.name) + pin,
-        dtype="bfloat16" if is_too_large_for_fp32(run) else "float32",
+        dtype="bfloat16" if run.record.provenance.too_large_for_fp32 else "float32",
     )
     if tokenizer.formatter or loaded.context.labels:
         load = IMPORTS[bool(tokenizer.formatter)] + load

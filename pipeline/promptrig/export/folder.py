@@ -1,7 +1,6 @@
 """Runs as folders that transformers or PEFT loads without promptrig."""
 
 import inspect
-from collections.abc import Callable
 from copy import deepcopy
 from os import PathLike
 from pathlib import Path
@@ -9,49 +8,22 @@ from typing import Any
 
 import numpy as np
 import torch
-from peft import PeftModel, PrefixTuningConfig, PromptTuningConfig
+from peft import PeftModel
 from safetensors.torch import save_file
 from tokenizers.processors import TemplateProcessing
-from torch import Tensor
 from transformers import GenerationConfig
 
 from promptrig.errors import UserError
 from promptrig.export.card import FORMATTING, card
+from promptrig.extensions import Adapter
 from promptrig.files import share_like, staged_folder, write_text
-from promptrig.methods import UNTRAINED
 from promptrig.models import formatting
-from promptrig.models.base import TunedModel
-from promptrig.models.refs import find_model
+from promptrig.models.loading import cache_first, random_backbone
 from promptrig.runs.folder import RunFolder
 from promptrig.runs.model import LoadedModel, load_trained
 from promptrig.runs.workdir import destination
-from promptrig.specs import ModelSpec
 
-WHOLE_MODELS = ("finetune", "causal")
 PROBE_TOKENS = 4
-
-
-def check_exportable(run: RunFolder) -> None:
-    spec = run.spec
-    if spec.family in UNTRAINED:
-        raise UserError(f"{run.path} trained nothing. Load {spec.backbone} itself.")
-    ref = find_model(*(run.record["provenance"][key] for key in ("model", "model_revision")))
-    before_input = "decoder" if ref.architecture.decoder_only else "encoder"
-    if spec.family == "prompt" and spec.prompt_position != before_input:
-        reason = (
-            "PEFT has no prompt on the decoder, so it would load this one and give other text. "
-            "A prompt trained with prompt_position encoder can be exported"
-        )
-    elif spec.family == "prefix" and spec.prompt_position != "decoder":
-        reason = (
-            "PEFT has no prefix on the encoder, so it would load this one and give other text. "
-            "The prefix_dec methods can be exported"
-        )
-    elif spec.family not in (*WHOLE_MODELS, "lora", "prompt", "prefix"):
-        reason = f"neither transformers nor PEFT knows the method {spec.method}"
-    else:
-        return
-    raise _refusal(run, reason)
 
 
 def _refusal(run: RunFolder, reason: str) -> UserError:
@@ -123,89 +95,53 @@ def export_tokenizer(loaded: LoadedModel) -> Any:
     return copy
 
 
-Adapter = tuple[Any, dict[str, Tensor]]
-
-
-def _lora(model: TunedModel, spec: ModelSpec) -> Adapter:
-    tensors = {
-        "base_model.model." + name.replace(".default.", "."): weight
-        for name, weight in model.backbone.named_parameters()
-        if weight.requires_grad
-    }
-    return deepcopy(model.method.config), tensors
-
-
-def _prompt(model: TunedModel, spec: ModelSpec) -> Adapter:
-    stack = model.network.encoder or model.network.decoder
-    config = PromptTuningConfig(
-        # PEFT finds these only in the configs that it knows.
-        num_layers=len(stack.layers),
-        num_attention_heads=stack.heads,
-        token_dim=stack.token_embedding.weight.shape[1],
-        task_type="SEQ_2_SEQ_LM" if model.network.encoder else "CAUSAL_LM",
-        num_virtual_tokens=spec.prompt_length,
-        # With the default of 2, PEFT would expect a second half that it never uses.
-        num_transformer_submodules=1,
-    )
-    return config, {"prompt_embeddings": model.method()[0 if model.network.encoder else 1].prompt}
-
-
-def _decoder_prefix(model: TunedModel, spec: ModelSpec) -> Adapter:
-    prefix = model.method()[1].prefix
-    layers, _, heads, _, head_size = prefix.shape
-    blocks = prefix.permute(3, 0, 1, 2, 4).flatten(2)
-    if model.network.encoder:
-        # Here PEFT gives layer i the block 2i, modulo the layers. So declare twice as many, and
-        # skip every odd one.
-        blocks, layers = torch.stack([blocks, torch.zeros_like(blocks)], 2), 2 * layers
-    config = PrefixTuningConfig(
-        task_type="SEQ_2_SEQ_LM" if model.network.encoder else "CAUSAL_LM",
-        num_virtual_tokens=spec.prompt_length,
-        num_layers=layers,
-        num_attention_heads=heads,
-        token_dim=heads * head_size,
-    )
-    return config, {"prompt_embeddings": blocks.flatten(1)}
-
-
-ADAPTERS: dict[str, Callable[[TunedModel, ModelSpec], Adapter]] = {
-    "lora": _lora,
-    "prompt": _prompt,
-    "prefix": _decoder_prefix,
-}
-
-
 def export_run(run: str | PathLike[str], out: str | PathLike[str]) -> Path:
     """Write the run to a new or empty folder, whose README.md shows how to load it."""
     opened = RunFolder.open(Path(run).expanduser())
-    check_exportable(opened)
+    if not opened.spec.epochs and opened.spec.kind != "transfer":
+        raise UserError(f"{opened.path} trained nothing. Load {opened.spec.backbone} itself.")
     folder = destination(Path(out))
     loaded = load_trained(opened)
+    try:
+        with torch.no_grad():
+            adapter = loaded.spec.tuning.export(loaded.model)
+    except UserError as error:
+        raise _refusal(opened, str(error)) from None
+    if not adapter and _has_added_weights(loaded):
+        raise _refusal(opened, f"{opened.spec.method} adds weights, and has no `export` for them")
     backbone = loaded.model.backbone
     backbone.generation_config = generation_config(loaded, opened.output_limit)
     with staged_folder(folder) as draft:
-        if opened.spec.family in WHOLE_MODELS:
-            backbone.save_pretrained(draft)
-        else:
-            _save_adapter(loaded, draft)
+        if adapter:
+            _save_adapter(adapter, loaded, draft)
             backbone.generation_config.save_pretrained(draft)
-            if reason := _peft_s_difference(loaded, draft):
+            if reason := _peft_s_difference(adapter, loaded, draft):
                 raise _refusal(opened, reason)
+        else:
+            backbone.save_pretrained(draft)
         export_tokenizer(loaded).save_pretrained(draft)
         if loaded.tokenizer.formatter:
             write_text(draft / f"{FORMATTING}.py", inspect.getsource(formatting))
-        write_text(draft / "README.md", card(opened, loaded, opened.spec.family in WHOLE_MODELS))
+        write_text(draft / "README.md", card(opened, loaded, whole_model=not adapter))
         share_like(draft / "README.md", draft.glob("*.safetensors"))
     return folder
 
 
+def _has_added_weights(loaded: LoadedModel) -> bool:
+    """transformers would leave those out when it loads the model."""
+    with torch.device("meta"):
+        known = cache_first(random_backbone, loaded.ref).state_dict()
+    added = loaded.model.backbone.state_dict().keys() - known.keys()
+    return bool(added or loaded.model.method.state_dict())
+
+
 @torch.no_grad()
-def _peft_s_difference(loaded: LoadedModel, folder: Path) -> str | None:
+def _peft_s_difference(adapter: Adapter, loaded: LoadedModel, folder: Path) -> str | None:
     """PEFT puts a prompt or a prefix into some models otherwise than they read tokens."""
     model, backbone = loaded.model.eval(), loaded.model.backbone
     is_known = loaded.ref.architecture.packed_backend and model.network.can_cache
     # The tests compare the architectures with a packed backend.
-    if loaded.spec.family == "lora" or is_known:
+    if not adapter.config.is_prompt_learning or is_known:
         return None
     source = np.arange(PROBE_TOKENS, 2 * PROBE_TOKENS, dtype=np.int32)
     ids = torch.from_numpy(source).long()[None]
@@ -227,9 +163,8 @@ def _peft_s_difference(loaded: LoadedModel, folder: Path) -> str | None:
     )
 
 
-@torch.no_grad()
-def _save_adapter(loaded: LoadedModel, folder: Path) -> None:
-    config, tensors = ADAPTERS[loaded.spec.family](loaded.model, loaded.spec)
+def _save_adapter(adapter: Adapter, loaded: LoadedModel, folder: Path) -> None:
+    config, tensors = adapter
     config.inference_mode = True
     config.base_model_name_or_path = loaded.ref.name
     config.revision = None if loaded.ref.is_folder else loaded.ref.revision

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from promptrig.errors import UserError
-from promptrig.specs import ModelSpec, Position
+from promptrig.specs import ModelSpec
 
 
 @dataclass(frozen=True)
@@ -12,54 +12,34 @@ class Architecture:
     decoder_only: bool = False
     # The class of transformers that loads it.
     loader: str = "AutoModelForSeq2SeqLM"
-    # Where a prompt goes by default. For BART and T5 this follows the SPC paper.
-    prompt_position: Position = "encoder"
     # Whether every text begins with the tokenizer's start token. Generation then forces it.
     starts_with_bos: bool = False
     # None is the tokenizer's own.
     mask_token: str | None = None
     # A key of `promptrig.runs.model.BACKENDS`, if there is a faster backend than transformers'.
     packed_backend: str | None = None
-    # The key of a method's `DEFAULTS` that it shares with similar architectures.
+    # The key of a method's `defaults` that it shares with similar architectures.
     defaults: str | None = None
-    # The methods whose virtual tokens transformers' code for it cannot take.
-    refuses: tuple[str, ...] = ()
+    # Whether transformers' code for it can take these virtual tokens.
+    takes_prompt: bool = True
+    takes_prefix: bool = True
 
     def backend(self, spec: ModelSpec) -> str:
         """It refuses what the architecture cannot do, before any weights are fetched."""
         if spec.backend == "packed" and not self.packed_backend:
             raise UserError("This architecture has no packed backend. Leave `backend` unset.")
         backend = (spec.backend != "transformers" and self.packed_backend) or "transformers"
-        on_encoder = spec.prompt_position in ("encoder", "both")
-        if spec.family in self.refuses:
-            raise UserError(f"transformers' code for this model takes no {spec.family}.")
-        if on_encoder and self.decoder_only and spec.family in ("prompt", "prefix"):
-            raise UserError(
-                "This model has no encoder. Choose a prefix_dec method, or the prompt_position "
-                "decoder."
-            )
-        if on_encoder and spec.family == "prefix" and backend == "transformers":
-            raise UserError(
-                "transformers' encoders take no prefix, so this needs the packed backend of BART "
-                "or T5. Choose a prefix_dec method."
-            )
+        spec.tuning.check(self, backend)
         return backend
 
 
 T5 = Architecture(mask_token="<extra_id_0>", packed_backend="packed_t5", defaults="t5")
-DECODER = Architecture(
-    decoder_only=True,
-    loader="AutoModelForCausalLM",
-    prompt_position="decoder",
-    defaults="decoder_only",
-)
+DECODER = Architecture(decoder_only=True, loader="AutoModelForCausalLM", defaults="decoder_only")
 LLAMA = replace(DECODER, packed_backend="packed_causal")
 
 # By the `model_type` in a model's config.json. Any other is looked up in transformers.
 ARCHITECTURES = {
-    "bart": Architecture(
-        prompt_position="decoder", starts_with_bos=True, packed_backend="packed_bart"
-    ),
+    "bart": Architecture(starts_with_bos=True, packed_backend="packed_bart"),
     "t5": T5,
     "mt5": T5,
     "mbart": Architecture(),
@@ -89,17 +69,15 @@ UNSUPPORTED = {
     "only drafts tokens for another model": ("gemma4_assistant", "gemma4_unified_assistant"),
     "has no layers and output head of transformers' usual form": ("blt", "fsmt", "nemotron_h_omni"),
 }
-REFUSES = {
-    "prefix": (
-        "bert-generation",
-        "mimo_v2_flash",
-        "openai-gpt",
-        "rwkv",
-        "switch_transformers",
-        "xlstm",
-    ),
-    "prompt": ("deepseek_v4",),
-}
+NO_PREFIX = (
+    "bert-generation",
+    "mimo_v2_flash",
+    "openai-gpt",
+    "rwkv",
+    "switch_transformers",
+    "xlstm",
+)
+NO_PROMPT = ("deepseek_v4",)
 
 
 def get_architecture(model_type: str, model: str = "This") -> Architecture:
@@ -110,8 +88,8 @@ def get_architecture(model_type: str, model: str = "This") -> Architecture:
         if model_type in types:
             raise UserError(f"{model} is a {model_type} model, which {reason}.")
     if found := _from_transformers(model_type):
-        refuses = tuple(method for method, types in REFUSES.items() if model_type in types)
-        return replace(found, refuses=refuses)
+        prompt, prefix = model_type not in NO_PROMPT, model_type not in NO_PREFIX
+        return replace(found, takes_prompt=prompt, takes_prefix=prefix)
     raise UserError(
         f"{model} is a {model_type} model, which transformers does not load as a causal or "
         "sequence-to-sequence language model. promptrig runs no code from a model's repository."

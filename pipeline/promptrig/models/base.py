@@ -4,7 +4,7 @@ Shape letters: P virtual tokens, D model width, H key-value heads, E head size.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -16,14 +16,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from promptrig.errors import UserError
+from promptrig.extensions import LossTraining, Method
 from promptrig.models.architectures import get_architecture
 from promptrig.models.hardware import Hardware, set_weight_types
 from promptrig.models.kernels import has_onednn, summed_cross_entropy, use_onednn
-from promptrig.models.spc import SPCInputs, SPCLoss
-from promptrig.specs import Decoding, ModelSpec
+from promptrig.specs import MIN_LENGTH, Decoding, ModelSpec
 
-# Room for a source's start and end tokens, and one more.
-MIN_SOURCE_LENGTH = 3
 TARGETS_AT_ONCE = 32
 # In transformers' `labels`, a position without a loss.
 IGNORED_LABEL = -100
@@ -149,12 +147,65 @@ class Steering:
         return 0 if self.prefix is None else self.prefix.shape[3]
 
 
+class Steerer(nn.Module):
+    """What a method builds: any weights of its own, and the virtual tokens that they give."""
+
+    # The names of the backbone's modules that it adapts. A run records them.
+    adapted: Sequence[str] = ()
+
+    def forward(self) -> tuple[Steering, Steering]:
+        """What to add to the encoder, and what to add to the decoder."""
+        return Steering(), Steering()
+
+
+class Sizes(NamedTuple):
+    """What an auxiliary loss is built for. A decoder-only model's prompt counts as an encoder's."""
+
+    width: int
+    max_source_length: int
+    max_target_length: int
+    encoder_prompt_length: int
+    decoder_prompt_length: int
+
+
+class States(NamedTuple):
+    """[batch, length, D] and [batch, length], padded on the right. Any prompt comes first."""
+
+    encoder_embeddings: Tensor
+    decoder_embeddings: Tensor
+    decoder_output: Tensor
+    source_mask: Tensor
+    target_mask: Tensor
+
+
+@dataclass(frozen=True)
+class Forward:
+    """What an auxiliary loss reads of a batch."""
+
+    states: States
+    # [target tokens], one example after another, and how many each example has.
+    labels: Tensor
+    lengths: list[int]
+    _logits: Tensor
+    _bias: Tensor | None
+
+    @property
+    def logits(self) -> Tensor:
+        """[target tokens, vocabulary]. It is a copy, since the cross-entropy overwrites its own."""
+        copy = self._logits.to(torch.float32, copy=True)
+        return copy if self._bias is None else copy + self._bias
+
+    def by_example(self, values: Tensor) -> Tensor:
+        """Each example's mean of a value for each target token."""
+        return torch.stack([part.mean() for part in values.split(self.lengths)])
+
+
 @dataclass(frozen=True)
 class Losses:
     """Sums, over a batch's target tokens and over its examples, so that parts of a batch add up."""
 
     cross_entropy: Tensor
-    spc: Tensor | None = None
+    auxiliary: Tensor | None = None
 
 
 class ParameterCounts(NamedTuple):
@@ -162,21 +213,17 @@ class ParameterCounts(NamedTuple):
     trainable: int
 
 
-# A method's `build`. Calling its result gives the encoder's and the decoder's `Steering`.
-BuildMethod = Callable[[Network, ModelSpec], nn.Module]
-
-
 class TunedModel(nn.Module, ABC):
-    """A backbone with a method and, if asked for, the SPC loss. Each backend is a subclass."""
+    """A backbone with a method and, if asked for, an auxiliary loss. Each backend is a subclass."""
 
     backbone_dropout = True
     gradient_checkpointing = False
     bf16 = False
 
-    def __init__(self, backbone: Any, spec: ModelSpec, build: BuildMethod) -> None:
+    def __init__(self, backbone: Any, spec: ModelSpec, method: Method) -> None:
         super().__init__()
         self.backbone = backbone.requires_grad_(False)
-        self.method = build(self.view(backbone), spec)
+        self.method = method.build(self.view(backbone)) or Steerer()
         # Viewed anew, since a method may have replaced some of the backbone's modules.
         self.network = self.view(backbone)
         with torch.no_grad():
@@ -190,14 +237,17 @@ class TunedModel(nn.Module, ABC):
         target = max(spec.max_target_length, getattr(spec, "max_new_tokens", 0))
         self.max_source_length = self.fit_source(spec.max_source_length, target)
         self.check_target_fits(spec.max_target_length)
-        self.spc = None
-        if spec.spc:
-            lengths = (self.max_source_length, spec.max_target_length)
-            # A decoder-only model's prompt goes before its source, as an encoder's does.
+        self.loss, self.loss_training = spec.loss or "", LossTraining()
+        if declared := spec.auxiliary:
+            self.loss_training = declared.training()
             prompts = (encoder.prompt_length, decoder.prompt_length)
             prompts = prompts if self.network.encoder else prompts[::-1]
-            spc = SPCLoss(self.network.width, *lengths, *prompts, bool(spec.spc_shuffled))
-            self.spc = spc.to(self.device)
+            lengths = (self.max_source_length, spec.max_target_length)
+            term = declared.build(Sizes(self.network.width, *lengths, *prompts))
+            if hasattr(self, self.loss):
+                raise UserError(f"A model has a part called {self.loss}. Rename the loss.")
+            # Its weights are stored under its own name.
+            setattr(self, self.loss, term.to(self.device) if isinstance(term, nn.Module) else term)
 
     @abstractmethod
     def view(self, backbone: Any) -> Network: ...
@@ -205,15 +255,27 @@ class TunedModel(nn.Module, ABC):
     @abstractmethod
     def teacher_force(
         self, sources: Sequence[Tokens], targets: Sequence[Tokens], states: bool = False
-    ) -> tuple[Tensor, SPCInputs | None]:
-        """Logits [target tokens, V] and, with `states`, what the SPC loss reads."""
+    ) -> tuple[Tensor, States | None]:
+        """Logits [target tokens, V] and, with `states`, what an auxiliary loss reads."""
+
+    def logits_and_bias(
+        self, sources: Sequence[Tokens], targets: Sequence[Tokens], states: bool
+    ) -> tuple[Tensor, Tensor | None, States | None]:
+        """As `teacher_force`. A backend may leave the output head's bias to be added later."""
+        logits, found = self.teacher_force(sources, targets, states)
+        return logits, None, found
 
     def forward(self, sources: Sequence[Tokens], targets: Sequence[Tokens]) -> Losses:
-        logits, states = self.teacher_force(sources, targets, self.spc is not None)
-        cross_entropy = summed_cross_entropy(logits, None, self._labels(targets))
-        if self.spc is None or states is None:
-            return Losses(cross_entropy)
-        return Losses(cross_entropy, len(sources) * self.spc(*states))
+        logits, bias, states = self.logits_and_bias(sources, targets, bool(self.loss))
+        labels, auxiliary = self._labels(targets), None
+        if states is not None:
+            batch = Forward(states, labels, list(map(len, targets)), logits, bias)
+            with torch.autocast(self.device.type, enabled=False):
+                each = getattr(self, self.loss)(batch)
+            if each.shape != (len(sources),):
+                raise UserError(f"The loss {self.loss} must give one value for each example.")
+            auxiliary = each.sum()
+        return Losses(summed_cross_entropy(logits, bias, labels), auxiliary)
 
     @torch.no_grad()
     def log_likelihoods(self, sources: Sequence[Tokens], targets: Sequence[Tokens]) -> Tensor:
@@ -278,7 +340,7 @@ class TunedModel(nn.Module, ABC):
         limit, taken = self.network.max_positions, self._encoder_prompt_length
         if not self.network.encoder:
             taken = self._decoder_virtual + target_length
-        if limit and limit - taken < MIN_SOURCE_LENGTH:
+        if limit and limit - taken < MIN_LENGTH:
             cause = f"A prompt_length of {taken}"
             if not self.network.encoder:
                 cause = f"With prompt_length and max_target_length, {taken} tokens in all, a run"
@@ -319,13 +381,13 @@ class TunedModel(nn.Module, ABC):
 
     @torch.no_grad()
     def load_trained_weights(self, stored: Mapping[str, Tensor]) -> None:
-        """The SPC heads follow a task's lengths, so they load as far as they overlap."""
+        """A loss's own weights may follow a task's lengths, so they load as far as they overlap."""
         weights = self.trained_weights()
         of_text = {weight for each in self.network.text_modules for weight in each.parameters()}
         # An earlier release's fine-tuning also stored a wrapper's towers, which it never changed.
         towers = {n for n, w in self.backbone.named_parameters("backbone") if w not in of_text}
         for name in sorted(weights.keys() | (stored.keys() - towers)):
-            if name.startswith("spc."):
+            if not name.startswith(("backbone.", "method.")):
                 if name in weights and name in stored:
                     sizes = zip(weights[name].shape, stored[name].shape, strict=True)
                     overlap = tuple(slice(min(pair)) for pair in sizes)

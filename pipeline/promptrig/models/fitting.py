@@ -140,7 +140,7 @@ def _lengths(
     source_length, target_length = spec.max_source_length, spec.max_target_length
     if "max_target_length" in open_:
         target_length = _with_headroom(target, target_length)
-        room = limit - (spec.prompt_length or 0)
+        room = limit - spec.tuning.virtual_tokens()
         if not tokenizer.decoder_only:
             target_length = min(target_length, room if positions else max(limit, target))
         elif source + target_length > room:

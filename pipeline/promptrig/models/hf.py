@@ -17,18 +17,18 @@ from torch.utils.checkpoint import checkpoint
 from transformers import Cache, DynamicCache, EncoderDecoderCache, GenerationConfig
 
 from promptrig.errors import UserError
+from promptrig.extensions import Method
 from promptrig.models.base import (
     RECURRENT,
-    BuildMethod,
     Layer,
     Network,
     Stack,
+    States,
     Steering,
     Tokens,
     TunedModel,
     to_device,
 )
-from promptrig.models.spc import SPCInputs
 from promptrig.specs import Decoding, ModelSpec
 
 Positions = NDArray[np.int64]
@@ -100,23 +100,23 @@ def checkpointed(
             del module.forward
 
 
-def causal_spc_inputs(
+def causal_states(
     embedded: Tensor,
     hidden: Tensor,
     sources: Sequence[Positions],
     targets: Sequence[Positions],
     prompt_length: int,
-) -> SPCInputs:
+) -> States:
     """From a decoder-only model's states [N, D], and each example's places in them."""
     (source, source_mask), (target, target_mask) = (
         padded(rows, embedded.device) for rows in (sources, targets)
     )
-    # The prompt is what SPC predicts, so it is no part of x.
+    # The prompt is what SPC predicts, so it is no part of the source.
     source_mask[:, :prompt_length] = 0
     # Unlike indexing, this sums a repeated row's gradient in a fixed order.
     parts = ((source, embedded), (target, embedded), (target, hidden))
     x, p, y = (nn.functional.embedding(rows, states).float() for rows, states in parts)
-    return SPCInputs(x, p, y, source_mask, target_mask)
+    return States(x, p, y, source_mask, target_mask)
 
 
 def padded(rows: Sequence[Any], device: torch.device, left: bool = False) -> tuple[Tensor, Tensor]:
@@ -130,8 +130,8 @@ def padded(rows: Sequence[Any], device: torch.device, left: bool = False) -> tup
 
 
 class TransformersModel(TunedModel):
-    def __init__(self, backbone: Any, spec: ModelSpec, build: BuildMethod) -> None:
-        super().__init__(backbone, spec, build)
+    def __init__(self, backbone: Any, spec: ModelSpec, method: Method) -> None:
+        super().__init__(backbone, spec, method)
         if self._encoder_virtual > self._encoder_prompt_length:
             raise UserError("An encoder prefix needs the packed backend of BART or T5.")
         stacks = filter(None, (self.network.encoder, self.network.decoder))
@@ -142,7 +142,7 @@ class TransformersModel(TunedModel):
 
     def teacher_force(
         self, sources: Sequence[Tokens], targets: Sequence[Tokens], states: bool = False
-    ) -> tuple[Tensor, SPCInputs | None]:
+    ) -> tuple[Tensor, States | None]:
         with self.autocast():
             encoder, decoder = self.method()
         source_prompt, target_prompt = self._prompt_ids(encoder, decoder)
@@ -179,7 +179,7 @@ class TransformersModel(TunedModel):
             # Some encoders pad their input to a whole number of blocks.
             x = source[0][:, : inputs["attention_mask"].shape[1]].float()
             p, y = target[0].float(), target[-1].float()
-            return output.logits, SPCInputs(x, p, y, inputs["attention_mask"], mask)
+            return output.logits, States(x, p, y, inputs["attention_mask"], mask)
         first, last = output.hidden_states[0], output.hidden_states[-1]
         if not first.shape == last.shape == (*ids.shape, self.network.width):
             # Some models carry several streams between their layers.
@@ -187,7 +187,7 @@ class TransformersModel(TunedModel):
                 first, last = self.network.decoder.token_embedding(ids), read_by_head[0]
         first, last = first.flatten(0, 1), last.flatten(0, 1)
         read = [row[: len(row) - len(t) + 1] for row, t in zip(places, targets, strict=True)]
-        return output.logits, causal_spc_inputs(first, last, read, labelled, decoder.prompt_length)
+        return output.logits, causal_states(first, last, read, labelled, decoder.prompt_length)
 
     @torch.no_grad()
     def search(self, sources: Sequence[Tokens], decoding: Decoding) -> list[list[int]]:

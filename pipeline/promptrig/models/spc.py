@@ -1,22 +1,11 @@
 """The SPC loss: equation 7 and Code 1 of Zhao, Gupta, Chung and Huang."""
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from promptrig.errors import UserError
-
-
-class SPCInputs(NamedTuple):
-    """The arguments of `SPCLoss`. Any prompt's positions come first."""
-
-    encoder_embeddings: Tensor
-    decoder_embeddings: Tensor
-    decoder_output: Tensor
-    source_mask: Tensor
-    target_mask: Tensor
+from promptrig.models.base import Forward, States
 
 
 class SPCLoss(nn.Module):
@@ -68,20 +57,13 @@ class SPCLoss(nn.Module):
 
         The masks are [batch, length], are 1 at real positions, and cover any prompt's too.
         """
-        source_mask, target_mask = source_mask.bool(), target_mask.bool()
-        prompt = encoder_embeddings[:, : self.encoder_prompt_length]
-        return self.per_example(
-            x=self.x_head(encoder_embeddings)[..., 0] * source_mask,
-            y=self.y_head(decoder_output)[..., 0] * target_mask,
-            encoder_p=self.p_head(prompt)[..., 0],
-            decoder_p=self.p_head(decoder_embeddings)[..., 0],
-            target_mask=target_mask,
-        ).mean()
+        states = (encoder_embeddings, decoder_embeddings, decoder_output, source_mask, target_mask)
+        return self.per_example(States(*states)).mean()
 
-    def per_example(
-        self, x: Tensor, y: Tensor, encoder_p: Tensor, decoder_p: Tensor, target_mask: Tensor
-    ) -> Tensor:
-        """Each example's loss, from the heads' outputs [batch, length]."""
+    def per_example(self, states: States) -> Tensor:
+        target_mask, n_virtual = states.target_mask.bool(), self.encoder_prompt_length
+        x = self.x_head(states.encoder_embeddings)[..., 0] * states.source_mask.bool()
+        y = self.y_head(states.decoder_output)[..., 0] * target_mask
         if x.shape[1] > self.x_map.shape[1] or y.shape[1] > self.y_map.shape[1]:
             raise UserError(
                 f"The SPC loss was built for {self.x_map.shape[1]} source and "
@@ -92,8 +74,17 @@ class SPCLoss(nn.Module):
         if self._shuffled:
             # Batches are in random order, so a shift shuffles them and leaves none in its place.
             mapped = mapped.roll(1, 0)
-        n_virtual = self.encoder_prompt_length
-        gaps = [mapped[:, :n_virtual] - encoder_p]
+        gaps = [
+            mapped[:, :n_virtual] - self.p_head(states.encoder_embeddings[:, :n_virtual])[..., 0]
+        ]
         if self._reads_decoder_input:
-            gaps.append((mapped[:, n_virtual : n_virtual + y.shape[1]] - decoder_p) * target_mask)
+            p = self.p_head(states.decoder_embeddings)[..., 0]
+            gaps.append((mapped[:, n_virtual : n_virtual + y.shape[1]] - p) * target_mask)
         return torch.linalg.vector_norm(torch.cat(gaps, 1), dim=1)
+
+
+class SPCTerm(SPCLoss):
+    """As the training loop calls an auxiliary loss."""
+
+    def forward(self, batch: Forward) -> Tensor:  # type: ignore[override]
+        return self.per_example(batch.states)

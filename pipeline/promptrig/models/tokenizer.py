@@ -154,7 +154,7 @@ class TextTokenizer:
         if formatter.end_of_turn:
             turn = tokenizer.convert_tokens_to_ids(formatter.end_of_turn)
             ends = [turn, end] if self.form.ends_turns else [end, turn]
-        if not chat and spec.family in ("untuned", "few_shot"):
+        if not chat and not spec.tuning.trains:
             ends = self._line_ends(end)
         self.frames["target"] = ([], ends[:1])
         return ends
@@ -320,7 +320,7 @@ class TextTokenizer:
             whole = before + tokens + after
             if truncated and side == "target":
                 # An end token would teach the model to stop there. The papers' tasks keep theirs.
-                end = [] if self._spec.paper == "own" else after
+                end = [] if self._spec.protocol.fits_data else after
                 whole = (before + tokens)[: self._limits[side] - len(end)] + end
             if label and truncated:
                 self.truncated[f"{label} {side}s"] += 1

@@ -1,88 +1,70 @@
 """The code that each stage uses, which is what its fingerprint covers.
 
-It is named in text, since importing it would import torch on every `dvc repro`.
+Most is named in text, since importing it would import torch on every `dvc repro`.
 """
 
+from collections.abc import Iterable
 from functools import cache
 
 from promptrig.errors import UserError
-from promptrig.methods import module_name
+from promptrig.evaluation.metrics import get_metric
+from promptrig.fingerprint import dotted_name
 from promptrig.models.architectures import ARCHITECTURES, get_architecture
 from promptrig.models.refs import model_type
-from promptrig.schema import (
-    DomainArgs,
-    Job,
-    MineArgs,
-    ParseArgs,
-    PrepareArgs,
-    ReportArgs,
-    SearchArgs,
-    SplitArgs,
-    StageArgs,
-    TableArgs,
-    TrainArgs,
-)
+from promptrig.registry import METHODS
+from promptrig.schema import DomainArgs, Job, PrepareArgs, SearchArgs, StageArgs, TrainArgs
 from promptrig.specs import DataSpec, RunSpec
-
-# Table 7 counts the parameters of these.
-COUNTED_FAMILIES = ("finetune", "prefix", "prompt")
 
 
 def stage_code(args: StageArgs) -> tuple[str, ...]:
+    """A table's builder and its metrics come on top."""
+    jobs: list[Job] = []
     match args:
         case PrepareArgs(spec=DataSpec(name=name)):
-            uses = ["stages.data.prepare_dataset", f"data.datasets.DATASETS[{name}]"]
+            uses = _ours("stages.data.prepare_dataset", f"data.datasets.DATASETS[{name}]")
         case PrepareArgs():
-            uses = ["stages.data.prepare_own"]
-        case ParseArgs() | MineArgs() | SplitArgs():
-            uses = [f"stages.data.{args.step}"]
-        case SearchArgs():
-            uses = ["stages.search.search", *_jobs(args.jobs)] if args.jobs else []
-        case TrainArgs():
-            uses = ["stages.train.train", *_jobs(args.jobs)]
+            uses = _ours("stages.data.prepare_own")
+        case SearchArgs(jobs=jobs):
+            uses = _ours("stages.search.search", "scoring.validation_scores") if jobs else []
+            uses += metric_code(job.spec.metric for job in jobs)
+        case TrainArgs(jobs=jobs):
+            uses = _ours("stages.train.train")
         case DomainArgs():
             jobs = list(filter(None, (args.source, args.transfer)))
-            uses = ["stages.train.train_domains", *_jobs(jobs)] if jobs else []
-        case TableArgs():
-            uses = ["stages.report.table", f"stages.report.TABLES[{args.builder}]"]
-            families = {"spc_table1": ["untuned"], "spc_table7": COUNTED_FAMILIES}
-            uses += map(_build, families.get(args.builder, ()))
-        case ReportArgs():
-            uses = ["stages.report.report"]
-    return _qualified(uses)
+            uses = _ours("stages.train.train_domains") if jobs else []
+        case _:
+            module = "report" if args.step in ("table", "report") else "data"
+            uses = _ours(f"stages.{module}.{args.step}")
+    for job in jobs:
+        uses += _ours("stages.search.choose") if job.search else []
+        uses += [name for each in (job, *job.twins) for name in run_code(each.spec)]
+    return tuple(sorted(set(uses)))
+
+
+def metric_code(metrics: Iterable[str]) -> list[str]:
+    return [dotted_name(get_metric(name).code) for name in metrics]
 
 
 def run_code(spec: RunSpec) -> tuple[str, ...]:
-    """For a run outside any stage."""
-    return _qualified(["runs.runner.Runner", *_run(spec)])
-
-
-def _jobs(jobs: list[Job]) -> list[str]:
-    searches = ["stages.search.choose" for job in jobs if job.search]
-    return [*searches, *(name for job in jobs for name in _run(job.spec))]
-
-
-def _run(spec: RunSpec) -> list[str]:
-    uses = [_build(spec.family), _build("untuned"), f"tasks.TASKS[{spec.task_type}]"]
-    metric = "accuracy" if spec.task_type == "analogy" else spec.metric
-    uses.append(f"evaluation.metrics.METRICS[{metric}]")
-    if kind := _model_type(spec.backbone, spec.backbone_revision):
-        # Naming any one entry keeps the rest of the table out of the hash.
-        entry = kind if kind in ARCHITECTURES else "gpt2"
-        uses.append(f"models.architectures.ARCHITECTURES[{entry}]")
+    """All that trains and predicts. A run compares itself with the untuned model."""
+    parts = filter(None, (spec.tuning, spec.auxiliary, METHODS["untuned"]()))
+    uses = [dotted_name(type(part)) for part in parts]
+    uses += _ours("runs.runner.Runner", f"tasks.TASKS[{spec.task_type}]")
+    if kind := reachable_type(spec.backbone, spec.backbone_revision):
         try:
-            uses.append(f"runs.model.BACKENDS[{get_architecture(kind).backend(spec)}]")
-            if kind not in ARCHITECTURES:
-                from promptrig.runs.model import trainable_weights  # It imports torch.
-
-                trainable_weights(spec)
+            backend = get_architecture(kind).backend(spec)
         except UserError as error:
             raise UserError(f"{spec.method} cannot run on {spec.backbone}. {error}") from None
-    return uses
+        # Naming any one entry keeps the rest of the table out of the hash.
+        entry = kind if kind in ARCHITECTURES else "gpt2"
+        uses += _ours(
+            f"models.architectures.ARCHITECTURES[{entry}]", f"runs.model.BACKENDS[{backend}]"
+        )
+    return tuple(sorted(set(uses)))
 
 
 @cache
-def _model_type(backbone: str, revision: str | None) -> str | None:
+def reachable_type(backbone: str, revision: str | None) -> str | None:
     """None for a model that cannot be reached yet. Its stage reports that, if it is ever run."""
     try:
         return model_type(backbone, revision)
@@ -90,9 +72,5 @@ def _model_type(backbone: str, revision: str | None) -> str | None:
         return None
 
 
-def _build(family: str) -> str:
-    return f"{module_name(family).removeprefix('promptrig.')}.build"
-
-
-def _qualified(uses: list[str]) -> tuple[str, ...]:
-    return tuple(sorted({f"promptrig.{name}" for name in uses}))
+def _ours(*names: str) -> list[str]:
+    return [f"promptrig.{name}" for name in names]

@@ -1,191 +1,290 @@
-"""A plan while it is drawn up: stages by their names in dvc.yaml, and the jobs in them."""
+"""A plan while it is drawn up: the studies' stages by their names in dvc.yaml, and their jobs."""
 
+import re
 from collections import defaultdict
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, reduce
+from itertools import product
 from pathlib import Path
 from typing import Any
 
-from promptrig.config.catalogue import PARAPHRASE_TASKS
-from promptrig.config.params import OwnTask, Params
+from promptrig.config.params import Params
 from promptrig.config.resolve import PinRevision, Resolver
 from promptrig.config.search import SEARCH_SEED, search_for
-from promptrig.console import say
-from promptrig.data import datasets, user
-from promptrig.data.label_sets import LabelSet
-from promptrig.data.labels import label_count
-from promptrig.evaluation.metrics import get_metric
-from promptrig.fingerprint import PACKAGE, fingerprint
-from promptrig.methods import UNTRAINED, spc_twin
-from promptrig.plan.code import stage_code
+from promptrig.errors import UserError
+from promptrig.fingerprint import PACKAGE, dotted_name, fingerprint
+from promptrig.methods import twins
+from promptrig.plan.code import metric_code, stage_code
+from promptrig.plan.pipeline import receipt, search_stages, stage_name
 from promptrig.schema import (
     CHOSEN,
     DomainArgs,
     Job,
-    PrepareArgs,
     ReportArgs,
     SearchArgs,
     Stage,
-    StageArgs,
     TableArgs,
     TrainArgs,
     input_hashes,
 )
-from promptrig.specs import DataSpec, Origin, OwnDataSpec, RunSpec, Sizes
+from promptrig.specs import OF_SCORING, RunSpec, Transfers
+from promptrig.studies import PAPERS, base
 
 PARAMS_COPY = "settings/params.json"
-# These train the backbone's own weights, which `keep_weights: false` leaves out.
-LARGE_FAMILIES = ("finetune", "causal")
+VARIABLE = re.compile(r"\$\{(?:key|item\.(\w+))\}")
+
+# One stage's values of its matrix.
+Item = dict[str, Any]
 
 
 class Draft:
-    def __init__(
-        self, params: Params, pin: PinRevision | None = None, search_stages: bool = True
-    ) -> None:
-        """`search_stages` is whether dvc.yaml has them. An earlier release's workspace may not."""
-        self.params, self._search_stages = params, search_stages
-        self.resolver = Resolver(params, pin)
+    def __init__(self, params: Params, pin: PinRevision | None = None) -> None:
+        self.params, self._pin = params, pin
         self.results = Path("results", params.profile)
         self.stages: dict[str, Stage] = {}
-        self.jobs: list[Job] = []
-        bare = params.model_dump(include={"profile", "own_tasks"})
-        self._defaults = Resolver(Params.model_validate(bare))
+        # By the group of their receipts. A job on domains stands for all of them.
+        self._groups: dict[str, list[Job]] = defaultdict(list)
+        self._on_domains: set[Path] = set()
         self._fingerprint = cache(fingerprint)
 
     @property
-    def origin(self) -> Origin:
-        if self.params.data_dir is not None:
-            return "folder"
-        return "sample" if self.params.profile == "demo" else "download"
+    def jobs(self) -> list[Job]:
+        return [job for group in self._groups.values() for job in group]
 
-    def add(self, name: str, args: StageArgs, files: Sequence[Path] = ()) -> None:
-        """`files` are the local files that the stage reads."""
-        uses = stage_code(args)
-        inputs = input_hashes(list(files))
-        self.stages[name] = Stage(uses=uses, code=self._fingerprint(uses), inputs=inputs, args=args)
+    def add_study(self, study: base.Study) -> None:
+        self._study, self._resolver = study, Resolver(self.params, study, self._pin)
+        bare = self.params.model_dump(include={"profile", "own_tasks"})
+        self._defaults = Resolver(Params.model_validate(bare), study)
+        transfers = (each for each in study.stages if isinstance(each, base.Transfers))
+        self._sources = {
+            _filled("${key}", item) for each in transfers for item in self._items(each)
+        }
+        planners: dict[type, Any] = {
+            base.Data: self._data,
+            base.Runs: self._runs,
+            base.Transfers: self._transfers,
+            base.Domains: self._domains,
+            base.Target: self._table,
+        }
+        for stages in study.stages:
+            if isinstance(stages, base.Runs) and (searches := search_stages(stages)):
+                self._each(searches, self._search)
+            self._each(stages, planners[type(stages)])
 
-    def job(
-        self,
-        spec: RunSpec,
-        data: str,
-        parent: str = "runs",
-        init_from: Job | None = None,
-        wanted_later: bool = False,
-        chosen: Path | None = None,
-    ) -> Job:
-        asked = self.params.keep_weights
-        is_dropped = spec.kind != "main" or (asked is False and spec.family in LARGE_FAMILIES)
-        job = Job(
-            spec=spec,
-            data=self.results / "data" / data,
-            parent=self.results / parent,
-            init_from=init_from.out if init_from else None,
-            keep_weights=bool(asked) or wanted_later or not is_dropped,
-            chosen=chosen,
-            search=search_for(self.resolver, spec) if spec.kind == "transfer" else None,
-        )
-        self.jobs.append(job)
-        return job
+    def _each(self, stages: base.Stages, plan: Callable[[Any, Item], None]) -> None:
+        for item in self._items(stages):
+            try:
+                plan(stages, item)
+            except UserError as error:  # A backbone is missing, or of another architecture.
+                task = item.get("task")
+                key = f"own_tasks.{task}.backbone" if task in self.params.own_tasks else "backbone"
+                raise UserError(f"{key}: {error}") from None
 
-    def search(
-        self,
-        name: str,
-        group: str,
-        folder: str,
-        data: str,
-        specs: Sequence[RunSpec],
-        *,
-        among: Sequence[str] = (),
-        fixed: Sequence[str] = (),
-        domains: bool = False,
-    ) -> Path | None:
-        """A stage that searches each of `specs`. Returns the file of its winners, if it has any.
-
-        `among` are the methods that they are compared with.
-        """
-        out = self.results / "searches" / folder
-
-        def job_of(spec: RunSpec, twin: Job | None = None) -> Job:
-            search = search_for(self.resolver, spec, fixed)
-            seeded = spec.model_copy(update={"seed": SEARCH_SEED})
-            place = self.results / "data" / data
-            return Job(spec=seeded, data=place, parent=out, search=search, twin=twin)
-
-        jobs = []
-        for spec in specs:
-            job, twin = job_of(spec), spc_twin(spec.method)
-            if job.search and job.search.widens and twin in among:
-                job = job_of(spec, job_of(self.resolver.run(spec.task, twin, 0, spec.variant)))
-            jobs += [job] if job.search else []
-        if self._search_stages:
-            receipt = self.receipt(name, group)
-            self.add(name, SearchArgs(jobs=jobs, domains=domains, out=out, receipt=receipt))
-        return out / CHOSEN if jobs else None
-
-    def train(self, name: str, group: str, jobs: list[Job]) -> list[Job]:
-        self.add(name, TrainArgs(jobs=jobs, receipt=self.receipt(name, group)))
-        return jobs
-
-    def receipt(self, name: str, group: str) -> Path:
-        return self.results / "receipts" / group / f"{name}.json"
-
-    def table(
-        self,
-        target: str,
-        jobs: Sequence[Job] = (),
-        *,
-        job_groups: Sequence[Job] = (),
-        data: str | None = None,
-        specs: Sequence[RunSpec] = (),
-        trials_of: str | None = None,
-    ) -> None:
-        """`target` is one of the papers' or a user's task. A job group stands for its folder.
-
-        The table lists its searches' trials in `<trials_of>_search.csv`.
-        """
-        searches = [search_for(self.resolver, spec) for spec in specs]
-        own = self.params.own_tasks.get(target)
-        args = TableArgs(
-            stage=f"own_table@{target}" if own else target,
-            target=target,
-            builder="own_task" if own else target,
-            profile=self.params.profile,
-            results=self.results,
-            params=self.results / "plan" / PARAMS_COPY,
-            runs=[job.out for job in jobs],
-            run_groups=[job.parent for job in job_groups],
-            sources=list(dict.fromkeys(job.init_from for job in jobs if job.init_from)),
-            prepared=list(dict.fromkeys(job.data for job in jobs)),
-            data=self.results / "data" / data if data else None,
-            dataset=own.dataset if own else None,
-            overrides=self._changes([job.spec for job in (*jobs, *job_groups)]),
-            specs=list(specs),
-            searched=sorted({key for search in searches if search for key in search.space}),
-            searches=list(dict.fromkeys(filter(None, (job.search_file for job in jobs)))),
-            search_table=f"{trials_of}_search" if trials_of and self._search_stages else None,
-            claims=self.params.claims,
-            margin=self.params.margin,
-        )
-        files = [PACKAGE / "report/published.yaml", PACKAGE / "claims/claims.yaml"]
-        self.add(args.stage, args, files)
-
-    def report(self) -> None:
+    def add_report(self) -> None:
         """The page of every table so far."""
         tables = [s.args.target for s in self.stages.values() if isinstance(s.args, TableArgs)]
         pages = [self.results / f"pages/{target}.json" for target in tables]
         args = ReportArgs(profile=self.params.profile, results=self.results, pages=pages)
-        self.add("report", args, sorted((PACKAGE / "report/templates").iterdir()))
+        self._add(
+            base.Stages(name="report"), {}, args, sorted((PACKAGE / "report/templates").iterdir())
+        )
+
+    def scoring(self, jobs: Sequence[Job]) -> dict[str, dict[str, Any]]:
+        """See `as_planned`."""
+        places = (job.parent if job.parent in self._on_domains else job.out for job in jobs)
+        return {
+            place.relative_to(self.results).as_posix(): job.spec.model_dump(include=set(OF_SCORING))
+            for place, job in zip(places, jobs, strict=True)
+        }
+
+    def _items(self, stages: base.Stages) -> Iterator[Item]:
+        for values in product(*map(self._listed, stages.matrix.values())):
+            yield dict(zip(stages.matrix, values, strict=True))
+
+    def _listed(self, values: Sequence[str] | str) -> list[Any]:
+        if not isinstance(values, str):
+            return list(values)
+        keys = values.removeprefix("${").removesuffix("}").split(".")
+        found: Any = reduce(getattr, keys, self.params)
+        return list(found)
+
+    def _path(self, template: str, item: Item) -> Path:
+        return self.results / _filled(template, item)
+
+    def _add(
+        self,
+        stages: base.Stages,
+        item: Item,
+        args: Any,
+        files: Sequence[Path] = (),
+        code: Sequence[str] = (),
+    ) -> None:
+        """`files` are the local files that the stage reads."""
+        fields = {"uses": (), "code": "", "inputs": input_hashes(list(files)), "args": args}
+        stage = Stage.model_validate(fields)
+        uses = tuple(dict.fromkeys((*stage_code(stage.args), *code)))
+        name = _filled(stage_name(stages), item)
+        self.stages[name] = stage.model_copy(update={"uses": uses, "code": self._fingerprint(uses)})
+
+    def _data(self, stages: base.Data, item: Item) -> None:
+        spec, files = stages.source(self._resolver, **item) if stages.source else (None, [])
+        paths = {
+            key: self._path(path, item) for key, path in {**stages.needs, "out": stages.out}.items()
+        }
+        self._add(
+            stages, item, {"step": stages.step, **({"spec": spec} if spec else {}), **paths}, files
+        )
+
+    def _search(self, stages: base.Runs, item: Item) -> None:
+        assert stages.searches
+        how, resolver = stages.searches, self._resolver
+        out, data = self._path(stages.out, item), self._path(f"data/{stages.data}", item)
+
+        def jobs_of(**changes: str) -> Iterator[Job]:
+            for spec in (how.specs or stages.specs)(resolver, **item | changes, seed=SEARCH_SEED):
+                yield Job(
+                    spec=spec, data=data, parent=out, search=search_for(resolver, spec, how.varied)
+                )
+
+        others = [
+            jobs_of(method=each) for each in twins(item.get("method", ""), self._listed(how.among))
+        ]
+        jobs = [
+            job.model_copy(update={"twins": tuple(its_twins) if job.search.widens else ()})
+            for job, *its_twins in zip(jobs_of(), *others, strict=True)
+            if job.search
+        ]
+        domains = any(self._has_domains(job.spec) for job in jobs)
+        kept = self._path(receipt(stages, stages.group), item)
+        self._add(stages, item, SearchArgs(jobs=jobs, domains=domains, out=out, receipt=kept))
+
+    def _runs(self, stages: base.Runs, item: Item) -> None:
+        out, data = self._path(stages.out, item), self._path(f"data/{stages.data}", item)
+        searched = self._path(f"searches/{stages.searches.out}", item) if stages.searches else None
+        jobs = [
+            Job(
+                spec=spec,
+                data=data,
+                parent=out.parent if out.name == spec.name else out,
+                keep_weights=self._keeps(spec, stages.keeps(spec) or spec.name in self._sources),
+                chosen=searched / CHOSEN if searched and search_for(self._resolver, spec) else None,
+            )
+            for spec in stages.specs(self._resolver, **item)
+        ]
+        self._train(stages, item, stages.group, jobs)
+
+    def _transfers(self, stages: base.Transfers, item: Item) -> None:
+        source = next(job for job in self.jobs if job.out == self._path("runs/${key}", item))
+        counts = sorted({self.params.shots, *([0] if stages.zero_shot_too else [])})
+        jobs = [
+            self._transfer(source, task, shots, self.results / "data" / data, item)
+            for (task, data), shots in product(stages.targets.items(), counts)
+            if task != source.spec.task
+        ]
+        self._train(stages, item, stages.group, jobs)
+
+    def _transfer(self, source: Job, task: str, shots: int, data: Path, item: Item) -> Job:
+        spec = self._resolver.transfer(source.spec, task, shots)
+        return Job(
+            spec=spec,
+            data=data,
+            parent=self._path("transfers/${key}", item),
+            init_from=source.out,
+            keep_weights=self._keeps(spec, False),
+            search=search_for(self._resolver, spec),
+        )
+
+    def _train(self, stages: base.Stages, item: Item, group: str, jobs: list[Job]) -> None:
+        self._groups[_filled(group, item)] += jobs
+        self._add(
+            stages, item, TrainArgs(jobs=jobs, receipt=self._path(receipt(stages, group), item))
+        )
+
+    def _keeps(self, spec: RunSpec, is_wanted: bool) -> bool:
+        if (asked := self.params.keep_weights) or is_wanted:
+            return True
+        return spec.kind == "main" and not (asked is False and spec.tuning.is_large)
+
+    def _has_domains(self, spec: RunSpec) -> bool:
+        task = self.params.own_tasks.get(spec.task)
+        return bool(task and task.domain is not None and spec.tuning.trains)
+
+    def _domains(self, stages: base.Domains, item: Item) -> None:
+        """dvc.yaml cannot leave stages out for one task, so without domains this does nothing."""
+        group, out = _filled(stages.runs.group, item), self._path(stages.out, item)
+        whole = next(job for job in self._groups[group] if job.out.name == _filled("${key}", item))
+        source = transfer = None
+        if self._has_domains(whole.spec):
+            source = whole.model_copy(update={"parent": self._path("runs/${key}-domains", item)})
+            if stages.transfers:
+                moved = self._transfer(whole, whole.spec.task, self.params.shots, whole.data, item)
+                transfer = moved.model_copy(update={"init_from": None})
+            self._groups[group].append(transfer or source)
+            self._on_domains.add(out)
+        kept = self._path(receipt(stages, group), item)
+        self._add(stages, item, DomainArgs(source=source, transfer=transfer, out=out, receipt=kept))
+
+    def _table(self, target: base.Target, item: Item) -> None:
+        def jobs_in(groups: Sequence[str]) -> list[Job]:
+            found = (job for group in groups for job in self._groups[_filled(group, item)])
+            return [job for job in found if target.only(job.spec)]
+
+        if callable(target.describes):
+            specs = target.describes(self._resolver)
+        else:
+            specs = [job.spec for job in jobs_in(target.describes) if job.spec.epochs]
+        every, name = jobs_in(target.groups), _filled(target.files or target.name, item)
+        jobs = [job for job in every if job.parent not in self._on_domains]
+        sources = [job for job in self.jobs if job.out in {each.init_from for each in jobs}]
+        searches = filter(None, (search_for(self._resolver, spec) for spec in specs))
+        # All that its claims depend on.
+        of_claims: Any = {"claims": True, "margin": True}
+        if own := self.params.own_tasks.get(name):
+            of_claims |= {"own_methods": True, "own_tasks": {name}}
+        declared = self.params.model_dump(mode="json", include=of_claims, exclude_none=True)
+        if own:  # `overrides` may set it too.
+            declared["own_tasks"][name]["metric"] = jobs[0].spec.metric
+        args = TableArgs(
+            stage=_filled(stage_name(target), item),
+            target=name,
+            study=self._study.name,
+            profile=self.params.profile,
+            results=self.results,
+            params=self.results / "plan" / PARAMS_COPY,
+            runs=[job.out for job in jobs],
+            run_groups=[job.parent for job in every if job.parent in self._on_domains],
+            scoring=self.scoring([*every, *sources]),
+            sources=[job.out for job in sources],
+            prepared=list(dict.fromkeys(job.data for job in (*jobs, *sources))),
+            data=self._path(f"data/{target.data}", item) if target.data else None,
+            dataset=own.dataset if own else None,
+            overrides=self._changes([job.spec for job in every]),
+            specs=specs,
+            searched=sorted({key for search in searches for key in search.space}),
+            searches=list(dict.fromkeys(filter(None, (job.search_file for job in jobs)))),
+            search_table=f"{_filled(target.trials, item)}_search" if target.trials else None,
+            declared=declared,
+        )
+        metrics = metric_code(job.spec.metric for job in every)
+        code = [dotted_name(target.build), "promptrig.evaluation.metrics", *target.code, *metrics]
+        self._add(target, item, args, [study.paper_file for study in PAPERS], code)
 
     def _changes(self, specs: Sequence[RunSpec]) -> list[str]:
         """The settings that the user moved away from the profile's, and for which of these runs."""
         values: dict[str, list[tuple[RunSpec, Any]]] = defaultdict(list)
         changed = []
         for spec in specs:
-            ours, usual = (_settings(each, spec) for each in (self.resolver, self._defaults))
+            ours, usual = (_settings(each, spec) for each in (self._resolver, self._defaults))
             changed += [(key, value) for key, value in ours.items() if value != usual.get(key)]
             for key, value in ours.items():
                 values[key].append((spec, value))
         return sorted({f"{key}={value}{_scope(value, values[key])}" for key, value in changed})
+
+
+def _filled(template: str, item: Item) -> str:
+    """As DVC fills it in."""
+    key = "-".join(map(str, item.values()))
+    return VARIABLE.sub(lambda found: str(item[found[1]]) if found[1] else key, template)
 
 
 def _settings(resolver: Resolver, spec: RunSpec) -> dict[str, Any]:
@@ -193,8 +292,8 @@ def _settings(resolver: Resolver, spec: RunSpec) -> dict[str, Any]:
     axis = {"length": "prompt_length", "position": "prompt_position"}.get(spec.kind)
     ignored = {axis, "backbone_revision"}
     if spec.kind != "transfer":
-        ignored |= {"transfer_steps", "transfer_learning_rate"}
-    if spec.family in UNTRAINED:
+        ignored |= set(Transfers.model_fields)
+    if not spec.tuning.trains:
         ignored.add("epochs")
     settings = resolver.settings(spec.task, spec.method, spec.variant)
     return {key: value for key, value in settings.items() if key not in ignored}
@@ -209,101 +308,3 @@ def _scope(value: Any, values: Sequence[tuple[RunSpec, Any]]) -> str:
         if any(name(spec) not in named for spec, _ in values):
             parts.append(", ".join(named))
     return f" ({' on '.join(parts)})" if parts else ""
-
-
-def plan_own(draft: Draft, name: str) -> None:
-    """The stages of one of the user's own tasks."""
-    params, task, data = draft.params, draft.params.own_tasks[name], f"own/{name}"
-    data_spec: DataSpec | OwnDataSpec
-    if task.dataset:
-        sizes = task.model_dump(include=set(Sizes.model_fields)) | {"data_seed": params.data_seed}
-        data_spec = DataSpec.model_validate(
-            {"name": task.dataset, "origin": draft.origin, "data_dir": params.data_dir} | sizes
-        )
-        files = datasets.local_files(data_spec)
-    else:
-        data_spec = own_data_spec(task, params)
-        files = user.local_files(data_spec)
-    out = draft.results / "data" / data
-    draft.add(f"prepare_own@{name}", PrepareArgs(spec=data_spec, out=out), files)
-    untuned = draft.job(draft.resolver.run(name, "untuned", 0), data)
-    jobs, groups = list(draft.train(f"untuned_own@{name}", data, [untuned])), []
-    for method in params.own_methods:
-        specs = [draft.resolver.run(name, method, seed) for seed in params.seeds]
-        key = f"{name}-{method}"
-        has_domains = task.domain is not None and not specs[0].in_context
-        chosen = draft.search(
-            f"search_own@{key}",
-            data,
-            key,
-            data,
-            specs[:1],
-            among=params.own_methods,
-            domains=has_domains,
-        )
-        for spec in specs:
-            # These are the models that `promptrig predict` and `export` are for.
-            job = draft.job(spec, data, wanted_later=True, chosen=chosen)
-            jobs += draft.train(f"train_own@{spec.name}", data, [job])
-            groups += _domains(draft, job, data, has_domains)
-    draft.table(name, jobs, job_groups=groups, data=data, trials_of=name)
-
-
-def with_label_defaults(task: OwnTask, answers: Sequence[Sequence[str]] = ()) -> OwnTask:
-    """A task that names no metric, and whose targets are labels, is a classification task.
-
-    `answers` are each row's, if they have been read already.
-    """
-    if "metric" in task.model_fields_set:
-        return task
-    if task.dataset:
-        count = 2 if task.dataset in PARAPHRASE_TASKS else 0
-    else:
-        answers = answers or user.read_answers(before_label_defaults(task))
-        if isinstance(answers[0][0], LabelSet):
-            say(f"`{task.target}` looks like lists of labels, so the task has `metric: f1`.")
-            return task.model_copy(update={"metric": "f1"})
-        count = label_count([texts[0] for texts in answers])
-    if not count:
-        return task
-    chooses = task.score_labels is not False
-    keys = "`score_labels: true` and `metric: accuracy`" if chooses else "`metric: accuracy`"
-    say(f"`{task.target}` looks like {count} labels, so the task has {keys}.")
-    return task.model_copy(update={"metric": "accuracy", "score_labels": chooses})
-
-
-def before_label_defaults(task: OwnTask) -> OwnDataSpec:
-    """Its data, where any lists of labels are read as such unless its metric rules that out."""
-    spec = own_data_spec(task, Params())
-    return spec if "metric" in task.model_fields_set else spec.model_copy(update={"labels": True})
-
-
-def own_data_spec(task: OwnTask, params: Params) -> OwnDataSpec:
-    return OwnDataSpec(
-        **task.model_dump(include=set(OwnDataSpec.model_fields)),
-        data_seed=params.data_seed,
-        template_fields=task.template_fields,
-        labels=get_metric(task.metric).labels,
-        domain_train_rows=max(params.shots, 1) if task.domain else 1,
-    )
-
-
-def _domains(draft: Draft, whole: Job, data: str, has_domains: bool) -> list[Job]:
-    """dvc.yaml cannot leave stages out for one task, so without domains these two do nothing."""
-    spec = whole.spec
-    parents = {"train": f"runs/{spec.name}-domains", "transfer": f"transfers/{spec.name}"}
-    source = transfer = None
-    if has_domains:
-        source = draft.job(spec, data, parents["train"], wanted_later=True, chosen=whole.chosen)
-        moved = draft.resolver.transfer(spec, spec.task, draft.params.shots)
-        transfer = draft.job(moved, data, parents["transfer"])
-    for kind, parent in parents.items():
-        name = f"{kind}_own_domains@{spec.name}"
-        args = DomainArgs(
-            source=source,
-            transfer=transfer if kind == "transfer" else None,
-            out=draft.results / parent,
-            receipt=draft.receipt(name, data),
-        )
-        draft.add(name, args)
-    return [job for job in (source, transfer) if job]

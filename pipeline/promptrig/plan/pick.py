@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from promptrig.config.params import RunSettings
+from promptrig.config.params import run_settings
 from promptrig.config.validate import edit_params
 from promptrig.console import say
 from promptrig.errors import UserError
@@ -27,8 +27,8 @@ def rank(runs: Sequence[RunFolder], profile: str, task: str, method: str) -> lis
     tried = _comparable([run for run in runs if _is_of(run, profile, task, method)])
     varied = [
         key
-        for key in RunSettings.model_fields
-        if len({run.record["config"].get(key) for run in tried}) > 1
+        for key in run_settings()
+        if len({repr(getattr(run.spec, key, None)) for run in tried}) > 1
     ]
     if not varied:
         raise UserError(
@@ -37,8 +37,8 @@ def rank(runs: Sequence[RunFolder], profile: str, task: str, method: str) -> lis
         )
     scores: dict[tuple[Any, ...], dict[int, float]] = defaultdict(dict)
     for run in tried:
-        settings = tuple(run.record["config"].get(key) for key in varied)
-        scores[settings][run.spec.seed] = run.record["validation"][run.spec.metric]
+        settings = tuple(getattr(run.spec, key) for key in varied)
+        scores[settings][run.spec.seed] = run.record.validation[run.spec.metric]
     candidates = [
         Candidate(dict(zip(varied, settings, strict=True)), fmean(seeds.values()), len(seeds))
         for settings, seeds in scores.items()
@@ -74,10 +74,10 @@ def _comparable(runs: list[RunFolder]) -> list[RunFolder]:
     """Those with the latest run's data, code and metric, oldest first."""
 
     def basis(run: RunFolder) -> tuple[Any, ...]:
-        origin = run.record["provenance"]
-        return origin["data_hash"], origin["code_hash"], run.spec.metric, run.spec.validation_share
+        origin = run.record.provenance
+        return origin.data_hash, origin.code_hash, run.spec.metric, run.spec.validation_share
 
-    runs = sorted(runs, key=lambda run: run.record["provenance"]["started"])
+    runs = sorted(runs, key=lambda run: run.record.provenance.started)
     kept = [run for run in runs if basis(run) == basis(runs[-1])]
     if others := len({run.key for run in runs} - {run.key for run in kept}):
         say(f"Left out {others} runs with other data or code than the latest.")

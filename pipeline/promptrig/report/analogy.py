@@ -30,7 +30,7 @@ POSITIONS = ("A", "B", "C", "D", "all")
 
 
 def models(inputs: Inputs) -> Table:
-    table = Table(inputs.target, "Solving A : B :: C : x, by model and masking scheme")
+    table = inputs.table("Solving A : B :: C : x, by model and masking scheme")
     rows = _by_set(table, inputs, {key: key for key in ("accuracy", "distance")})
     for row in rows:
         # The slides print this in place of an interval.
@@ -49,7 +49,7 @@ def models(inputs: Inputs) -> Table:
 
 
 def positions(inputs: Inputs) -> Table:
-    table = Table(inputs.target, "Accuracy by the masked term")
+    table = inputs.table("Accuracy by the masked term")
     if all(run.spec.tests_all_positions for run in inputs.runs):
         metrics = {position: f"accuracy_{position}" for position in POSITIONS}
         note = "All is the share of analogies with each of the four terms right."
@@ -62,7 +62,7 @@ def positions(inputs: Inputs) -> Table:
 
 
 def layers(inputs: Inputs) -> Table:
-    table, rows = Table(inputs.target, "Accuracy by the layers that are tuned"), {}
+    table, rows = inputs.table("Accuracy by the layers that are tuned"), {}
     for choice in inputs.distinct("tuned_layers"):
         sides = choice or ("all", "all")
         names = [side.replace("_", " ").capitalize() for side in sides]
@@ -75,19 +75,19 @@ def layers(inputs: Inputs) -> Table:
 
 
 def templates(inputs: Inputs) -> Table:
-    table = Table(inputs.target, "Accuracy by the prompt's template")
-    families = {"gpt2": ("GPT-2", "causal"), "bart": ("BART", "finetune")}
+    table = inputs.table("Accuracy by the prompt's template")
+    families = {"gpt2": ("GPT-2", None), "bart": ("BART", "any_term")}
     rows = {
-        f"{template}/{model}": ([shown, name], {"template": template, "family": family})
+        f"{template}/{model}": ([shown, name], {"template": template, "masking": masking})
         for template, shown in TEMPLATES.items()
-        for model, (name, family) in families.items()
+        for model, (name, masking) in families.items()
     }
     _by_run(table, inputs, ["Template", "Model"], rows)
     return table
 
 
 def examples(inputs: Inputs) -> Table:
-    table = Table(inputs.target, "The slides' sentence analogies, with our models' answers")
+    table = inputs.table("The slides' sentence analogies, with our models' answers")
     answers = {
         method: inputs.where(method=method)[0].predictions("examples")
         for method in inputs.distinct("method")
@@ -156,7 +156,7 @@ OVERLAPS = {
 
 
 def statistics(inputs: Inputs) -> Table:
-    table, manifest = Table(inputs.target, "The analogy data"), _manifest(inputs)
+    table, manifest = inputs.table("The analogy data"), _manifest(inputs)
     for row, sets in SPLITS.items():
         for kind in KINDS:
             count = manifest["splits"][sets[kind]]["rows"] if kind in sets else 0
@@ -168,7 +168,7 @@ def statistics(inputs: Inputs) -> Table:
 
 
 def lengths(inputs: Inputs) -> Table:
-    table, manifest = Table(inputs.target, "The lengths of answered prompts"), _manifest(inputs)
+    table, manifest = inputs.table("The lengths of answered prompts"), _manifest(inputs)
     counts = {kind: {int(n): c for n, c in manifest["lengths"][kind].items()} for kind in KINDS}
     seen = [length for each in counts.values() for length in each]
     span = range(min(seen), max(seen) + 1)
@@ -193,7 +193,7 @@ def lengths(inputs: Inputs) -> Table:
 
 
 def overlap(inputs: Inputs) -> Table:
-    table = Table(inputs.target, "How far the masking schemes overlap")
+    table = inputs.table("How far the masking schemes overlap")
     table.cells = {(row, "percent"): Cell(_manifest(inputs)["overlaps"][row]) for row in OVERLAPS}
     rows = {row: [name] for row, name in OVERLAPS.items()}
     table.lay_out(["Masks"], rows, [Column("%", "percent", ".1f")])
@@ -202,7 +202,7 @@ def overlap(inputs: Inputs) -> Table:
 
 def clusters(inputs: Inputs) -> Table:
     table, manifest = (
-        Table(inputs.target, "Analogical clusters among the phrases"),
+        inputs.table("Analogical clusters among the phrases"),
         _manifest(inputs),
     )
     table.cells = {(name, "count"): Cell(count) for name, count in manifest["counts"].items()}

@@ -4,13 +4,12 @@ import math
 from collections.abc import Mapping, Sequence
 from itertools import product
 
-from promptrig.claims.cells import claim_family
-from promptrig.claims.rules import Key, own_claims
+from promptrig.claims.rules import Key
 from promptrig.claims.verdicts import Measured, has_failed
 from promptrig.evaluation.intervals import interval, relative_gain
 from promptrig.evaluation.metrics import get_metric
 from promptrig.files import read_json
-from promptrig.methods import UNTRAINED, method_name, spc_pairs
+from promptrig.methods import loss_pairs, method_name
 from promptrig.report.inputs import Inputs
 from promptrig.report.labels import add_labels
 from promptrig.report.recommendation import recommend
@@ -18,7 +17,7 @@ from promptrig.report.table import Cell, Column, Table, baseline_row, metric_nam
 from promptrig.runs.folder import RunFolder
 
 GAIN_NOTE = (
-    "Gain is an SPC method's relative change, in percent, from the same method without it, paired "
+    "Gain is the relative change, in percent, from the same method without its loss, paired "
     "by example and over the seeds that both have. Where a claim is about it, its interval has "
     "the verdict's level. Failed runs give no interval."
 )
@@ -29,11 +28,11 @@ def compare(
 ) -> None:
     """`baseline` is the key and name of the trivial answer's row."""
     main = {"kind": "main", "variant": None}
-    methods = sorted(inputs.distinct("method", **main), key=lambda method: method in UNTRAINED)
-    runs = {method: inputs.where(method=method, **main) for method in methods}
+    runs = {name: inputs.where(method=name, **main) for name in inputs.distinct("method", **main)}
+    methods = sorted(runs, key=lambda method: not runs[method][0].spec.epochs)
     for method in methods:
         table.cells |= {(method, metric): inputs.score(runs[method], metric) for metric in metrics}
-    family, pairs = claim_family(table.claims, inputs.claims), spc_pairs(methods)
+    family, pairs = inputs.family, loss_pairs(methods)
     for (method, without), metric in product(pairs, metrics):
         alpha = family.alpha(runs[method][0].spec, runs[without][0].spec, metric)
         cells = table.cells[method, metric], table.cells[without, metric]
@@ -121,26 +120,25 @@ NO_SPC_PAIR = "To learn whether SPC helps, list a method in own_methods both wit
 
 def own_task(inputs: Inputs) -> Table:
     task, metric = inputs.target, inputs.runs[0].spec.metric
-    table = Table(task, f"Methods compared on {task}")
-    table.claims = own_claims(task, metric, inputs.distinct("method"))
+    table = inputs.table(f"Methods compared on {task}")
     metrics = get_metric(metric).columns or (metric,)
     if inputs.dataset:
         baseline = baseline_row(inputs.dataset)
-    elif get_metric(metric).labels:
+    elif inputs.runs[0].spec.labels:
         baseline = ("commonest_label", "The most common label")
     else:
         baseline = ("copy_source", "Copy the source")
     compare(table, inputs, metrics, baseline)
-    table.notes += inputs.metric_notes()
+    table.notes += [note for run in inputs.where(variant=None) for note in run.record.metric_notes]
     headline(table, task, metric, inputs.distinct("method"))
     table.advice = recommend(table, inputs, metric, baseline)
-    if get_metric(metric).labels:
+    if inputs.runs[0].spec.labels:
         main = {"kind": "main", "variant": None}
         seeds = {m: inputs.where(method=m, **main) for m in inputs.distinct("method", **main)}
         add_labels(table, seeds, table.advice.leader)
-    if any(run.spec.spc and run.record.get("decoder_only") for run in inputs.runs):
+    if any(run.spec.loss == "spc" and run.record.decoder_only for run in inputs.runs):
         table.notes.append(EXTENSION)
-    if not table.claims:
+    if not loss_pairs(inputs.distinct("method")):
         table.notes.append(NO_SPC_PAIR)
     if shots := inputs.distinct("shots", kind="transfer"):
         assert inputs.data is not None

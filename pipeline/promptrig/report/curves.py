@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from promptrig.methods import without_spc
+from promptrig.methods import without_loss
 from promptrig.report.page import Page, RunSummary
 
 TITLES = {
     "validation_cross_entropy": "Validation cross-entropy",
     "cross_entropy": "Training cross-entropy",
-    "spc_loss": "SPC term",
+    "auxiliary_loss": "Auxiliary term",
 }
 # In the units of the SVG's viewBox.
 WIDTH, HEIGHT = 300, 130
@@ -61,7 +61,7 @@ class Figure(NamedTuple):
 
 
 class Curves:
-    """A figure for each method with its SPC version, and for the methods of each verdict."""
+    """A figure for each method without and with its losses, and for the methods of each verdict."""
 
     def __init__(self, pages: Sequence[Page]) -> None:
         self._runs: dict[str, dict[str, dict[str, RunSummary]]] = {}
@@ -80,7 +80,7 @@ class Curves:
         self._linked = {figure.heading for figure in self._figures.values()}
         for heading, series in self._runs.items():
             for name in series:
-                pair = [other for other in series if without_spc(other) == without_spc(name)]
+                pair = [other for other in series if without_loss(other) == without_loss(name)]
                 drawn = (names for place, names in self._figures if place == heading)
                 if len(pair) > 1 or not any(name in names for names in drawn):
                     self._figure(heading, pair)
@@ -96,7 +96,7 @@ class Curves:
         known = self._runs.get(heading, {}).items()
         # With the plain method first, it has the same colour in every pair.
         series = {name: list(runs.values()) for name, runs in known if name in names}
-        series = dict(sorted(series.items(), key=lambda each: each[0] != without_spc(each[0])))
+        series = dict(sorted(series.items(), key=lambda each: each[0] != without_loss(each[0])))
         if not series:
             return None
         new = Figure(f"curves-{len(self._figures) + 1}", heading, series)

@@ -6,15 +6,15 @@ from collections.abc import Iterator, Sequence
 from promptrig.claims.rules import Key
 from promptrig.claims.verdicts import Verdict, has_failed
 from promptrig.evaluation.metrics import get_metric, score
-from promptrig.report.inputs import references_of, score_run
 from promptrig.report.page import Difference, Differences, heading, short_name, shortened
 from promptrig.report.table import Table
 from promptrig.runs.folder import RunFolder
+from promptrig.scoring import Scorer, references_of
 
 EXAMPLES_EACH_WAY = 2
 
 
-def differences(table: Table, verdicts: Sequence[Verdict]) -> list[Differences]:
+def differences(table: Table, verdicts: Sequence[Verdict], scorer: Scorer) -> list[Differences]:
     """For each claim that compares two cells, and for the method to ship and its runner-up."""
     found = []
     for claim, keys in _pairs(table, verdicts):
@@ -24,14 +24,14 @@ def differences(table: Table, verdicts: Sequence[Verdict]) -> list[Differences]:
             continue
         # Two methods can score alike on every example for one seed, and differ for the next.
         for pair in pairs:
-            if (compared := _compared(claim, *pair)).examples:
+            if (compared := _compared(claim, *pair, scorer)).examples:
                 break
         found.append(compared)
     return found
 
 
 def _share_a_text_task(first: RunFolder, second: RunFolder) -> bool:
-    tested_on = {run.record["provenance"]["data_hash"] for run in (first, second)}
+    tested_on = {run.record.provenance.data_hash for run in (first, second)}
     return len(tested_on) == 1 and first.spec.task_type == "text"
 
 
@@ -57,8 +57,8 @@ def _by_seed(runs: Sequence[RunFolder]) -> dict[int, RunFolder]:
     return {run.spec.seed: run for run in runs if run.spec.seed not in failed}
 
 
-def _compared(claim: str, first: RunFolder, second: RunFolder) -> Differences:
-    leads = [a - b for a, b in zip(_scores(first), _scores(second), strict=True)]
+def _compared(claim: str, first: RunFolder, second: RunFolder, scorer: Scorer) -> Differences:
+    leads = [a - b for a, b in zip(_scores(first, scorer), _scores(second, scorer), strict=True)]
     rows = list(zip(first.predictions(), second.predictions(), strict=True))
     examples = []
     for better, sign in enumerate((1, -1)):
@@ -77,14 +77,14 @@ def _compared(claim: str, first: RunFolder, second: RunFolder) -> Differences:
     )
 
 
-def _scores(run: RunFolder) -> list[float]:
+def _scores(run: RunFolder, scorer: Scorer) -> list[float]:
     """An example's part in F1, BLEU or chrF depends on all the others, so each has a stand-in.
 
     For F1 it is right or wrong. For the others it is chrF, since a sentence's BLEU is often 0.
     """
     metric = get_metric(run.spec.metric)
-    if metric.compute_corpus and not metric.labels:
+    if metric.pooled and not metric.labels:
         rows = run.predictions()
         return [score("chrf", [references_of(row)], [row["prediction"]])["chrf"] for row in rows]
-    scores = score_run(run, "", any_script=run.spec.paper == "own").scores
+    scores = scorer.score(run).scores
     return scores.get("accuracy", scores[run.spec.metric]).by_example

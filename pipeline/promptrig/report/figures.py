@@ -10,14 +10,13 @@ import numpy as np
 
 from promptrig.claims.rules import Key
 from promptrig.evaluation.metrics import ROUGE
-from promptrig.methods import SPC, method_name, spc_pairs, without_spc
+from promptrig.methods import loss_pairs, method_name, without_loss
 from promptrig.report.inputs import Inputs
 from promptrig.report.table import (
     Cell,
     Column,
     Table,
     metric_name,
-    published,
     task_name,
 )
 
@@ -41,7 +40,7 @@ def caption(figure: Any, inputs: Inputs, *remarks: str) -> None:
     """A figure gets copied without its table, so it says itself what it rests on."""
     parts = [f"{inputs.profile} profile", *inputs.distinct("backbone"), *inputs.overrides, *remarks]
     warning = ". It shows the machinery, and is no evidence." if inputs.profile == "demo" else ""
-    if any(run.warnings for run in inputs.runs):
+    if any(run.record.warnings for run in inputs.runs):
         warning = f"{warning or '.'}\nSome runs have warnings, which the figure's table lists."
     lines = (", ".join(parts) + warning).splitlines()
     text = "\n".join(fill(line, round(LETTERS_PER_INCH * figure.get_figwidth())) for line in lines)
@@ -55,26 +54,26 @@ def error_bars(table: Table, keys: Sequence[Key]) -> np.ndarray:
     return np.abs([value - low, high - value])
 
 
-BAR = 0.38
+SPC, BAR = "spc_", 0.38
 ERROR_BARS = "95% intervals"
 
 
 def ablation(inputs: Inputs) -> Table:
-    table = Table(inputs.target, "Figure 2: ROUGE-L on QReCC, without and with SPC")
+    table = inputs.table("Figure 2: ROUGE-L on QReCC, without and with SPC")
     known = inputs.distinct("method")
-    families = [without for _, without in spc_pairs(known)]
+    families = [without for name, without in loss_pairs(known) if name.startswith(SPC)]
     if not families:
         table.notes.append(
             "`methods` has no method both with and without SPC, so each stands alone."
         )
-        families = list(dict.fromkeys(map(without_spc, known)))
+        families = list(dict.fromkeys(map(without_loss, known)))
     methods = [each for name in families for each in (name, SPC + name) if each in known]
     table.cells = {(m, "rougeL"): inputs.score(inputs.where(method=m), "rougeL") for m in methods}
     rows = {method: [method_name(method)] for method in methods}
     table.lay_out(["Method"], rows, [Column("ROUGE-L", "rougeL")])
     ours = table.values()
     table.plot = [{"method": method, "rougeL": ours[method, "rougeL"]} for method in methods]
-    paper = {key: float(text) for key, text in published(inputs.target).items()}
+    paper = {key: float(text) for key, text in table.published.items()}
 
     def draw(figure: Any) -> None:
         sides = zip(panels(figure, 2, sharey=True), ("ours", "paper"), (ours, paper), strict=True)
@@ -105,7 +104,7 @@ def ablation(inputs: Inputs) -> Table:
 
 
 def prompt_length(inputs: Inputs) -> Table:
-    table = Table(inputs.target, "Figure 3: SPC+Prompt against the prompt's length")
+    table = inputs.table("Figure 3: SPC+Prompt against the prompt's length")
     tasks, lengths = inputs.distinct("task"), inputs.distinct("prompt_length")
     for length, task, metric in product(lengths, tasks, ROUGE):
         runs = inputs.where(task=task, prompt_length=length)

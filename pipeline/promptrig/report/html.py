@@ -18,8 +18,6 @@ from promptrig.report.page import Curve, Page, RunSummary
 from promptrig.report.table import PAPER, Grid
 
 TEMPLATES = Path(__file__).with_name("templates")
-PAPERS = {"spc_": "SPC: soft prompt construction", "analogy_": "Masked prompts for analogies"}
-OWN = "Your own tasks"
 # What fits a quarter of a phone's width.
 MAX_SHORT_CELL = 9
 
@@ -38,8 +36,7 @@ def web_page(pages: Sequence[Page], profile: str) -> str:
     environment.filters |= {"data_uri": _data_uri, "tally": _tally, "mean": _mean}
     parts: dict[str, list[Page]] = {}
     for page in pages:
-        titles = (name for start, name in PAPERS.items() if page.sheet.target.startswith(start))
-        parts.setdefault(next(titles, OWN), []).append(page)
+        parts.setdefault(page.study, []).append(page)
     return environment.get_template("report.html").render(
         profile=profile,
         pages=pages,
@@ -52,7 +49,7 @@ def web_page(pages: Sequence[Page], profile: str) -> str:
             for page in pages
             for each in page.differences
         },
-        departures=_departures() if parts.keys() - {OWN} else None,
+        departures=_departures() if profile != "own" else None,
         settings=_settings(pages),
     )
 

@@ -23,7 +23,7 @@ Answers = Sequence[tuple[Sequence[str], Sequence[str]]]
 def add_labels(table: Table, runs: Mapping[str, Sequence[RunFolder]], best: str) -> None:
     """`runs` are each method's seeds, whose predictions are pooled. `best` gets the details."""
     tested = Counter(label for wanted, _ in _answers(runs[best][:1]) for label in wanted)
-    known = set(runs[best][0].record.get("context", {}).get("labels", ()))
+    known = set(runs[best][0].record.context.labels)
     one_each = "several_labels" not in runs[best][0].predictions()[0]
     # Exact match also scores free text, whose targets seldom repeat.
     if one_each and not known and len(tested) > tested.total() / 2:

@@ -21,9 +21,13 @@ from promptrig.runs.folder import RunFolder
 from promptrig.specs import RunSpec
 
 TERMS = (
-    *("cross_entropy", "validation_cross_entropy", "spc_loss"),
-    *("cross_entropy_gradient_norm", "spc_gradient_norm", "gradient_cosine"),
+    "cross_entropy",
+    "validation_cross_entropy",
+    "cross_entropy_gradient_norm",
+    "gradient_cosine",
 )
+# A history has these under the name of the run's auxiliary loss.
+OF_A_LOSS = ("loss", "gradient_norm")
 MAX_POINTS, SAMPLES, MAX_TEXT_LENGTH = 60, 3, 500
 
 # Steps and losses.
@@ -71,7 +75,7 @@ class Differences:
 
 
 def heading(spec: RunSpec) -> str:
-    name = spec.task if spec.paper == "own" else task_name(spec.task)
+    name = task_name(spec.task)
     sweep = f"by prompt {spec.kind}" if spec.kind in ("length", "position") else None
     return ", ".join(filter(None, (name, spec.variant, sweep)))
 
@@ -97,13 +101,19 @@ def run_summaries(runs: Sequence[RunFolder]) -> list[RunSummary]:
 
 def _summary(run: RunFolder) -> RunSummary:
     spec, history = run.spec, run.history()
-    curves = {term: [(row["step"], row[term]) for row in history if term in row] for term in TERMS}
+    terms = {term: term for term in TERMS} | {
+        f"auxiliary_{each}": f"{spec.loss}_{each}" for each in OF_A_LOSS
+    }
+    curves = {
+        term: [(row["step"], row[key]) for row in history if key in row]
+        for term, key in terms.items()
+    }
     return RunSummary(
         name=short_name(spec),
         heading=heading(spec),
         curves={term: thinned(curve) for term, curve in curves.items() if curve},
         samples=_samples(run),
-        warnings=run.warnings,
+        warnings=run.record.warnings,
     )
 
 
@@ -116,7 +126,7 @@ def thinned(curve: Curve) -> Curve:
 
 def _samples(run: RunFolder) -> list[Sample]:
     """The first of the test set, so that nobody has picked them."""
-    if run.spec.paper == "analogy":
+    if run.spec.task_type == "analogy":
         asked = [row for row in run.predictions("sa") if row["position"] == "D"]
         rows = [row | {"source": "{} : {} :: {} : x".format(*row["terms"])} for row in asked]
     else:
@@ -153,34 +163,29 @@ class Provenance:
 
 
 def provenance(inputs: Inputs, stage: str, code: str, params: Mapping[str, Any]) -> Provenance:
-    origins = [run.record["provenance"] for run in inputs.runs]
+    origins = [run.record.provenance for run in inputs.runs]
     data = [
-        f"{run.record['data']['description']} {run.record['provenance']['data_hash']}"
-        for run in inputs.runs
+        f"{run.record.data.description} {run.record.provenance.data_hash}" for run in inputs.runs
     ]
     if inputs.data and not inputs.runs:
         manifest = read_manifest(inputs.data)
         data = [f"{manifest['description']} {value_hash(manifest.get('splits', manifest))}"]
-    finished = max((each["finished"] for each in origins), default=None)
+    finished = max((each.finished for each in origins), default=None)
     return Provenance(
         command=f"dvc repro {stage}",
         profile=inputs.profile,
         params=_portable(params),
         commit=current_commit(),
         table_code=code,
-        training_code=_sorted(each["code_hash"] for each in origins),
-        models=_sorted(f"{_portable(each['model'])} {each['model_revision']}" for each in origins),
+        training_code=_sorted(each.code_hash for each in origins),
+        models=_sorted(f"{_portable(each.model)} {each.model_revision}" for each in origins),
         data=_sorted(data),
-        versions=_sorted(" ".join(pair) for each in origins for pair in each["versions"].items()),
-        machines=_sorted(map(machine, origins)),
+        versions=_sorted(f"{k} {v}" for each in origins for k, v in each.versions.items()),
+        machines=_sorted(each.machine for each in origins),
         runs=[run.key for run in inputs.runs],
-        run_seconds=round(sum(run.seconds for run in inputs.runs)),
+        run_seconds=round(sum(run.record.seconds for run in inputs.runs)),
         finished=f"{datetime.fromtimestamp(finished, UTC):%Y-%m-%d %H:%M} UTC" if finished else "",
     )
-
-
-def machine(origin: Mapping[str, Any]) -> str:
-    return "{device} in {precision}, threads: {threads}".format_map(origin)
 
 
 def current_commit() -> str:
@@ -226,6 +231,8 @@ class Page:
     # By claim, and then by heading: the names of the runs that it compares.
     compared: dict[str, dict[str, list[str]]] = field(default_factory=dict)
     differences: list[Differences] = field(default_factory=list)
+    # The title of its part of the report.
+    study: str = ""
     format: int = FORMAT
 
 

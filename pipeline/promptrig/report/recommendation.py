@@ -12,10 +12,9 @@ from promptrig.claims.advice import (
     cheapest_of_the_best,
     state_of,
 )
-from promptrig.claims.cells import claim_family
 from promptrig.claims.verdicts import DEFAULT_MARGIN, Measured, difference, has_failed
-from promptrig.evaluation.health import CUT_OFF, DIVERGED, summary
-from promptrig.methods import method_name
+from promptrig.evaluation.health import CUT_OFF, DIVERGED, failures, summary
+from promptrig.methods import method_name, without_loss
 from promptrig.report.inputs import Inputs
 from promptrig.report.table import Cell, Column, Table, metric_name
 from promptrig.runs.folder import BYTES_PER_WEIGHT, RunFolder
@@ -51,11 +50,10 @@ def recommend(table: Table, inputs: Inputs, metric: str, baseline: tuple[str, st
 
     order = dict.fromkeys([leader, *(each.row for each in candidates), *runs])
     names = {row: method_name(row) for row in order} | {baseline[0]: baseline[1]}
-    family = claim_family(table.claims, inputs.claims)
     for row in [*(each.row for each in candidates if each is not chosen), baseline[0]]:
         alpha = baseline_alpha(len(runs))
         if row in runs:
-            alpha = family.alpha(runs[leader][0].spec, runs[row][0].spec, metric)
+            alpha = inputs.family.alpha(runs[leader][0].spec, runs[row][0].spec, metric)
         lead = difference(scores[leader], scores[row], alpha)
         table.cells[row, LEAD] = Cell(lead.value, lead.low, lead.high, read_from=scores[row].runs)
     for row in runs:
@@ -78,43 +76,39 @@ def _measured(cell: Cell) -> Measured:
 def _candidate(runs: Runs, validation: float, test: Measured) -> Candidate:
     """Cost is the count of trained weights, since times and memory change from run to run."""
     first = runs[0]
-    cost = (first.record["parameters"]["trainable"], first.spec.in_context, first.spec.spc)
+    cost = (first.record.parameters.trainable, first.spec.in_context, bool(first.spec.loss))
     return Candidate(
         row=first.spec.method,
         validation=validation,
         cost=cost,
         test=test.estimate,
-        searched=not first.spec.epochs or all(run.record.get("searched") for run in runs),
+        searched=not first.spec.epochs or all(run.record.searched for run in runs),
         healthy=not has_failed(runs),
     )
 
 
 def _details(inputs: Inputs, runs: Runs, metric: str) -> dict[str, Cell]:
-    values = {"trainable": runs[0].record["parameters"]["trainable"]}
-    if records := [run.record for run in runs if not run.error]:
-        timed = [record["prediction"] for record in records]
+    values: dict[str, float] = {"trainable": runs[0].record.parameters.trainable}
+    if records := [run.record for run in runs if not run.record.error]:
+        timed = [record.prediction for record in records]
         values |= {
-            "training_seconds": fmean(record["training"]["seconds"] for record in records),
-            "peak_memory_mb": max(record["provenance"]["peak_memory_mb"] for record in records),
-            "predictions_per_second": fmean(t["examples"] / t["seconds"] for t in timed),
+            "training_seconds": fmean(record.training.seconds for record in records),
+            "peak_memory_mb": max(record.provenance.peak_memory_mb for record in records),
+            "predictions_per_second": fmean(t.examples / t.seconds for t in timed),
         }
     cells = {key: Cell(value) for key, value in values.items()}
-    validation = fmean(run.record["validation"].get(metric, 0) for run in runs)
+    validation = fmean(run.record.validation.get(metric, 0) for run in runs)
     cells["validation"] = Cell(validation, read_from=[] if records else runs)
-    for run in filter(_is_seeded, runs):
+    for run in (run for run in runs if run.spec.is_seeded):
         score = inputs.score([run], metric).value
-        cells[f"seed_{run.spec.seed}"] = Cell(score, read_from=[run] if run.error else [])
+        cells[f"seed_{run.spec.seed}"] = Cell(score, read_from=[run] if run.record.error else [])
     return cells
-
-
-def _is_seeded(run: RunFolder) -> bool:
-    return bool(run.spec.epochs) or run.spec.in_context
 
 
 def _lay_out(
     table: Table, names: Mapping[str, str], metric: str, runs: Mapping[str, Runs], margin: float
 ) -> None:
-    seeds = sorted({run.spec.seed for each in runs.values() for run in each if _is_seeded(run)})
+    seeds = sorted({run.spec.seed for each in runs.values() for run in each if run.spec.is_seeded})
     columns = [
         Column("Validation", "validation"),
         Column(f"Test lead of {next(iter(names.values()))}", LEAD, "+z.2f", "+z.1f"),
@@ -148,7 +142,9 @@ def _reason(
     ends = "" if lead.low is None else f" ({lead.low:+z.1f} to {lead.high:+z.1f})"
     by = f"“{trivial}” on test data"
     amount = f"{lead.value:+z.1f} points{ends}"
-    kinds = "; ".join(sorted({summary(each).lower() for run in runs for each in run.failures}))
+    kinds = "; ".join(
+        sorted({summary(each).lower() for run in runs for each in failures(run.record.warnings)})
+    )
     failed = "" if chosen.healthy else f"it has a failed run ({kinds})"
     if state == "none":
         found = " and ".join(filter(None, (f"its lead is {amount}", failed)))
@@ -170,7 +166,7 @@ def _cost(row: str, runs: Runs, values: Mapping[tuple[str, str], float]) -> str:
     if not weights:
         return f"It needs no training and {memory:,.0f} MB of memory, and {predicts}."
     metric = runs[0].spec.metric
-    best = max(runs, key=lambda run: run.record["validation"][metric])
+    best = max(runs, key=lambda run: run.record.validation[metric])
     time = f"{seconds:.0f} seconds" if seconds < 120 else f"{seconds / 60:,.0f} minutes"
     return (
         f"It trains {BYTES_PER_WEIGHT * weights / 1e6:,.2f} MB of weights in {time} with "
@@ -181,18 +177,23 @@ def _cost(row: str, runs: Runs, values: Mapping[tuple[str, str], float]) -> str:
 
 def _command(chosen: Candidate, runs: Runs, inputs: Inputs) -> str:
     spec, seeds, changes = runs[0].spec, list(chosen.test.seeds), []
-    failures = {summary(each) for run in runs for each in run.failures if not chosen.healthy}
+    kinds = {
+        summary(each)
+        for run in runs
+        for each in failures(run.record.warnings)
+        if not chosen.healthy
+    }
     if not chosen.searched:
         changes.append(f"search.trials={USUAL_TRIALS}")
-    if CUT_OFF in failures:
+    if CUT_OFF in kinds:
         key = f"++overrides.{spec.task}.all.max_new_tokens"
         changes.append(f"{key}={2 * spec.max_new_tokens}")
-    elif DIVERGED in failures and chosen.searched:
+    elif DIVERGED in kinds and chosen.searched:
         # The searched setting is unstable, so the search is held below it.
         rates = f"{spec.learning_rate / 10:.2g},{spec.learning_rate / 3:.2g}"
-        key = f"++search.overrides.{spec.task}.{spec.method.removeprefix('spc_')}.learning_rate"
+        key = f"++search.overrides.{spec.task}.{without_loss(spec.method)}.learning_rate"
         changes.append(f"'{key}=[{rates}]'")
-    elif failures and chosen.searched:
+    elif kinds and chosen.searched:
         # It has not learnt the task.
         changes.append(f"++overrides.{spec.task}.all.epochs={2 * spec.epochs}")
     if chosen.lacks_seeds:

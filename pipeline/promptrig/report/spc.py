@@ -5,12 +5,11 @@ from itertools import permutations, product
 from statistics import fmean
 from typing import Any
 
-from promptrig.config.catalogue import DOMAINS, GENERATION_TASKS, PARAPHRASE_TASKS, POSITIONS, SIZES
+from promptrig.data.datasets.domains import DOMAINS
 from promptrig.evaluation.metrics import ROUGE, get_metric
 from promptrig.methods import method_name
 from promptrig.report.comparison import add_domain_grid, compare, headline
 from promptrig.report.inputs import Inputs
-from promptrig.report.page import machine
 from promptrig.report.plots import GAP
 from promptrig.report.table import (
     Cell,
@@ -31,7 +30,7 @@ CURVES = ("prompt_vocab", "spc_prompt_vocab")
 
 def methods_table(inputs: Inputs) -> Table:
     (task,) = inputs.distinct("task")
-    table = Table(inputs.target, TITLES[task])
+    table = inputs.table(TITLES[task])
     compare(table, inputs, ROUGE, baseline_row(task))
     table.notes.append("The vocab initialisation is the one that the paper calls bart.")
     headline(table, task, "rouge2", ["finetune", *CURVES])
@@ -55,7 +54,7 @@ UNLABELLED_T5 = ("lm-adapt", "v1_1")
 
 
 def across_domains(inputs: Inputs) -> Table:
-    table = Table(inputs.target, f"Table 4: {_shots(inputs)} summarisation across domains")
+    table = inputs.table(f"Table 4: {_shots(inputs)} summarisation across domains")
     runs = {
         (source, target, method): _runs(inputs, source, target, method=method)
         for source, method, target in product(DOMAINS, inputs.distinct("method"), DOMAINS)
@@ -67,27 +66,28 @@ def across_domains(inputs: Inputs) -> Table:
 
 def paraphrase(inputs: Inputs) -> Table:
     title = f"Table 5: paraphrase detection, in-domain and {_shots(inputs)} across"
-    table, rows = Table(inputs.target, title), {}
-    pairs = [(a, b) for a in PARAPHRASE_TASKS for b in sorted(PARAPHRASE_TASKS, key=a.__ne__)]
+    table, rows = inputs.table(title), {}
+    tasks, sizes = inputs.distinct("task"), inputs.distinct("variant")
+    pairs = [(a, b) for a in tasks for b in sorted(tasks, key=a.__ne__)]
     for (source, target), method in product(pairs, inputs.distinct("method")):
         row = f"{source}/{target}/{method}"
         rows[row] = [task_name(source), task_name(target), method_name(method)]
-        for size, metric in product(SIZES, ("f1", "share_same", "share_other")):
+        for size, metric in product(sizes, ("f1", "share_same", "share_other")):
             runs = _runs(inputs, source, target, method=method, variant=size)
             table.cells[row, f"{size}/{metric}"] = inputs.score(runs, metric)
-    for target in PARAPHRASE_TASKS:
+    for target in tasks:
         rows[row := f"{target}/always_same"] = ["", task_name(target), 'Always "same"']
-        for size, metric in product(SIZES, ("f1", "share_same", "share_other")):
+        for size, metric in product(sizes, ("f1", "share_same", "share_other")):
             runs = inputs.where(task=target, variant=size, kind="main")
             table.cells[row, f"{size}/{metric}"] = inputs.baseline(runs, metric)
     labels = ["Source", "Target", "Method"]
-    table.lay_out(labels, rows, [Column(f"{size.capitalize()} F1", f"{size}/f1") for size in SIZES])
+    table.lay_out(labels, rows, [Column(f"{size.capitalize()} F1", f"{size}/f1") for size in sizes])
     shares = [
         Column(f"{size.capitalize()}, {answer}", f"{size}/share_{answer}", ".0f", ".0f")
-        for size, answer in product(SIZES, ("same", "other"))
+        for size, answer in product(sizes, ("same", "other"))
     ]
     table.lay_out(labels, rows, shares, title="Shares of the answers, in percent")
-    backbones = {size: " and ".join(inputs.distinct("backbone", variant=size)) for size in SIZES}
+    backbones = {size: " and ".join(inputs.distinct("backbone", variant=size)) for size in sizes}
     table.notes.append(
         f"Small is {backbones['small']} and large is {backbones['large']}; the paper's are the "
         'LM-adapted T5-small and T5-XL. F1 is that of "same". Other is an answer that is '
@@ -98,9 +98,9 @@ def paraphrase(inputs: Inputs) -> Table:
 
 
 def across_tasks(inputs: Inputs) -> Table:
-    table, rows = Table(inputs.target, "Table 6: transfer across tasks"), {}
+    table, rows = inputs.table("Table 6: transfer across tasks"), {}
     shots = {"zero_shot": 0, "few_shot": max(inputs.distinct("shots"))}
-    for source, target in permutations(GENERATION_TASKS):
+    for source, target in permutations(inputs.distinct("source_task")):
         key, name = baseline_row(target)
         for method in [*inputs.distinct("method"), None]:
             row = f"{source}/{target}/{method or key}"
@@ -126,7 +126,7 @@ def across_tasks(inputs: Inputs) -> Table:
 
 
 def seen_in_pretraining(runs: list[RunFolder]) -> list[str]:
-    backbones = {run.spec.backbone.lower() for run in runs if run.spec.task in PARAPHRASE_TASKS}
+    backbones = {run.spec.backbone.lower() for run in runs if run.spec.labels}
     if any("t5" in name and not any(mark in name for mark in UNLABELLED_T5) for name in backbones):
         return ["The original T5 and Flan-T5 saw MRPC and QQP in their own training."]
     return []
@@ -152,13 +152,14 @@ COST_COLUMNS = [
 
 
 def position(inputs: Inputs) -> Table:
-    table, columns = Table(inputs.target, "SPC+Prompt by the prompt's position"), []
-    rows = {side: [side.capitalize()] for side in POSITIONS} | {"baseline": ["Trivial baseline"]}
+    table, columns = inputs.table("SPC+Prompt by the prompt's position"), []
+    sides = inputs.distinct("prompt_position")
+    rows = {side: [side.capitalize()] for side in sides} | {"baseline": ["Trivial baseline"]}
     for task in inputs.distinct("task"):
         (main,) = inputs.distinct("metric", task=task)
         for metric in get_metric(main).columns or [main]:
             columns.append(Column(f"{task_name(task)} {metric_name(metric)}", f"{task}/{metric}"))
-            for side in POSITIONS:
+            for side in sides:
                 runs = inputs.where(task=task, prompt_position=side)
                 table.cells[side, f"{task}/{metric}"] = inputs.score(runs, metric)
             table.cells["baseline", f"{task}/{metric}"] = inputs.baseline(runs, metric)
@@ -173,12 +174,12 @@ def position(inputs: Inputs) -> Table:
 
 def cost(inputs: Inputs) -> Table:
     table, methods = (
-        Table(inputs.target, "The cost of training on QReCC"),
+        inputs.table("The cost of training on QReCC"),
         inputs.distinct("method"),
     )
     for method in methods:
         runs = inputs.where(method=method)
-        if not (costs := [_cost(run) for run in runs if not run.error]):
+        if not (costs := [_cost(run) for run in runs if not run.record.error]):
             table.cells[method, "epochs"] = Cell(0, read_from=runs)
             continue
         for key in costs[0]:
@@ -186,7 +187,7 @@ def cost(inputs: Inputs) -> Table:
             read_from = runs if key in ("epochs", "effective_flop") else ()
             table.cells[method, key] = Cell(fmean(c[key] for c in costs), read_from=read_from)
     table.lay_out(["Method"], {method: [method_name(method)] for method in methods}, COST_COLUMNS)
-    machines = {machine(run.record["provenance"]) for run in inputs.runs}
+    machines = {run.record.provenance.machine for run in inputs.runs}
     table.notes += [
         "The paper's effective FLOP is trainable parameters times epochs to stabilise, and counts "
         "no operations. Stable here is the first validation cross-entropy within 1% of the best. "
@@ -204,12 +205,12 @@ def epochs_to_stabilise(history: list[dict[str, float]]) -> float:
 
 
 def _cost(run: RunFolder) -> dict[str, float]:
-    trainable, training = run.record["parameters"]["trainable"], run.record["training"]
+    trainable, training = run.record.parameters.trainable, run.record.training
     epochs = epochs_to_stabilise(run.history())
     return {
         "trainable": trainable,
         "epochs": epochs,
         "effective_flop": trainable * epochs / 1e6,
-        "seconds_per_step": training["seconds"] / training["steps"],
-        "peak_memory_mb": run.record["provenance"]["peak_memory_mb"],
+        "seconds_per_step": training.seconds / training.steps,
+        "peak_memory_mb": run.record.provenance.peak_memory_mb,
     }

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import Any
 
-from promptrig.config.catalogue import DOMAINS, PARAPHRASE_TASKS
+from promptrig.data.datasets.domains import DOMAINS
 from promptrig.methods import method_name
 from promptrig.report.inputs import Inputs
 from promptrig.report.table import Cell, Column, Table, task_name
@@ -46,7 +46,7 @@ def prompts_table(inputs: Inputs) -> Table:
     loaded.model.put_on(choose_hardware(spec.precision))
     prompted = [prompt.format(*texts) for _, prompt, texts, _ in EXAMPLES.values()]
     outputs = loaded.generate(prompted, spec)
-    table, rows = Table(inputs.target, "Table 1: prompting examples"), []
+    table, rows = inputs.table("Table 1: prompting examples"), []
     for key, text, output in zip(EXAMPLES, prompted, outputs, strict=True):
         table.cells |= {(key, "prompted_input"): Cell(text), (key, "output"): Cell(output)}
         rows.append([EXAMPLES[key][0], text, output, EXAMPLES[key][3]])
@@ -81,7 +81,7 @@ ROWS: dict[str, dict[str, Any]] = {
     "prefix_both": {"family": "prefix", "prompt_position": "both"},
     "prefix_dec": {"family": "prefix", "prompt_position": "decoder"},
     "prompt": {"family": "prompt", "prompt_position": "decoder"},
-    "spc_prompt": {"family": "prompt", "prompt_position": "decoder", "spc": True},
+    "spc_prompt": {"family": "prompt", "prompt_position": "decoder", "loss": "spc"},
 }
 
 
@@ -101,7 +101,7 @@ def bart_large_counts() -> dict[str, tuple[int, int]]:
 
 
 def parameters_table(inputs: Inputs) -> Table:
-    table = Table(inputs.target, "Table 7: trainable parameters")
+    table = inputs.table("Table 7: trainable parameters")
     counts = bart_large_counts()
     for row, (total, trainable) in counts.items():
         values = {"total": total, "trainable": trainable, "percent": 100 * trainable / total}
@@ -135,11 +135,11 @@ SPACE = {
     "epochs": "up to 200; few-shot up to 1000",
 }
 OF_A_TRANSFER = ("batch_size", "learning_rate", "epochs")
-GROUPS = dict.fromkeys(DOMAINS, "domains") | dict.fromkeys(PARAPHRASE_TASKS, "paraphrase")
+GROUPS = dict.fromkeys(DOMAINS, "domains") | dict.fromkeys(("qqp", "mrpc"), "paraphrase")
 
 
 def settings_table(inputs: Inputs) -> Table:
-    table = Table(inputs.target, "Table 8: the search space, and the values used")
+    table = inputs.table("Table 8: the search space, and the values used")
     groups = defaultdict(list)
     for spec in sorted(inputs.specs, key=lambda spec: spec.kind == "transfer"):
         is_transfer = spec.kind == "transfer"
@@ -155,7 +155,7 @@ def settings_table(inputs: Inputs) -> Table:
             used["few_shot"] = ""
         table.cells |= {(key, group): Cell(text) for group, text in used.items()}
         rows.append([key, space, *used.values()])
-    names = [task_name(group).replace("_", "-") for group in groups]
+    names = [task_name(group).replace("few_shot", "Few-shot") for group in groups]
     table.add_prose(["Setting", "paper", *names], rows)
     table.notes.append(
         "Warm-up is a share of the steps. A few-shot epoch is one step on one batch; its other "

@@ -3,37 +3,23 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
-from pathlib import Path
 from typing import Any, Self
 
-from ruamel.yaml import YAML
-
 from promptrig.claims.advice import Advice
-from promptrig.claims.rules import Claim, Key
+from promptrig.claims.rules import Key
 from promptrig.claims.verdicts import Measured, Verdict, marks
 from promptrig.data.datasets import DATASETS, get_dataset
+from promptrig.data.datasets.domains import DOMAINS
 from promptrig.evaluation.intervals import interval
 from promptrig.evaluation.metrics import get_metric
 from promptrig.runs.folder import RunFolder
 
 
-@cache
-def published(target: str) -> dict[tuple[str, str], str]:
-    """By row and column."""
-    if target == "spc_figure2":  # Its bars are Table 2's.
-        return published("spc_table2")
-    rows = YAML(typ="safe").load(Path(__file__).with_name("published.yaml")).get(target, {})
-    columns = rows.pop("columns", "").split()
-    return {
-        (row, column): value
-        for row, values in rows.items()
-        for column, value in zip(columns, values.split(), strict=False)
-    }
-
-
 def task_name(task: str) -> str:
-    return DATASETS[task].title if task in DATASETS and task != "domains" else task.capitalize()
+    """A user's task keeps its own."""
+    if task in (*DOMAINS, "domains", "paraphrase", "analogy"):
+        return task.capitalize()
+    return DATASETS[task].title if task in DATASETS else task
 
 
 def metric_name(metric: str) -> str:
@@ -108,11 +94,11 @@ class Cell:
         """Whether all its runs diverged. Its value is then only a stand-in, and is not shown."""
         # A transfer's cell lists the runs that it started from too.
         tested = [run for run in self.runs if run.spec.kind == "transfer"] or self.runs
-        return bool(tested) and all(run.error for run in tested)
+        return bool(tested) and all(run.record.error for run in tested)
 
     @classmethod
     def of(cls, measured: Measured) -> Self:
-        if any(run.error for run in measured.runs):
+        if any(run.record.error for run in measured.runs):
             return cls(measured.estimate.value, measured=measured)
         return cls(measured.estimate.value, *interval(measured.estimate), measured)
 
@@ -133,6 +119,7 @@ Emphasis = Callable[[str, str, Mapping[Key, float]], tuple[bool, bool]]
 class Table:
     target: str
     title: str
+    published: Mapping[Key, str] = field(default_factory=dict)
     cells: dict[Key, Cell] = field(default_factory=dict)
     grids: list[Grid] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -141,8 +128,6 @@ class Table:
     # For `dvc metrics` and `dvc plots`.
     metrics: dict[str, dict[str, float]] | None = None
     plot: list[dict[str, Any]] | None = None
-    # Those of a user's own task. The papers' are declared in claims.yaml.
-    claims: list[Claim] | None = None
     advice: Advice | None = None
 
     def values(self) -> dict[Key, float]:
@@ -161,7 +146,7 @@ class Table:
         title: str = "",
     ) -> None:
         """Add a grid in which the paper's figures, where it has any, follow each column of ours."""
-        printed = published(self.target)
+        printed = self.published
         ours, theirs = self.values(), {key: float(text) for key, text in printed.items()}
         header, body = list(labels), [list(map(Text, names)) for names in rows.values()]
         for column in columns:

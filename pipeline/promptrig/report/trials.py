@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from promptrig.claims.verdicts import span
-from promptrig.methods import without_spc
+from promptrig.methods import without_loss
 from promptrig.report.figures import BLUE, GREY, ORANGE
 from promptrig.report.render import csv_text
 from promptrig.search import Search
@@ -68,10 +68,10 @@ def search_warnings(searches: Sequence[Search]) -> list[str]:
 
 
 def panels(searches: Sequence[Search]) -> dict[str, list[Search]]:
-    """A method shares its panel with its SPC version. Transfers are too many to plot."""
+    """A method shares its panel with its versions with a loss. Transfers are too many to plot."""
     found: dict[str, list[Search]] = {}
     for each in _by_kind(searches)[0]:
-        plain = each.spec.model_copy(update={"method": without_spc(each.spec.method)})
+        plain = each.spec.model_copy(update={"method": without_loss(each.spec.method)})
         found.setdefault(plain.search_name, []).append(each)
     return found
 
@@ -84,13 +84,13 @@ def draw_searches(searches: Sequence[Search], figure: Any) -> None:
     for number, (title, group) in enumerate(groups.items(), 1):
         axes = figure.add_subplot(rows, columns, number)
         for each in group:
-            _draw(axes, each, ORANGE if each.spec.spc else BLUE)
+            _draw(axes, each, ORANGE if each.spec.loss else BLUE)
         axes.set_title(title, fontsize="medium")
         axes.set(xscale="log", xlabel="Learning rate", ylabel="Validation cross-entropy")
         axes.grid(color=GREY, alpha=0.2)
     keys = {
-        "without SPC": {"marker": "s", "color": BLUE},
-        "with SPC": {"marker": "s", "color": ORANGE},
+        "without a loss": {"marker": "s", "color": BLUE},
+        "with its loss": {"marker": "s", "color": ORANGE},
         **{label: style | {"color": GREY} for label, style in MARKERS.items()},
     }
     handles = [axes.plot([], [], ls="", label=label, **style)[0] for label, style in keys.items()]

@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from promptrig.claims.cells import claim_family
 from promptrig.claims.verdicts import Verdict, decide, footnotes, span
 from promptrig.files import read_json, staged, write_json, write_text
 from promptrig.report import trials
@@ -18,7 +17,7 @@ from promptrig.report.figures import NARROW, WIDE
 from promptrig.report.inputs import Inputs
 from promptrig.report.page import Page, Provenance, compared_runs, run_summaries, write_page
 from promptrig.report.render import csv_text, latex, markdown
-from promptrig.report.table import Sheet, Table, published
+from promptrig.report.table import Sheet, Table
 from promptrig.runs.folder import RunFolder
 from promptrig.search import Search
 from promptrig.tracking.tables import LISTING_FORMAT
@@ -30,7 +29,7 @@ def write_table(
     """Add the common notes and the verdicts, write the files, and return their listing."""
     name = table.target
     # A Decimal keeps the printed digits, and is not taken for text.
-    paper = {key: Decimal(text) for key, text in published(name).items()}
+    paper = {key: Decimal(text) for key, text in table.published.items()}
     notes, verdicts = common_notes(inputs, table) + table.notes, judge(table, inputs)
     scored = [run for cell in table.cells.values() for run in cell.runs] or inputs.runs
     warnings = [f"Warning ({mark}): {text}" for mark, text in footnotes(scored).items()]
@@ -57,7 +56,8 @@ def write_table(
             for group in trials.panels(inputs.searches).values()
         ],
         compared={each.claim: compared_runs(table, each) for each in verdicts if each.effect},
-        differences=differences(table, verdicts),
+        differences=differences(table, verdicts, inputs.scorer),
+        study=inputs.study,
     )
     figures = []
     if table.draw:
@@ -82,7 +82,7 @@ def _by_cell(table: Table) -> list[dict[str, str]]:
         {"row": row, "column": column, "run": run.spec.name, "warning": warning}
         for (row, column), cell in table.cells.items()
         for run in cell.runs
-        for warning in run.warnings
+        for warning in run.record.warnings
     ]
 
 
@@ -127,9 +127,9 @@ def figure_images(
 
 def judge(table: Table, inputs: Inputs) -> list[Verdict]:
     """The table's claims, corrected for all that the study declares, whichever of them were run."""
-    family = claim_family(table.claims, inputs.claims)
+    family = inputs.family
     cells = {key: cell.measured for key, cell in table.cells.items() if cell.measured}
-    paper = {key: float(text) for key, text in published(table.target).items()}
+    paper = {key: float(text) for key, text in table.published.items()}
     return [
         decide(claim, family.size, cells, paper, inputs.overrides, inputs.margin)
         for claim in family.claims
@@ -154,16 +154,16 @@ INTERVALS = (
 
 def common_notes(inputs: Inputs, table: Table) -> list[str]:
     runs, notes = inputs.runs, []
-    if inputs.profile == "demo" and inputs.target.startswith(("spc_", "analogy_")):
+    if inputs.profile == "demo" and inputs.published is not None:
         notes.append(DEMO)
-    elif inputs.profile == "small" and any(run.spec.paper != "own" for run in runs):
+    elif inputs.profile == "small" and runs and inputs.published is not None:
         notes.append(SMALL)
     if runs:
         notes.append(f"Backbone: {_listed(run.spec.backbone for run in runs)}. {_seeds(runs)}")
         if any(cell.measured for cell in table.cells.values()):
             notes.append(INTERVALS)
         notes += _data(runs)
-        notes += [note for run in runs for note in run.record["data"]["notes"]]
+        notes += [note for run in runs for note in run.record.data.notes]
         notes += _truncation(runs)
         notes += _spc_settings(runs)
         notes += trials.search_notes(inputs.searches)
@@ -178,7 +178,7 @@ def common_notes(inputs: Inputs, table: Table) -> list[str]:
 def _seeds(runs: list[RunFolder]) -> str:
     seeds = defaultdict(set)
     for run in runs:
-        if run.spec.family != "untuned":
+        if run.spec.is_seeded:
             seeds[run.spec.method].add(run.spec.seed)
     methods = defaultdict(list)
     for method, own in seeds.items():
@@ -194,8 +194,8 @@ def _seeds(runs: list[RunFolder]) -> str:
 def _data(runs: list[RunFolder]) -> Iterator[str]:
     sizes: dict[str, dict[str, set[int]]] = defaultdict(lambda: defaultdict(set))
     for run in runs:
-        rows = sizes[run.record["data"]["description"]]
-        for split, count in run.record["data"]["rows"].items():
+        rows = sizes[run.record.data.description]
+        for split, count in run.record.data.rows.items():
             if count and (run.spec.kind != "transfer" or split == "test"):
                 rows[split].add(count)
     for description, rows in sizes.items():
@@ -204,11 +204,11 @@ def _data(runs: list[RunFolder]) -> Iterator[str]:
         yield f"Data: {description}; {counts}."
     for kind, name in ((False, "Training"), (True, "Transfer")):
         chosen = [run for run in runs if (run.spec.kind == "transfer") == kind and run.spec.epochs]
-        if chosen := [run for run in chosen if not run.error]:
-            steps = span({run.record["training"]["steps"] for run in chosen})
+        if chosen := [run for run in chosen if not run.record.error]:
+            steps = span({run.record.training.steps for run in chosen})
             examples = span({run.spec.batch_size for run in chosen})
             yield f"{name}: {steps} steps on {'one batch' if kind else 'batches'} of {examples}."
-    if adapted := sorted({name for run in runs for name in run.record.get("adapted", ())}):
+    if adapted := sorted({name for run in runs for name in run.record.adapted}):
         yield f"Adapted projections: {', '.join(adapted)}."
 
 
@@ -216,14 +216,14 @@ def _truncation(runs: list[RunFolder]) -> Iterator[str]:
     for side in ("source", "target"):
         truncated = [
             (
-                run.record["config"][f"max_{side}_length"],
-                100 * count / run.record["data"]["rows"][split],
+                getattr(run.spec, f"max_{side}_length"),
+                100 * count / run.record.data.rows[split],
             )
             for run in runs
             for split in ("train", "test")
-            if (count := run.record["data"]["truncated"].get(f"{split} {side}s"))
-            and run.record["data"]["rows"].get(split)
-            and run.spec.paper != "analogy"
+            if (count := run.record.data.truncated.get(f"{split} {side}s"))
+            and run.record.data.rows.get(split)
+            and run.spec.task_type == "text"
         ]
         if truncated:
             limits, most = (
@@ -235,7 +235,7 @@ def _truncation(runs: list[RunFolder]) -> Iterator[str]:
 
 def _spc_settings(runs: list[RunFolder]) -> Iterator[str]:
     """Where SPC is not as the paper has it, be that by our default or by the user's choice."""
-    specs = [run.spec for run in runs if run.spec.spc and run.spec.epochs]
+    specs = [run.spec for run in runs if run.spec.loss == "spc" and run.spec.epochs]
     if reweighted := [f"{s.spc_weight:g} for {s.method}" for s in specs if s.spc_weight != 1]:
         yield f"The SPC term's weight is {_listed(reweighted)}. The paper's is 1."
     if apart := [f"{s.spc_learning_rate:g} for {s.method}" for s in specs if s.spc_learning_rate]:

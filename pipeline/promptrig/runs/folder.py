@@ -4,7 +4,6 @@ import json
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,10 +11,10 @@ from pydantic import ValidationError
 from safetensors import SafetensorError, safe_open
 
 from promptrig.console import say
+from promptrig.data.prepared import Row
 from promptrig.data.repeats import HASH_BYTES, input_hash
 from promptrig.data.template import SOURCE, InputColumns
 from promptrig.errors import UserError
-from promptrig.evaluation.health import STILL_IMPROVING, summary
 from promptrig.files import (
     cached_hash,
     check_format,
@@ -24,12 +23,13 @@ from promptrig.files import (
     read_jsonl,
     value_hash,
     write_json,
+    write_jsonl,
 )
 from promptrig.models.refs import check_unchanged
-from promptrig.specs import RunSpec, TextForm
+from promptrig.record import FORMAT, RunRecord
+from promptrig.specs import RunSpec
 
-FORMAT = 3
-WITHOUT_CHECKSUMS, WITHOUT_TEXT_FORM = 1, 2
+WITHOUT_CHECKSUMS = 1
 RECORD = "run.json"
 WEIGHTS = "weights.safetensors"
 HISTORY = "history.jsonl"
@@ -38,20 +38,42 @@ CHECKSUMS = "checksums"
 # Trained weights are stored in fp32.
 BYTES_PER_WEIGHT = 4
 PARTS = ("config", "metrics", "provenance")
+# Beside its test sets, a run keeps its own outputs for the first, and the backbone's as the second.
+VALIDATION, UNTUNED = "validation", "untuned"
 
 
 def predictions_name(test_set: str) -> str:
+    if test_set in (VALIDATION, UNTUNED):
+        return f"outputs.{test_set}.jsonl"
     return f"predictions.{test_set}.jsonl" if test_set else "predictions.jsonl"
 
 
-def write_record(path: Path, record: dict[str, Any]) -> None:
+def write_predictions(path: Path, name: str, rows: Sequence[Row]) -> None:
+    """Nobody reads the inputs of the other outputs, which may be whole documents."""
+    dropped = ("source", "probabilities") if name in (VALIDATION, UNTUNED) else ()
+    if rows:
+        kept = ({key: value for key, value in row.items() if key not in dropped} for row in rows)
+        write_jsonl(path / predictions_name(name), kept)
+
+
+def main_rows(rows: Sequence[Row]) -> list[Row]:
+    """One for each example. An analogy may be asked for its other terms too."""
+    return [row for row in rows if row.get("position", "D") == "D"]
+
+
+def seal(path: Path, record: RunRecord) -> None:
     """Add the checksums of the folder's files to `record`, and write it as the last of them."""
     # Weights are read from disk as they are needed, so even a loaded model can change.
-    check_unchanged(record["provenance"]["model"], record["provenance"]["model_revision"])
+    check_unchanged(record.provenance.model, record.provenance.model_revision)
     files = sorted(file for file in path.iterdir() if file.name != RECORD and file.name[0] != ".")
-    record[CHECKSUMS] = {file.name: file_hash(file) for file in files}
-    record[CHECKSUMS][RECORD] = _record_hash(record)
-    write_json(path / RECORD, record)
+    record.checksums = {file.name: file_hash(file) for file in files}
+    write_record(path, record)
+
+
+def write_record(path: Path, record: RunRecord) -> None:
+    stored = record.model_dump(mode="json")
+    record.checksums[RECORD] = stored[CHECKSUMS][RECORD] = _record_hash(stored)
+    write_json(path / RECORD, stored)
 
 
 def holds_only_a_run(path: Path) -> bool:
@@ -82,7 +104,7 @@ def _read_record(path: Path) -> dict[str, Any]:
         raise UserError(f"{path / RECORD} is damaged: {error}") from None
     if not isinstance(record, dict) or "format" not in record:
         raise UserError(f"{path / RECORD} was not written by promptrig.")
-    check_format(record, FORMAT, path / RECORD, earlier=[WITHOUT_CHECKSUMS, WITHOUT_TEXT_FORM])
+    check_format(record, FORMAT, path / RECORD, earlier=range(1, FORMAT))
     parts = PARTS if record["format"] == WITHOUT_CHECKSUMS else (*PARTS, CHECKSUMS)
     if missing := [part for part in parts if not isinstance(record.get(part), dict)]:
         raise UserError(f"{path / RECORD} is damaged: it has no {missing[0]}.")
@@ -105,7 +127,7 @@ def _check_files(path: Path, record: dict[str, Any], weights: bool) -> None:
         WEIGHTS,
         HISTORY,
         SEEN,
-        *(name for name in checksums if name.startswith("predictions.")),
+        *(name for name in checksums if name.endswith(".jsonl")),
     }
     for name in sorted({*checksums, *optional} - {RECORD}):
         if not (file := path / name).exists():
@@ -125,7 +147,7 @@ def _changed(file: Path) -> UserError:
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
-    record: dict[str, Any]
+    record: RunRecord
 
     @classmethod
     def open(cls, path: Path, weights: bool = True) -> Self:
@@ -133,90 +155,55 @@ class RunFolder:
         record = _read_record(path)
         if record["format"] != WITHOUT_CHECKSUMS:
             _check_files(path, record, weights)
-        return cls(path, record)
-
-    @cached_property
-    def spec(self) -> RunSpec:
         try:
-            spec = RunSpec.model_validate(self.record["config"])
+            return cls(path, RunRecord.model_validate(record))
         except ValidationError as error:
             fault = error.errors()[0]
-            key = ".".join(map(str, ("config", *fault["loc"])))
-            raise UserError(f"{self.path / RECORD} is damaged: {key}: {fault['msg']}.") from None
-        if self.has_earlier_tokens:
-            spec = spec.model_copy(update={"text_form": TextForm(version=1)})
-        if spec.spc and "spc_weight" not in self.record["config"]:
-            # This is how SPC was trained before these two settings existed.
-            return spec.model_copy(update={"spc_weight": 1.0, "joint_clipping": True})
-        return spec
+            key = ".".join(map(str, fault["loc"]))
+            raise UserError(f"{path / RECORD} is damaged: {key}: {fault['msg']}.") from None
 
     @property
-    def has_earlier_tokens(self) -> bool:
-        """Whether it is from before examples were tokenised whole."""
-        return self.record.get("format") in (WITHOUT_CHECKSUMS, WITHOUT_TEXT_FORM)
+    def spec(self) -> RunSpec:
+        return self.record.config
 
     @property
     def key(self) -> str:
-        """The hash of the run's settings, data and code."""
-        return str(self.record["key"])
+        return self.record.key
 
-    @property
-    def columns(self) -> dict[str, Any]:
-        """The keys of its task that say how a file is read."""
-        return dict(self.record.get("data", {}).get("columns", {}))
+    def with_settings(self, settings: dict[str, Any]) -> "RunFolder":
+        """A copy in memory, whose record can be changed."""
+        config = self.spec.model_copy(update=settings)
+        return RunFolder(self.path, self.record.model_copy(update={"config": config}))
 
     def reads_header(self, source: Sequence[str] | None) -> bool:
         """After a table without one, a new table has one only if `source` gives names."""
-        return self.columns.get("header", True) or not all(map(str.isdecimal, source or ()))
+        return self.record.data.columns.get("header", True) or not all(
+            map(str.isdecimal, source or ())
+        )
 
     @property
     def inputs(self) -> InputColumns:
         """A run on a built-in data set, or from before columns were recorded, has only `source`."""
-        read = self.columns
+        read = self.record.data.columns
         fields = read.get("template_fields")
-        source, turns = read.get("source", (SOURCE,)), not self.has_earlier_tokens
+        source, turns = read.get("source", (SOURCE,)), self.record.format == FORMAT
         return InputColumns(tuple(source), fields and tuple(fields), conversations=turns)
 
-    def lora_targets(self) -> tuple[str, ...] | None:
-        """The modules that its weights adapt. Earlier releases chose others on some models."""
+    @property
+    def as_trained(self) -> RunSpec:
+        """With the modules that its weights adapt. Earlier releases chose others on some models."""
+        if self.record.format == FORMAT:
+            return self.spec
         names: list[str] = []
         with suppress(OSError, SafetensorError), safe_open(self.path / WEIGHTS, "numpy") as file:
             names = file.keys()
         modules = (name.removeprefix("backbone.").partition(".lora_A.") for name in names)
-        return tuple(module for module, found, _ in modules if found) or None
-
-    @property
-    def metrics(self) -> dict[str, float]:
-        return dict(self.record["metrics"])
-
-    @property
-    def warnings(self) -> list[str]:
-        """Signs that training failed. A run from before they were recorded has none."""
-        return list(self.record.get("warnings", ()))
-
-    @property
-    def error(self) -> str | None:
-        """Why training ended without a model. Such a run answers nothing, and scores 0."""
-        return self.record.get("error")
-
-    @property
-    def failures(self) -> list[str]:
-        """A run that was still improving has learned, and speaks for its budget of steps."""
-        return [each for each in self.warnings if summary(each) != STILL_IMPROVING]
+        targets = tuple(module for module, found, _ in modules if found)
+        return self.spec.model_copy(update={"lora_targets": targets} if targets else {})
 
     @property
     def output_limit(self) -> int:
-        """The most tokens of a prediction. A run of an earlier release predicts as it did."""
-        return int(self.record.get("output_limit", self.spec.max_new_tokens))
-
-    @property
-    def seconds(self) -> float:
-        """Its working time, without any wait to be resumed.
-
-        A run of an earlier release recorded only that of its steps and its predictions.
-        """
-        parts = (self.record.get(key, {}).get("seconds", 0) for key in ("training", "prediction"))
-        return float(self.record["provenance"].get("seconds") or sum(parts))
+        return self.record.output_limit or self.spec.max_new_tokens
 
     def seen_inputs(self) -> set[bytes] | None:
         """Their hashes. None for a run of an earlier release, or a copy without that file."""
@@ -232,7 +219,7 @@ class RunFolder:
         if not (self.spec.epochs or self.spec.shots):
             return set()
         unknown = f"{self.path} has no record of the rows that it has seen"
-        rows = self.predictions() if (self.path / predictions_name("")).exists() else []
+        rows = self.predictions() if self.has_predictions("") else []
         tested = {
             input_hash(row["source"], g) for row in rows for g in {"", str(row.get("group", ""))}
         }
@@ -245,6 +232,9 @@ class RunFolder:
 
     def history(self) -> list[dict[str, float]]:
         return list(read_jsonl(self.path / HISTORY))
+
+    def has_predictions(self, test_set: str) -> bool:
+        return (self.path / predictions_name(test_set)).exists()
 
     def predictions(self, test_set: str = "") -> list[dict[str, Any]]:
         return list(read_jsonl(self.path / predictions_name(test_set)))

@@ -11,9 +11,9 @@ from safetensors.torch import load_file
 
 from promptrig.data.template import Input, Template
 from promptrig.errors import UserError
-from promptrig.methods import load_build
+from promptrig.extensions import Method
 from promptrig.models.architectures import ARCHITECTURES, get_architecture
-from promptrig.models.base import MIN_SOURCE_LENGTH, Tokens, TunedModel
+from promptrig.models.base import Tokens, TunedModel
 from promptrig.models.hardware import choose_hardware, total_memory
 from promptrig.models.hf import TransformersModel
 from promptrig.models.loading import cache_first, load_backbone, load_tokenizer, random_backbone
@@ -22,9 +22,10 @@ from promptrig.models.packed.causal import PackedCausal
 from promptrig.models.packed.t5 import PackedT5
 from promptrig.models.refs import ModelRef, check_unchanged, find_model
 from promptrig.models.tokenizer import TextTokenizer, check_embedded
+from promptrig.record import Context
 from promptrig.runs.folder import WEIGHTS, RunFolder
-from promptrig.specs import Decoding, ModelSpec, RunSpec
-from promptrig.tasks.base import Context, Output
+from promptrig.specs import MIN_LENGTH, Decoding, ModelSpec, RunSpec
+from promptrig.tasks.base import Output
 from promptrig.training.batches import generate, label_probabilities
 
 BACKENDS: dict[str, type[TunedModel]] = {
@@ -109,7 +110,7 @@ def memory_shortfall(spec: RunSpec) -> str | None:
     """Why the run cannot fit this machine, whatever its batches. It reads the config alone."""
     hardware = choose_hardware(spec.precision)
     each = 2 if hardware.bf16 else 4
-    if spec.family == "finetune" and spec.epochs and not spec.tuned_layers:
+    if spec.tuning.is_large and not spec.tuned_layers:
         each = BYTES_PER_TRAINED_WEIGHT
     needed = each * _weight_count(find_model(spec.backbone, spec.backbone_revision))
     if needed <= (memory := total_memory(hardware.device)):
@@ -127,27 +128,26 @@ def _weight_count(ref: ModelRef) -> int:
         return int(cache_first(random_backbone, ref).num_parameters())
 
 
-def attach_method(backbone: Any, spec: ModelSpec) -> TunedModel:
+def attach_method(backbone: Any, spec: ModelSpec, method: Method | None = None) -> TunedModel:
     """Freeze a transformers model, and give it the spec's method and backend."""
     backend = get_architecture(backbone.config.model_type).backend(spec)
-    return BACKENDS[backend](backbone, spec, load_build(spec.family))
+    return BACKENDS[backend](backbone, spec, method or spec.tuning)
 
 
 def trainable_weights(spec: RunSpec) -> int:
     """It refuses a method that the model cannot take, and needs none of its weights."""
     shape = spec.model_dump(include={*ModelSpec.model_fields, *(spec.model_extra or ())})
-    # Initial values change no count, and those from a text would need the tokenizer.
-    shape["prompt_start"] = spec.prompt_start and "rand"
     if (ref := find_model(spec.backbone, spec.backbone_revision)).model_type not in ARCHITECTURES:
         # The data will decide these, within the model's positions.
-        shape |= {key: MIN_SOURCE_LENGTH for key in spec.open_lengths or () if key in shape}
-    return _trainable_weights(ref, ModelSpec(**shape))
+        shape |= {key: MIN_LENGTH for key in spec.open_lengths or () if key in shape}
+    return _trainable_weights(ref, ModelSpec(**shape).model_dump_json())
 
 
 @cache
-def _trainable_weights(ref: ModelRef, shape: ModelSpec) -> int:
+def _trainable_weights(ref: ModelRef, shape: str) -> int:
+    spec = ModelSpec.model_validate_json(shape)
     with torch.device("meta"):
-        return attach_method(cache_first(random_backbone, ref), shape).parameter_counts().trainable
+        return attach_method(cache_first(random_backbone, ref), spec).parameter_counts().trainable
 
 
 def build_model(
@@ -161,14 +161,16 @@ def build_model(
     pretrained = cache_first(load_tokenizer, ref)
     backbone = cache_first(partial(load or load_backbone, as_stored=as_stored), ref)
     check_unchanged(ref.name, ref.revision)
-    shape = spec
-    if spec.prompt_start == "text":
-        words = " ".join(Template(spec.template).literals).strip() if spec.template else ""
-        tokens = pretrained.encode(spec.initial_text or words, add_special_tokens=False)
+
+    def tokenize(text: str) -> list[int]:
+        tokens = pretrained.encode(text, add_special_tokens=False)
         check_embedded(pretrained, backbone.config, tokens)
-        shape = spec.model_copy(update={"initial_tokens": tokens})
+        return list(tokens)
+
+    has_words = spec.template and spec.task_type == "text"
+    words = " ".join(Template(str(spec.template)).literals).strip() if has_words else ""
     torch.manual_seed(spec.seed)
-    model = attach_method(backbone, shape)
+    model = attach_method(backbone, spec, spec.tuning.with_text(tokenize, words))
     limit, ends = model.max_source_length, model.end_tokens
     tokenizer = TextTokenizer(pretrained, backbone.config, spec, limit, ends)
     model.start_tokens, model.end_tokens = tokenizer.start_tokens, tokenizer.end_tokens
@@ -176,7 +178,7 @@ def build_model(
     if context.examples:
         room = model.source_room(max(spec.max_target_length, spec.max_new_tokens))
         count = tokenizer.show(context.examples, room and room - model.max_source_length)
-        context = context._replace(examples=context.examples[:count])
+        context = Context(examples=context.examples[:count], labels=context.labels)
     return LoadedModel(spec, ref, model, tokenizer, context)
 
 
@@ -184,34 +186,30 @@ def build_untuned(
     spec: RunSpec, labels: Sequence[str] = (), as_stored: bool = False
 ) -> LoadedModel:
     """The spec's backbone as it was pretrained, with the same template, lengths and decoding."""
-    untuned = spec.model_copy(update={"family": "untuned", "spc": False})
-    return build_model(untuned, Context(labels=labels), as_stored)
+    untuned = spec.model_copy(update={"family": "untuned", "loss": None, "shots": None})
+    return build_model(untuned, Context(labels=list(labels)), as_stored)
 
 
 def load_trained(run: RunFolder) -> LoadedModel:
-    spec, used = run.spec, run.record["provenance"]
-    pinned = {"backbone": used["model"], "backbone_revision": used["model_revision"]}
-    pinned["lora_targets"] = run.lora_targets()
-    context = Context(**run.record.get("context", {}))
-    loaded = build_model(spec.model_copy(update=pinned), context, is_too_large_for_fp32(run))
+    used = run.record.provenance
+    spec = run.as_trained.model_copy(
+        update={"backbone": used.model, "backbone_revision": used.model_revision}
+    )
+    loaded = build_model(spec, run.record.context, used.too_large_for_fp32)
     load_weights(loaded.model, run)
     return loaded
 
 
-def is_too_large_for_fp32(run: RunFolder) -> bool:
-    return bool(run.record["provenance"].get("too_large_for_fp32"))
-
-
 def load_weights(model: TunedModel, run: RunFolder) -> None:
-    if run.error:
-        raise UserError(f"{run.path} has no model, since its training diverged. {run.error}")
+    if error := run.record.error:
+        raise UserError(f"{run.path} has no model, since its training diverged. {error}")
     path = run.path / WEIGHTS
     if path.exists():
         try:
             model.load_trained_weights(load_file(path))
         except SafetensorError as error:
             raise UserError(f"{path} is damaged: {error}") from None
-    elif run.record["parameters"]["trainable"]:
+    elif run.record.parameters.trainable:
         raise UserError(
             f"{run.path} has no {WEIGHTS}. To keep them, "
             "set keep_weights to true in params.yaml and train it again."

@@ -22,8 +22,8 @@ from typing import Any
 import torch
 from torch import distributed
 
+from promptrig import stopping
 from promptrig.errors import KILLED_ADVICE, Stopped, UserError
-from promptrig.training import stopping
 
 # Forking is unsafe once CUDA or OpenMP has started.
 START_METHOD = "spawn"

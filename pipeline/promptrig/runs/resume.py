@@ -7,11 +7,13 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+from promptrig import stopping
 from promptrig.console import say
 from promptrig.errors import DiskFull, Stopped, UserError
+from promptrig.record import Provenance
 from promptrig.runs.model import LoadedModel
 from promptrig.runs.provenance import peak_memory_mb
-from promptrig.training import distributed, stopping
+from promptrig.training import distributed
 from promptrig.training.checkpointing import Checkpointer, CheckpointFolder, TrainState
 from promptrig.training.loop import Log
 
@@ -38,7 +40,7 @@ class DiskCheckpointer(Checkpointer):
         self,
         checkpoints: CheckpointFolder | None,
         loaded: LoadedModel,
-        provenance: dict[str, Any],
+        provenance: Provenance,
         history: list[dict[str, float]],
         log: Log,
         started: float,
@@ -82,7 +84,7 @@ class DiskCheckpointer(Checkpointer):
         if not self._checkpoints:
             return False
         run = {
-            "started": self._provenance["started"],
+            "started": self._provenance.started,
             "seconds": self.earlier_seconds + time.monotonic() - self._started,
             "machine": self._machine(),
             "peak_memory_mb": self.peak_memory_mb(),
@@ -111,7 +113,7 @@ class DiskCheckpointer(Checkpointer):
             Counter(run["truncated"]),
             Counter(run["unreadable"]),
         )
-        self._provenance["started"], self.earlier_seconds = run["started"], run["seconds"]
+        self._provenance.started, self.earlier_seconds = run["started"], run["seconds"]
         self._earlier_peak_mb, self.notes = run["peak_memory_mb"], run["notes"]
         self.has_checkpoint = True
         for row in run["history"]:
@@ -129,9 +131,9 @@ class DiskCheckpointer(Checkpointer):
     def _machine(self) -> dict[str, Any]:
         """What changes a result's bits without being part of the checkpoint's key."""
         found = self._provenance
-        named = {key: found[key] for key in ("precision", "device", "threads")}
+        named = found.model_dump(include={"precision", "device", "threads"})
         named["micro_batch_size"] = self._loaded.spec.micro_batch_size
-        return named | {name: found["versions"][name] for name in ("torch", "transformers")}
+        return named | {name: found.versions[name] for name in ("torch", "transformers")}
 
 
 def _step(state: TrainState) -> int:

@@ -1,24 +1,26 @@
-"""Train and test one run, and write its folder."""
+"""Train one run, have it predict, and write its folder. `promptrig.scoring` scores it."""
 
 import gc
 import shutil
 import time
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import asdict, replace
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
+from rapidfuzz.distance import Indel
 from safetensors.torch import save_file
 from torch import Tensor
 
+from promptrig import stopping
 from promptrig.console import say
-from promptrig.data.prepared import data_hash
+from promptrig.data.prepared import Row, data_hash
 from promptrig.data.repeats import input_hash
 from promptrig.data.template import Input
 from promptrig.errors import DiskFull, Diverged, UserError
-from promptrig.evaluation import health
+from promptrig.evaluation.intervals import leads_clearly
 from promptrig.files import read_json, share_like, staged_folder, value_hash, write_jsonl
 from promptrig.models.architectures import ARCHITECTURES
 from promptrig.models.hardware import (
@@ -29,8 +31,9 @@ from promptrig.models.hardware import (
     tune_process,
 )
 from promptrig.models.refs import find_model
+from promptrig.record import Data, Parameters, Prediction, Provenance, RunRecord, Training
 from promptrig.runs import folder
-from promptrig.runs.folder import RunFolder
+from promptrig.runs.folder import UNTUNED, VALIDATION, RunFolder
 from promptrig.runs.model import (
     LoadedModel,
     build_model,
@@ -43,20 +46,23 @@ from promptrig.runs.model import (
 from promptrig.runs.processes import Send, run_on_devices
 from promptrig.runs.provenance import machine, reset_peak_memory
 from promptrig.runs.resume import DiskCheckpointer
-from promptrig.specs import NOT_OF_CHECKPOINTS
-from promptrig.tasks.base import Answer, Evaluation, MainTest, Output, Task, texts_of
-from promptrig.training import distributed, stopping
+from promptrig.specs import NOT_OF_CHECKPOINTS, OF_SCORING
+from promptrig.tasks.base import Answer, Output, Task
+from promptrig.training import distributed
 from promptrig.training.batches import TokenizedExamples
 from promptrig.training.checkpointing import CheckpointFolder
 from promptrig.training.encoder_cache import EncoderCache
-from promptrig.training.loop import Log, TrainResult, train
+from promptrig.training.loop import Log, train
 
-# The untuned model answers a few test examples, and more only while the comparison is close.
-UNTUNED_EXAMPLES = (24, 200)
+# The untuned model answers the first few test examples, and more only if it is not far behind.
+FIRST_UNTUNED, MOST_UNTUNED = 24, 200
 BF16_NOTE = (
     "The model is too large for fp32, so it is tested and predicts in bf16. A near tie between two "
     "tokens may then depend on the other texts in a batch."
 )
+
+# By the name of their file.
+Predictions = dict[str, list[Row]]
 
 
 class Runner:
@@ -65,7 +71,7 @@ class Runner:
     def __init__(self, task: Task, code: str, init_from: RunFolder | None = None) -> None:
         ref = find_model(task.spec.backbone, task.spec.backbone_revision)
         ref.architecture.backend(task.spec)
-        if task.spec.paper == "own" and (shortfall := memory_shortfall(task.spec)):
+        if task.spec.protocol.for_deployment and (shortfall := memory_shortfall(task.spec)):
             raise UserError(f"{shortfall} Choose a smaller backbone, or a larger machine.")
         task = task.fitted()
         if ref.model_type not in ARCHITECTURES:
@@ -79,40 +85,41 @@ class Runner:
                 f"{'a decoder-only model' if continues else 'an encoder-decoder'}."
             )
         self._context = task.context()
-        if init_from and init_from.record["provenance"]["model_revision"] != ref.revision:
+        if init_from and init_from.record.provenance.model_revision != ref.revision:
             raise UserError(
                 f"{init_from.path} was trained on another model, or another revision of it, "
                 f"than {self.spec.backbone}."
             )
         manifest = read_json(task.folder / "manifest.json")
-        origins = {
+        self._origins: dict[str, Any] = {
             "model_revision": ref.revision,
             "data_hash": data_hash(task.folder),
             "code_hash": code,
             "init_from": init_from.key if init_from else None,
         }
-        config = self.spec.model_dump(mode="json")
-        self._origins, self._decoder_only = origins, ref.architecture.decoder_only
         self.history: list[dict[str, float]] = []
-        self.record: dict[str, Any] = {
-            "format": folder.FORMAT,
-            "key": self.key_without(()),
-            "config": config,
-            "decoder_only": ref.architecture.decoder_only,
-            "data": {k: manifest[k] for k in ("description", "notes", "columns") if k in manifest},
-            "provenance": {"model": ref.name, **origins, "started": time.time()},
-        }
+        self.record = RunRecord(
+            key=self.key_without(()),
+            config=self.spec,
+            decoder_only=ref.architecture.decoder_only,
+            data=Data(
+                **{k: manifest[k] for k in ("description", "notes", "columns") if k in manifest}
+            ),
+            provenance=Provenance(model=ref.name, started=time.time(), **self._origins),
+        )
 
     def key_without(self, settings: Collection[str]) -> str:
         # Without unset values, so that a new optional setting changes no run's key.
-        kept = self.spec.model_dump(mode="json", exclude_none=True, exclude=set(settings))
+        left_out = {*settings, *OF_SCORING}
+        kept = self.spec.model_dump(mode="json", exclude_none=True, exclude=left_out)
         return value_hash([kept, self._origins])
 
     @property
     def checkpoint_key(self) -> str:
         """A run that needs less memory, or decodes otherwise, goes on from the same checkpoint."""
         # In a decoder-only model, a longer output takes positions from the source.
-        takes_room = self._decoder_only and self.spec.max_new_tokens > self.spec.max_target_length
+        is_longer = self.spec.max_new_tokens > self.spec.max_target_length
+        takes_room = self.record.decoder_only and is_longer
         return self.key_without(NOT_OF_CHECKPOINTS - ({"max_new_tokens"} if takes_room else set()))
 
     def run(
@@ -125,16 +132,16 @@ class Runner:
         """It resumes from what `checkpoints` holds. The caller removes that folder afterwards."""
         work, started = partial(self._work, out, keep_weights, cache, checkpoints), time.monotonic()
         try:
-            if self._init_from and self._init_from.error:
+            if self._init_from and self._init_from.record.error:
                 raise Diverged(f"It starts from {self._init_from.spec.name}, which has no model.")
             if self.spec.devices_per_run == 1:
                 work(lambda _: None)
             else:
-                self.record |= run_on_devices(self.spec.devices_per_run, work, self._hear)
+                self.record = run_on_devices(self.spec.devices_per_run, work, self._hear)
         except Diverged as error:
-            self.record["error"] = str(error)
+            self.record.error = str(error)
         # Only here, since the error holds on to the model.
-        if "error" in self.record:
+        if self.record.error:
             self._write_failure(out, time.monotonic() - started)
         return RunFolder(out, self.record)
 
@@ -142,22 +149,22 @@ class Runner:
         """Every answer is empty, so a table counts this seed and needs no rule for a gap."""
         gc.collect()
         record, loaded = self.record, build_model(self.spec, self._context)
-        steps = int(self.history[-1]["step"]) if self.history else 0
-        record["training"] = asdict(TrainResult(steps=steps))
-        record["parameters"] = loaded.model.parameter_counts()._asdict()
+        record.training = Training(steps=int(self.history[-1]["step"]) if self.history else 0)
+        record.parameters = Parameters(**loaded.model.parameter_counts()._asdict())
         rows = len(self._task.training_examples(loaded.tokenizer)) if self.spec.epochs else 0
-        record["data"] |= {"rows": {"train": rows}, "notes": record["data"].get("notes", [])}
-        evaluation = self._test(loaded, lambda texts, _: [Output("")] * len(texts))
-        record["warnings"] = [f"{health.DIVERGED}: {record['error']}"]
-        origin = {**machine(torch.device("cpu")), "precision": "fp32", "peak_memory_mb": 0}
-        record["provenance"] = (
-            origin | record["provenance"] | {"finished": time.time(), "seconds": seconds}
-        )
-        self._write(out, {}, evaluation, durable=False)
+        record.data.rows = {"train": rows}
+        predictions = self._predict(loaded, lambda texts, _: [Output("")] * len(texts))
+        if not record.provenance.device:
+            self._note_machine(Hardware(torch.device("cpu"), bf16=False))
+        record.provenance.finished, record.provenance.seconds = time.time(), seconds
+        self._write(out, {}, predictions, durable=False)
 
-    def _hear(self, news: tuple[dict[str, Any], dict[str, float]]) -> None:
-        provenance, row = news
-        self.record["provenance"] = provenance
+    def _note_machine(self, hardware: Hardware) -> None:
+        found = machine(hardware.device) | {"precision": hardware.precision}
+        self.record.provenance = self.record.provenance.model_copy(update=found)
+
+    def _hear(self, news: tuple[Provenance, dict[str, float]]) -> None:
+        self.record.provenance, row = news
         self.history.append(row)
 
     def _work(
@@ -167,18 +174,19 @@ class Runner:
         cache: Path | None,
         checkpoints: Path | None,
         tell: Send,
-    ) -> dict[str, Any]:
+    ) -> RunRecord:
         """What each of the run's processes does."""
-        provenance, started = self.record["provenance"], time.monotonic()
+        record, spec, started = self.record, self.spec, time.monotonic()
+        hardware = choose_hardware(spec.precision)
+        tune_process(hardware)
+        reset_peak_memory(hardware.device)
+        self._note_machine(hardware)
+        provenance = record.provenance
 
         def log(row: dict[str, float]) -> None:
             self.history.append(row)
             tell((provenance, row))
 
-        hardware = choose_hardware(self.spec.precision)
-        tune_process(hardware)
-        reset_peak_memory(hardware.device)
-        provenance |= {**machine(hardware.device), "precision": hardware.precision}
         with memory_for("loading the model"):
             loaded = self._build_model(hardware)
         self._check_data(loaded)
@@ -188,25 +196,25 @@ class Runner:
         checkpointer = DiskCheckpointer(store, loaded, provenance, self.history, log, started)
         with memory_for("training"):
             self._train(loaded, cache, log, checkpointer)
-        provenance["peak_memory_mb"] = checkpointer.peak_memory_mb()
+        provenance.peak_memory_mb = checkpointer.peak_memory_mb()
         notes, durable = checkpointer.notes, checkpointer.has_checkpoint
         started -= checkpointer.earlier_seconds
         del checkpointer  # It holds the model, which the next lines may replace.
         with memory_for("generating"):
-            if hardware.bf16 and self.spec.paper == "own" and self.spec.trial is None:
-                if fits_in_fp32(self.record["parameters"]["total"], hardware.device):
+            if hardware.bf16 and spec.protocol.for_deployment and spec.trial is None:
+                if fits_in_fp32(record.parameters.total, hardware.device):
                     # `predict` and `export` work in fp32, and should reproduce these predictions.
                     hardware = Hardware(hardware.device, bf16=False)
                     loaded = _copy_on(hardware, loaded)
                 else:
-                    provenance["too_large_for_fp32"] = True
+                    provenance.too_large_for_fp32 = True
                     say(BF16_NOTE)
                     notes = [*notes, BF16_NOTE]
             # A user's table shows the speed of prediction, which another run's cache would flatter.
-            answer = _Answerer(loaded, None if self.spec.paper == "own" else cache)
-            evaluation = self._test(loaded, answer)
-        self.record["prediction"] = {"examples": answer.examples, "seconds": answer.seconds}
-        self.record["notes"] += notes
+            answer = _Answerer(loaded, None if spec.protocol.for_deployment else cache)
+            predictions = self._predict(loaded, answer)
+        record.prediction = Prediction(examples=answer.examples, seconds=answer.seconds)
+        record.notes += notes
         weights = {
             name: weight.detach().cpu().contiguous()
             for name, weight in loaded.model.trained_weights().items()
@@ -215,24 +223,25 @@ class Runner:
         # The untuned model needs the memory, and a model's modules refer to each other.
         del loaded, answer
         gc.collect()
-        with memory_for("generating"):
-            self.record["warnings"] = list(self._warnings(evaluation, hardware, cache))
-        provenance |= {"test_precision": hardware.precision, "finished": time.time()}
-        provenance["seconds"] = time.monotonic() - started
+        if spec.trial is None and spec.is_seeded:
+            with memory_for("generating"):
+                predictions |= self._untuned(predictions, hardware, cache)
+        provenance.test_precision, provenance.finished = hardware.precision, time.time()
+        provenance.seconds = time.monotonic() - started
         if distributed.is_writer():
-            self._write(out, weights, evaluation, durable)
-        return self.record
+            self._write(out, weights, predictions, durable)
+        return record
 
     def _build_model(self, hardware: Hardware) -> LoadedModel:
         loaded = build_model(self.spec, self._context, as_stored=hardware.bf16)
-        if any(loaded.context):
-            self.record["context"] = loaded.context._asdict()
-        if adapted := list(getattr(loaded.model.method, "adapted", ())):
-            self.record["adapted"] = adapted
-            if self.spec.trial is None and distributed.is_writer():
-                say(f"{self.spec.method} adapts {' and '.join(adapted)}.")
+        self.record.context = loaded.context
+        self.record.adapted = adapted = list(getattr(loaded.model.method, "adapted", ()))
+        if adapted and self.spec.trial is None and distributed.is_writer():
+            say(f"{self.spec.method} adapts {' and '.join(adapted)}.")
         loaded.model.check_target_fits(self.spec.max_new_tokens)
-        self.record["output_limit"] = loaded.output_limit()
+        self.record.output_limit = loaded.output_limit()
+        if self.spec.epochs and not loaded.model.trained_weights():
+            raise UserError(f"{self.spec.method} finds nothing to train in {self.spec.backbone}.")
         if self._init_from:
             load_weights(loaded.model, self._init_from)
         loaded.model.put_on(hardware)
@@ -242,8 +251,9 @@ class Runner:
 
     def _check_data(self, loaded: LoadedModel) -> None:
         """Tables print the data's notes. `warnings` would mark the training itself as failed."""
-        found, data = self._task.check(loaded.tokenizer), self.record["data"]
-        data |= self._task.summary() | {"notes": [*data.get("notes", ()), *found]}
+        found, data = self._task.check(loaded.tokenizer), self.record.data
+        changes = self._task.summary() | {"notes": [*data.notes, *found]}
+        self.record.data = data.model_copy(update=changes)
         for warning in found if distributed.is_writer() else ():
             say(warning)
 
@@ -255,8 +265,8 @@ class Runner:
         checkpointer: DiskCheckpointer,
     ) -> None:
         spec, model = self.spec, loaded.model
-        result, rows = TrainResult(), {"train": 0}
-        if spec.epochs and spec.shots != 0 and model.trained_weights():
+        result, rows = Training(), {"train": 0}
+        if spec.epochs and spec.shots != 0:
             examples = self._task.training_examples(loaded.tokenizer)
             validation = self._task.validation_examples(loaded.tokenizer)
             cache = EncoderCache(model, loaded.ref.revision, cache_folder)
@@ -270,66 +280,53 @@ class Runner:
                 result = train(model, examples, validation, spec, log, checkpointer)
             rows = {"train": len(examples), "validation": len(validation or ())}
             cache.forget()
-        self.record["training"] = asdict(result)
-        self.record["parameters"] = model.parameter_counts()._asdict()
-        self.record["data"]["rows"] = rows
+        self.record.training, self.record.data.rows = result, rows
+        self.record.parameters = Parameters(**model.parameter_counts()._asdict())
 
-    def _test(self, loaded: LoadedModel, answer: Answer) -> Evaluation:
-        tokenizer, record = loaded.tokenizer, self.record
-        if self.spec.trial is None:
-            evaluation = self._task.evaluate(tokenizer, answer)
-        elif self.spec.loss_only:
-            evaluation = Evaluation(None)
-        else:
-            evaluation = Evaluation(None, validation=self._task.validate(tokenizer, answer))
-        record["metrics"] = evaluation.metrics
-        record["baseline"] = evaluation.baseline
-        record["validation"] = evaluation.validation
-        record["data"]["rows"] |= evaluation.sizes
-        record["data"]["truncated"] = dict(tokenizer.truncated)
-        record["notes"] = [*loaded.notes(), *evaluation.notes]
+    def _predict(self, loaded: LoadedModel, answer: Answer) -> Predictions:
+        """A trial reads no test data."""
+        spec, record, is_tested = self.spec, self.record, self.spec.trial is None
+        names = [
+            *(self._task.test_sets if is_tested else ()),
+            *([] if spec.loss_only else [VALIDATION]),
+        ]
+        predictions = {name: self._task.predict(name, loaded.tokenizer, answer) for name in names}
+        record.data.rows |= self._task.test_sizes() if is_tested else {}
+        record.data.truncated = dict(loaded.tokenizer.truncated)
+        record.notes = loaded.notes()
         # A search's trials would all repeat the same.
-        for note in record["notes"] if self.spec.trial is None else ():
+        for note in record.notes if is_tested else ():
             say(note)
-        return evaluation
+        return predictions
 
-    def _warnings(
-        self, evaluation: Evaluation, hardware: Hardware, cache: Path | None
-    ) -> Iterator[str]:
-        test, metric = evaluation.main, self.spec.metric
-        if test and self.spec.family != "untuned":
-            yield from self._against_untuned(test, hardware, cache)
-            if test.should_beat_baseline:
-                scores = evaluation.metrics[metric], evaluation.baseline[metric]
-                problem = health.NO_BETTER_THAN_BASELINE
-                yield from health.score_warnings(problem, metric, *scores, len(test.sources))
-        if test:
-            cut_off = [output.cut_off for output in test.outputs]
-            yield from health.output_warnings(texts_of(test.outputs), cut_off, test.labels)
-        yield from health.curve_warnings(self.history)
-
-    def _against_untuned(
-        self, test: MainTest, hardware: Hardware, cache: Path | None
-    ) -> Iterator[str]:
+    def _untuned(self, ours: Predictions, hardware: Hardware, cache: Path | None) -> Predictions:
+        """The backbone's own outputs, unless any metric would put them behind the run's."""
         untuned = build_untuned(self.spec, self._context.labels, as_stored=hardware.bf16)
         untuned.model.put_on(hardware)
-        answer, outputs = _Answerer(untuned, cache), list[str]()
-        for count in UNTUNED_EXAMPLES:
-            outputs += texts_of(answer(test.sources[len(outputs) : count], ""))
-            ours, theirs = test.score(texts_of(test.outputs[:count])), test.score(outputs)
-            if health.leads_clearly(ours.by_example, theirs.by_example):
-                break
-        problem, metric = health.NO_BETTER_THAN_UNTUNED, self.spec.metric
-        return health.score_warnings(problem, metric, ours.value, theirs.value, len(outputs))
+        name, answer = self._task.test_sets[0], _Answerer(untuned, cache)
+        ask = partial(self._task.predict, name, untuned.tokenizer, answer)
+        theirs, own = ask(slice(FIRST_UNTUNED)), folder.main_rows(ours[name])
+
+        def closeness(row: Row) -> float:
+            texts = row["reference"].strip(), row["prediction"].strip()
+            return texts[0] == texts[1] if self.spec.labels else Indel.normalized_similarity(*texts)
+
+        if len(own) > FIRST_UNTUNED:
+            if leads_clearly(
+                *(list(map(closeness, rows[:FIRST_UNTUNED])) for rows in (own, theirs))
+            ):
+                return {}
+            theirs += ask(slice(FIRST_UNTUNED, MOST_UNTUNED))
+        return {UNTUNED: theirs}
 
     def _write(
-        self, out: Path, weights: dict[str, Tensor], evaluation: Evaluation, durable: bool
+        self, out: Path, weights: dict[str, Tensor], predictions: Predictions, durable: bool
     ) -> None:
         with staged_folder(out, durable) as draft:
             if weights:
                 save_file(weights, draft / folder.WEIGHTS)
-            for name, predictions in evaluation.predictions.items():
-                write_jsonl(draft / folder.predictions_name(name), predictions)
+            for name, rows in predictions.items():
+                folder.write_predictions(draft, name, rows)
             if self.spec.trial is None:
                 seen = {
                     input_hash(row["source"], group)
@@ -339,7 +336,7 @@ class Runner:
                 seen |= (self._init_from and self._init_from.seen_inputs()) or set()
                 (draft / folder.SEEN).write_bytes(b"".join(sorted(seen)))
             write_jsonl(draft / folder.HISTORY, self.history)
-            folder.write_record(draft, self.record)
+            folder.seal(draft, self.record)
             share_like(draft / folder.RECORD, draft.glob("*.safetensors"))
 
 

@@ -8,7 +8,7 @@ from promptrig.console import say
 from promptrig.data.template import Input
 from promptrig.models.hardware import Hardware, choose_hardware, memory_for
 from promptrig.runs.folder import RunFolder
-from promptrig.runs.model import is_too_large_for_fp32, load_trained
+from promptrig.runs.model import load_trained
 from promptrig.specs import Decoding
 from promptrig.tasks.base import Output
 
@@ -19,7 +19,9 @@ class Predictor:
         self.loaded = load_trained(run)
         self._output_limit = run.output_limit
         # In bf16, a text's output would depend on the other texts in its batch.
-        hardware = Hardware(device or choose_hardware().device, bf16=is_too_large_for_fp32(run))
+        hardware = Hardware(
+            device or choose_hardware().device, bf16=run.record.provenance.too_large_for_fp32
+        )
         self.loaded.model.put_on(hardware)
 
     def answer(

@@ -1,8 +1,8 @@
 """Where an unfinished run is kept, and the locks that give it a single writer.
 
-DVC deletes a stage's outputs before it restarts the stage. So each run has a folder outside them
-(`stage_state`), which holds its checkpoints, and then hard links to the finished run until the
-whole stage has ended. `promptrig train` keeps such a folder next to its output (`workdir`).
+DVC deletes a stage's outputs before it restarts the stage. So each run has a `Workplace` outside
+them, which holds its checkpoints, and then hard links to the finished run. A stage keeps it until
+it has ended, a trial for good, and `promptrig train` next to its output.
 """
 
 import fcntl
@@ -11,7 +11,7 @@ import shutil
 import socket
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain, count
@@ -23,7 +23,6 @@ from promptrig.environment import state_folder
 from promptrig.errors import KILLED_ADVICE, UserError
 from promptrig.files import (
     folder_hash,
-    read_json,
     remove,
     remove_drafts,
     staged,
@@ -41,44 +40,41 @@ ABOUT_FILE = "about.json"
 EXPERIMENT_VARIABLE = "DVC_EXP_BASELINE_REV"
 LOCK_FILE = "lock"
 SECONDS_BETWEEN_TRIES = 0.5
+# A finished run is kept under the first name if it has its weights.
+KINDS = {True: "weights", False: "scores"}
 
 
 @dataclass(frozen=True)
-class RunState:
-    """The folder of one run of a stage."""
-
+class Workplace:
     folder: Path
-    job: Job
+    # Where the finished run goes.
+    out: Path
+    # A finished run that is kept here counts only if it has this key. None takes any.
+    key: str | None = None
 
-    def finished(self, key: str) -> RunFolder | None:
-        """Restore the run to its output folder, if an earlier attempt at the stage finished it."""
-        for kept in self.folder.glob(f"{self._kind}-*"):
-            if kept.name == f"{self._kind}-{folder_hash(kept)}":
-                if key_of(kept) != key:  # It has other settings of memory or decoding.
+    def finished(self, weights: bool) -> RunFolder | None:
+        """Restore the run to `out`, if an earlier attempt finished it."""
+        for kept in self.folder.glob(f"{KINDS[weights]}-*"):
+            if kept.name == f"{KINDS[weights]}-{folder_hash(kept)}":
+                if self.key not in (None, key_of(kept)):  # Its memory or decoding is set otherwise.
                     continue
-                _link(kept, self.job.out)
-                say(f"{self.job.spec.name}: finished by an earlier attempt.")
-                return RunFolder.open(self.job.out, weights=False)
+                link_folder(kept.iterdir(), self.out)
+                return RunFolder.open(self.out, weights=False)
             say(f"Warning: The finished run kept in {kept} is damaged, and is run again.")
             remove(kept)
         return None
 
-    def keep(self, run: RunFolder) -> None:
-        """Keep the finished run in place of its checkpoints, in case the stage is interrupted."""
+    def keep(self, weights: bool) -> None:
+        """Keep the finished run in place of its checkpoints, in case the work is interrupted."""
         checkpoints = list(self.folder.glob("checkpoint-*"))
+        kept = self.folder / f"{KINDS[weights]}-{folder_hash(self.out)}"
         try:
-            _link(
-                run.path, self.folder / f"{self._kind}-{folder_hash(run.path)}", bool(checkpoints)
-            )
+            link_folder(self.out.iterdir(), kept, bool(checkpoints))
         except OSError as error:
-            say(f"Warning: If this stage is interrupted, {run.path} is run again. {error}")
+            say(f"Warning: If this stage is interrupted, {self.out} is run again. {error}")
             return
         for path in checkpoints:
             remove(path)
-
-    @property
-    def _kind(self) -> str:
-        return "weights" if self.job.keep_weights else "scores"
 
 
 class StageState:
@@ -89,7 +85,7 @@ class StageState:
         self._folders: list[Path] = []
 
     @contextmanager
-    def run(self, job: Job, key: str) -> Iterator[RunState]:
+    def run(self, job: Job, key: str) -> Iterator[Path]:
         """Lock a folder for the run, and describe the run there for `promptrig clean`."""
         remove_drafts(job.out)
         with _free_folder(key) as folder:
@@ -106,7 +102,7 @@ class StageState:
             }
             write_json(folder / ABOUT_FILE, about)
             try:
-                yield RunState(folder, job)
+                yield folder
             finally:
                 if [path.name for path in folder.glob("*")] == [ABOUT_FILE]:
                     remove(folder)
@@ -169,10 +165,13 @@ class Workdir:
             raise UserError(f"{error} The finished run is in {run.path}.") from None
         with staged(self.out) as draft:
             run.path.replace(draft)
+        self.clear()
+        return RunFolder(self.out, run.record)
+
+    def clear(self) -> None:
         for path in self.folder.iterdir():
             if path.name != LOCK_FILE:
                 remove(path)
-        return RunFolder(self.out, run.record)
 
 
 @contextmanager
@@ -216,19 +215,14 @@ def trials_folder() -> Path:
 
 @contextmanager
 def shared_trial(key: str) -> Iterator[Path]:
-    """Lock the file of a finished trial. Two searches that need one trial then train it once."""
+    """Lock a trial's folder. Two searches that need one trial then train it once."""
     with ExitStack() as stack:
         while True:
             with suppress(LockHeld):
                 stack.enter_context(locked(lock_file(f"trial-{key}")))
                 break
             time.sleep(SECONDS_BETWEEN_TRIES)
-        path = trials_folder() / f"{key}.json"
-        try:
-            read_json(path)
-        except (OSError, ValueError):  # A power cut may leave it empty.
-            remove(path)
-        yield path
+        yield trials_folder() / key
 
 
 def lock_file(name: str) -> Path:
@@ -313,9 +307,9 @@ def _free_folder(key: str) -> Iterator[Path]:
         yield checkpoints_folder() / name
 
 
-def _link(source: Path, target: Path, durable: bool = False) -> None:
+def link_folder(files: Iterable[Path], target: Path, durable: bool = False) -> None:
     with staged_folder(target, durable) as draft:
-        for file in source.iterdir():
+        for file in files:
             try:
                 (draft / file.name).hardlink_to(file)
             except OSError:  # Another file system, or one without links.

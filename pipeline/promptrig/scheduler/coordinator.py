@@ -7,7 +7,7 @@ import signal
 import sys
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Protocol
@@ -21,6 +21,7 @@ from promptrig.scheduler.dvc_adapter import Node, Recorder
 from promptrig.scheduler.local import LocalExecutor
 from promptrig.scheduler.progress import ProgressView, StageStatus, elapsed
 from promptrig.scheduler.resources import Allocation, Resources, SlotGroup
+from promptrig.stopping import handled
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 POLL_SECONDS = 0.1
@@ -117,7 +118,7 @@ class Coordinator:
         self._priority = {node: (not stale.is_table(node), n) for n, node in enumerate(nodes)}
         forwarded = False
         # Signals are only queued, so that none interrupts DVC while it records a stage.
-        with _on_signals(self.signals.append), self._progress.shown():
+        with handled(STOP_SIGNALS, self.signals.append), self._progress.shown():
             while self._running or (not self.signals and (self._waiting or self._ready)):
                 if self.signals and not forwarded:
                     say("Stopping. The stages write their checkpoints. Ctrl-C again kills them.")
@@ -274,14 +275,4 @@ def _output_problem(node: Node, attempt: Attempt) -> str:
 
 def exit_on_signals() -> AbstractContextManager[None]:
     """Unwind the stack on a signal, so that dvc.lock is written and a preflight's job is ended."""
-    return _on_signals(lambda number: sys.exit(128 + number))
-
-
-@contextmanager
-def _on_signals(handle: Callable[[int], None]) -> Iterator[None]:
-    before = {each: signal.signal(each, lambda number, _: handle(number)) for each in STOP_SIGNALS}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+    return handled(STOP_SIGNALS, lambda number: sys.exit(128 + number))

@@ -6,17 +6,27 @@ from itertools import permutations
 from pathlib import Path
 from typing import NamedTuple
 
-from promptrig.config.catalogue import DOMAINS
 from promptrig.data import user
+from promptrig.data.datasets.domains import DOMAINS
+from promptrig.errors import UserError
 from promptrig.files import read_json, scratch_folder
+from promptrig.plan.code import reachable_type
 from promptrig.runs.folder import BYTES_PER_WEIGHT
 from promptrig.scheduler.attempts import earlier_attempts
 from promptrig.scheduler.dvc_adapter import Node
-from promptrig.scheduler.stale import forecast, planned_jobs, planned_stage
+from promptrig.scheduler.stale import forecast, planned_stage
 from promptrig.scheduler.timing import STAGE_SECONDS, DataSize, Timer
-from promptrig.schema import DomainArgs, Job, PrepareArgs, SearchArgs, SplitArgs, Stage
+from promptrig.schema import (
+    DomainArgs,
+    Job,
+    PrepareArgs,
+    SearchArgs,
+    SplitArgs,
+    Stage,
+    planned_jobs,
+)
 from promptrig.search import expected_trials, training_steps
-from promptrig.specs import AnalogySplitSpec, DataSpec, OwnDataSpec, Sizes
+from promptrig.specs import AnalogySplitSpec, DataSpec, OwnDataSpec, RunSpec, Sizes
 
 BYTES_PER_TOKEN, ROW_OVERHEAD_BYTES = 5, 100
 # Two checkpoints are kept. Each has the weights, the best weights and Adam's two moments.
@@ -139,10 +149,7 @@ class Costs:
             return _data_disk(stage.args.spec)
         if not runs:
             return DiskUsage(SMALL_FILES_BYTES)
-        # Imported here, since a command without a preflight should not wait for torch.
-        from promptrig.scheduler.backbones import trained_weights
-
-        longest = max((job for job, _ in runs), key=lambda job: job.spec.prompt_length or 0)
+        longest = max((job for job, _ in runs), key=lambda job: job.spec.tuning.virtual_tokens())
         counted_jobs = [longest, *(job for job, _ in runs if job.keep_weights)]
         counts = [count for job in counted_jobs if (count := trained_weights(job.spec)) is not None]
         if len(counts) < len(counted_jobs):
@@ -153,6 +160,21 @@ class Costs:
 
     def _runs(self, stage: Stage | None) -> list[tuple[Job, DataSize]] | None:
         return stage_runs(stage, self._data_sizes.prepared, self._data_sizes.of)
+
+
+def trained_weights(spec: RunSpec) -> int | None:
+    """The number of trainable parameters. None if the model is unavailable."""
+    # Imported here, since a command without a preflight should not wait for torch.
+    from promptrig.runs.model import trainable_weights
+
+    try:
+        return (
+            trainable_weights(spec)
+            if reachable_type(spec.backbone, spec.backbone_revision)
+            else None
+        )
+    except UserError as error:
+        raise UserError(f"{spec.name}: {error}") from error
 
 
 def stage_runs(
@@ -216,8 +238,8 @@ class _DataSizes:
         if (folder := self.prepared(job.data)) and (folder / "manifest.json").exists():
             return DataSize.of(folder)
         sizes = self._specs.get(job.data) or self._specs.get(job.data.parent, Sizes())
-        is_own = job.spec.paper == "own"
-        task = sizes.name if is_own and isinstance(sizes, DataSpec) else job.spec.task
+        # A user's task may be on a built-in data set.
+        task = job.spec.task if job.spec.task in OFFICIAL else getattr(sizes, "name", "")
         return _official_size(task, sizes) if task in OFFICIAL else None
 
     def prepared(self, folder: Path) -> Path | None:

@@ -26,9 +26,9 @@ from dvc.rwlock import RWLOCK_FILE, rwlock
 from dvc.stage import PipelineStage, cache, run
 from dvc.stage.serialize import to_single_stage_lockfile
 
-from promptrig.config.validate import check_for_dvc
 from promptrig.errors import UserError, suggestion
 from promptrig.files import staged, value_hash
+from promptrig.plan.mistakes import check_for_dvc
 from promptrig.runs.folder import RECORD, RunFolder
 from promptrig.scheduler.recovery import mend_lock, mend_rwlock
 from promptrig.schema import SEARCH_SUFFIX

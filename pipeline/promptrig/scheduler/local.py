@@ -7,11 +7,12 @@ import socket
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 from promptrig.files import read_json, write_json
 from promptrig.scheduler.attempts import Attempt
+from promptrig.stopping import handled
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 
@@ -64,8 +65,9 @@ class Worker:
         self.signals: list[int] = []
         self._attempt, self._forward_signals = attempt, forward_signals
         self._process: subprocess.Popen[bytes] | None = None
-        for number in STOP_SIGNALS:
-            signal.signal(number, self._on_signal)
+
+    def listening(self) -> AbstractContextManager[None]:
+        return handled(STOP_SIGNALS, self._on_signal)
 
     def run(self, inherited: Sequence[int] = ()) -> int:
         """Return the exit status. The commands keep the file descriptors in `inherited` open."""
@@ -87,7 +89,7 @@ class Worker:
                     return shell_status(code)
         return 0
 
-    def _on_signal(self, number: int, _: object) -> None:
+    def _on_signal(self, number: int) -> None:
         if self._forward_signals and self._process and not self.signals:
             self._process.send_signal(number)
         self.signals.append(number)
@@ -108,4 +110,5 @@ def shell_status(code: int) -> int:
 if __name__ == "__main__":
     started = Attempt.open(Path(sys.argv[1]))
     # The coordinator signals the whole process group, and the lock lasts while any member lives.
-    started.end(Worker(started, forward_signals=False).run(inherited=[int(sys.argv[2])]))
+    with (worker := Worker(started, forward_signals=False)).listening():
+        started.end(worker.run(inherited=[int(sys.argv[2])]))

@@ -20,22 +20,13 @@ from promptrig.scheduler.coordinator import AttemptPool
 from promptrig.scheduler.dry_run import Costs, size_text
 from promptrig.scheduler.dvc_adapter import Node
 from promptrig.scheduler.progress import ProgressView, elapsed
-from promptrig.scheduler.stale import forecast, planned_jobs, planned_stage
-from promptrig.schema import PrepareArgs, Stage
+from promptrig.scheduler.stale import forecast, planned_stage
+from promptrig.schema import PrepareArgs, Stage, planned_jobs
 from promptrig.specs import RunSpec
 
 # This many steps take days on a CPU, and hours on a GPU.
 LONG_STEPS = 20_000
 DATA_STEPS = ("prepare", "parse", "mine", "split")
-# Runs that differ only in these are of one kind: they use the same code and the same memory.
-IGNORED_FOR_KIND = {
-    *("paper", "profile", "task", "method", "variant", "kind", "source_task", "shots", "seed"),
-    *("learning_rate", "spc_learning_rate", "spc_weight", "spc_shuffled", "joint_clipping"),
-    *("scheduler", "warmup", "weight_decay", "epochs"),
-    *("train_share", "validation_share", "validations_per_epoch", "patience", "metric"),
-    "all_positions",
-    *("template", "masking", "prompt_start", "prompt_length", "batch_size", "micro_batch_size"),
-}
 POLL_SECONDS = 0.2
 
 
@@ -72,7 +63,7 @@ class Preflight:
 
     def run(self) -> bool:
         """Return False if a data stage failed, which is already shown. Raise any other failure."""
-        from promptrig.scheduler.backbones import fetch
+        from promptrig.models.download import fetch
 
         stale = [each.node for each in forecast(self._nodes) if not each.cached]
         training = self._training_nodes(stale)
@@ -121,10 +112,10 @@ class Preflight:
         say(f"Preflight: the stale stages need about {sizes}. {size_text(free)} is free.")
 
     def _smoke_test(self, specs: Sequence[RunSpec], devices: int) -> None:
-        """Run `smoke_test` in a training slot, so that it meets the real hardware."""
+        """Run `probe` in a training slot, so that it meets the real hardware."""
         pool, name = self._pool, f"preflight@{devices}"
         arguments = [spec.model_dump_json() for spec in specs]
-        command = [sys.executable, "-P", "-m", "promptrig.scheduler.smoke_test", *arguments]
+        command = [sys.executable, "-P", "-m", "promptrig.scheduler.probe", *arguments]
         inputs = value_hash([arguments, self._hardware])
         attempt = pool.attempts.get(name)
         if attempt and not (attempt.inputs == inputs and pool.state(attempt)):
@@ -157,10 +148,10 @@ class Preflight:
 def kinds_of_run(specs: Sequence[RunSpec]) -> list[RunSpec]:
     """One run of each kind: the one with the longest prompt, which needs the most memory."""
     kinds = {}
-    for spec in sorted(specs, key=lambda spec: spec.prompt_length or 0):
+    for spec in sorted(specs, key=lambda spec: spec.tuning.virtual_tokens()):
         # The size of a forward pass sets the memory, so it distinguishes kinds too.
         rows = spec.epochs and min(spec.batch_size, spec.micro_batch_size or spec.batch_size)
-        kinds[value_hash([spec.model_dump(exclude=IGNORED_FOR_KIND), rows])] = spec
+        kinds[spec.cost_kind, rows, spec.loss, spec.num_beams, spec.devices_per_run] = spec
     return list(kinds.values())
 
 

@@ -12,7 +12,7 @@ from promptrig.config.params import Params
 from promptrig.config.validate import read_params
 from promptrig.console import say
 from promptrig.environment import project_root
-from promptrig.plan.build import TRAINS_ELSEWHERE
+from promptrig.plan.mistakes import TRAINS_ELSEWHERE
 from promptrig.report.render import verdicts_markdown
 from promptrig.scheduler import dry_run, resources
 from promptrig.scheduler.claim_targets import ClaimTarget, claim_target, known_claims

@@ -14,14 +14,15 @@ from promptrig.config.resolve import Resolver
 from promptrig.console import say
 from promptrig.errors import UserError
 from promptrig.evaluation.intervals import ALPHA, POWER
-from promptrig.evaluation.metrics import get_metric
-from promptrig.methods import spc_pairs
-from promptrig.plan.draft import Draft, plan_own
+from promptrig.evaluation.metrics import scores_labels
+from promptrig.methods import loss_pairs
+from promptrig.plan.draft import Draft
 from promptrig.runs.model import memory_shortfall
 from promptrig.scheduler.dry_run import stage_runs
 from promptrig.scheduler.timing import STAGE_SECONDS, DataSize, Timer
 from promptrig.schema import Job
 from promptrig.search import USUAL_TRIALS
+from promptrig.studies import own
 
 LONG_HOURS = 2
 # Fewer training rows say too little of the whole data to be worth a search or more seeds.
@@ -91,8 +92,8 @@ class _Clock:
     """The hours of a study's stages, whatever the limits on its rows."""
 
     def __init__(self, study: Params, prepared: Path, timer: Timer) -> None:
-        ((name, self._task),) = study.own_tasks.items()
-        plan_own(draft := Draft(study), name)
+        (self._task,) = study.own_tasks.values()
+        (draft := Draft(study)).add_study(own.STUDY)
         self._prepared, self._timer, self._planned = prepared, timer, draft.jobs[0].data
         # Idle domain stages are not in a new workspace. The plan and the report are.
         self._stages = [
@@ -102,7 +103,7 @@ class _Clock:
         ]
 
     def sized(self, folder: Path, limits: dict[str, int] | None = None) -> DataSize:
-        size, limits = DataSize.of(folder), limits or given(self._task, DataSettings)
+        size, limits = DataSize.of(folder), limits or given(self._task, DataSettings.model_fields)
         capped: dict[str, Any] = {key: min(getattr(size, key), n) for key, n in limits.items()}
         return size._replace(**capped)
 
@@ -173,8 +174,8 @@ def _say_design(study: Params, size: DataSize) -> None:
         f"params.yaml has {size.train_rows:,} training, {size.validation_rows:,} validation and "
         f"{size.test_rows:,} test rows, {search}, and {seeds} seed{'s' if seeds > 1 else ''}."
     )
-    spread = BETWEEN_LABELS if get_metric(task.metric).labels else BETWEEN_TEXTS
-    alpha = ALPHA / max(len(spc_pairs(study.own_methods)), 1)
+    spread = BETWEEN_LABELS if scores_labels(task.metric, task.score_labels) else BETWEEN_TEXTS
+    alpha = ALPHA / max(len(loss_pairs(study.own_methods)), 1)
     effect = detectable_effect(int(size.test_rows), spread, seeds, alpha)
     say(f"At best, it can detect a difference of about {effect:.1f} points between two methods.")
     if not trials or seeds < SEEDS_TO_SHIP:

@@ -34,13 +34,14 @@ class StageJob(Checkpointable):
         # submitit would requeue at once, and kill the command before it has saved a checkpoint.
         requeue: Any = signal.getsignal(TIME_LIMIT_SIGNAL)
         worker = Worker(attempt, forward_signals=True)
-        status = worker.run()
-        if status > 128 and not worker.signals:
-            time.sleep(SIGNAL_SECONDS)
-        if status == 0 or not worker.signals:
-            attempt.end(status)
-        elif TIME_LIMIT_SIGNAL in worker.signals:
-            requeue(TIME_LIMIT_SIGNAL, None)
-        else:
-            # Slurm is cancelling the job or requeuing it, and only squeue knows which.
-            sys.exit(status)
+        with worker.listening():
+            status = worker.run()
+            if status > 128 and not worker.signals:
+                time.sleep(SIGNAL_SECONDS)
+            if status == 0 or not worker.signals:
+                attempt.end(status)
+            elif TIME_LIMIT_SIGNAL in worker.signals:
+                requeue(TIME_LIMIT_SIGNAL, None)
+            else:
+                # Slurm is cancelling the job or requeuing it, and only squeue knows which.
+                sys.exit(status)

@@ -7,7 +7,7 @@ from typing import Any
 
 from promptrig.files import read_json
 from promptrig.scheduler.dvc_adapter import Hashes, Node
-from promptrig.schema import DomainArgs, Job, SearchArgs, Stage, TrainArgs, read_stage
+from promptrig.schema import Stage, planned_jobs, read_stage
 
 PLAN = "plan"
 LIST_CHANGES = {
@@ -53,16 +53,6 @@ def planned_stage(node: Node) -> Stage | None:
     """The stage's entry in the plan. None for a stage that the user has added to dvc.yaml."""
     path = _plan_file(node)
     return read_stage(path) if path and path.is_file() else None
-
-
-def planned_jobs(stage: Stage | None) -> list[Job]:
-    """The stage's runs. One job stands for all domains, since only the data names them."""
-    match stage and stage.args:
-        case TrainArgs(jobs=jobs) | SearchArgs(jobs=jobs):
-            return jobs
-        case DomainArgs(source=Job() as source, transfer=transfer):
-            return [transfer or source]
-    return []
 
 
 def devices_needed(stage: Stage | None) -> int:

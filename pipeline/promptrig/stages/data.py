@@ -7,7 +7,7 @@ from pathlib import Path
 from promptrig.analogy import mining, parsing, sources, splits
 from promptrig.data import datasets, user
 from promptrig.errors import UserError
-from promptrig.schema import MineArgs, ParseArgs, SplitArgs, Stage, input_hashes
+from promptrig.schema import MineArgs, ParseArgs, PrepareArgs, SplitArgs, Stage, input_hashes
 from promptrig.specs import DataSpec, OwnDataSpec
 
 
@@ -26,6 +26,13 @@ def unchanged(stage: Stage, files: list[Path]) -> Iterator[None]:
     check()
 
 
+def prepare(stage: Stage, args: PrepareArgs) -> None:
+    if isinstance(args.spec, DataSpec):
+        prepare_dataset(stage, args.spec, args.out)
+    else:
+        prepare_own(stage, args.spec, args.out)
+
+
 def prepare_dataset(stage: Stage, spec: DataSpec, out: Path) -> None:
     with unchanged(stage, datasets.local_files(spec)):
         datasets.get_dataset(spec.name).prepare(spec, out)
@@ -41,7 +48,7 @@ def parse(stage: Stage, args: ParseArgs) -> None:
         parsing.parse_corpus(args.spec, args.out)
 
 
-def mine(args: MineArgs) -> None:
+def mine(stage: Stage, args: MineArgs) -> None:
     mining.mine_corpus(args.phrases, args.out)
 
 

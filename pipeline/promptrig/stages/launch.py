@@ -8,17 +8,25 @@ import sys
 import threading
 import time
 from contextlib import nullcontext, suppress
+from importlib import import_module
 from pathlib import Path
 
+from promptrig import stopping
 from promptrig.console import say
 from promptrig.environment import turn_telemetry_off
 from promptrig.errors import Stopped, UserError
 from promptrig.stages import warm_client
-from promptrig.stages.interrupts import interrupts_as_stops
-from promptrig.training import stopping
+from promptrig.stopping import interrupts_as_stops
 
-# These import torch or MLflow, and so gain from a warm process.
-HEAVY_STEPS = ("search", "train", "train_domains", "table", "report")
+# These import torch or MLflow, and so gain from a warm process. Each is a function in the module
+# of `promptrig.stages` that is named here, and the other steps are in `data`.
+HEAVY_STEPS = {
+    "search": "search",
+    "train": "train",
+    "train_domains": "train",
+    "table": "report",
+    "report": "report",
+}
 SECONDS_BETWEEN_LOOKS = 0.5
 
 
@@ -78,45 +86,19 @@ def _plan(papers: bool) -> None:
 def _run_planned(step: str, arguments: list[str]) -> None:
     from promptrig import schema
     from promptrig.fingerprint import is_current
-    from promptrig.specs import DataSpec, OwnDataSpec
+    from promptrig.registry import load_project_plugins
 
     if len(arguments) != 1 or not (path := Path(arguments[0])).is_file():
         raise UserError("A stage takes its file in the plan. Start it with `dvc repro`.")
     stage = schema.read_stage(path)
     if (args := stage.args).step != step:
         raise UserError(f"{path} plans the step {args.step}, not {step}.")
+    load_project_plugins()
     # Or else DVC would file this stage's results under code that did not make them.
     if not is_current(stage.uses, stage.code):
         raise UserError("The code changed after the plan was made. Run the command again.")
     # Each kind of stage imports only its own libraries.
-    if isinstance(args, schema.TrainArgs | schema.DomainArgs):
-        from promptrig.stages import search, train
-    elif isinstance(args, schema.SearchArgs):
-        from promptrig.stages import search
-    elif isinstance(args, schema.TableArgs | schema.ReportArgs):
-        from promptrig.stages import report
-    else:
-        from promptrig.stages import data
+    module = import_module(f"promptrig.stages.{HEAVY_STEPS.get(step, 'data')}")
     # Every run collects garbage, which would otherwise visit all that these imports made.
     gc.freeze()
-    match args:
-        case schema.PrepareArgs(spec=DataSpec() as spec):
-            data.prepare_dataset(stage, spec, args.out)
-        case schema.PrepareArgs(spec=OwnDataSpec() as own_spec):
-            data.prepare_own(stage, own_spec, args.out)
-        case schema.ParseArgs():
-            data.parse(stage, args)
-        case schema.MineArgs():
-            data.mine(args)
-        case schema.SplitArgs():
-            data.split(stage, args)
-        case schema.SearchArgs():
-            search.search(stage, args)
-        case schema.TrainArgs():
-            train.train(stage, args, search.choose)
-        case schema.DomainArgs():
-            train.train_domains(stage, args, search.choose)
-        case schema.TableArgs():
-            report.table(stage, args)
-        case schema.ReportArgs():
-            report.report(args)
+    getattr(module, step)(stage, args)

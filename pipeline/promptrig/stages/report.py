@@ -1,10 +1,11 @@
 """The stages that build one table from its runs, and the report from all tables."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
+from pathlib import Path
 
+from promptrig.config.params import Params
 from promptrig.console import say
 from promptrig.files import read_json, write_text
-from promptrig.report import analogy, comparison, figures, spc, spc_setup
 from promptrig.report.html import web_page
 from promptrig.report.inputs import Inputs
 from promptrig.report.page import provenance, read_page
@@ -15,75 +16,67 @@ from promptrig.report.render import (
     recommendations_csv,
     verdicts_markdown,
 )
-from promptrig.report.table import Table
 from promptrig.report.writing import write_listing, write_table
 from promptrig.runs.folder import RunFolder
 from promptrig.schema import SEARCH_SUFFIX, ReportArgs, Stage, TableArgs
+from promptrig.scoring import Scorer, as_planned
 from promptrig.search import Search
+from promptrig.studies import STUDIES, claim_family, published
+from promptrig.studies.base import Target
 from promptrig.tracking.mirror import mirror_table
 
-TABLES: dict[str, Callable[[Inputs], Table]] = {
-    "spc_table1": spc_setup.prompts_table,
-    "spc_table2": spc.methods_table,
-    "spc_table3": spc.methods_table,
-    "spc_table4": spc.across_domains,
-    "spc_table5": spc.paraphrase,
-    "spc_table6": spc.across_tasks,
-    "spc_table7": spc_setup.parameters_table,
-    "spc_table8": spc_setup.settings_table,
-    "spc_figure2": figures.ablation,
-    "spc_figure3": figures.prompt_length,
-    "spc_position": spc.position,
-    "spc_cost": spc.cost,
-    "analogy_models": analogy.models,
-    "analogy_positions": analogy.positions,
-    "analogy_layers": analogy.layers,
-    "analogy_templates": analogy.templates,
-    "analogy_examples": analogy.examples,
-    "analogy_statistics": analogy.statistics,
-    "analogy_lengths": analogy.lengths,
-    "analogy_overlap": analogy.overlap,
-    "analogy_clusters": analogy.clusters,
-    "own_task": comparison.own_task,
-}
 
+def inputs_of(
+    args: TableArgs, runs: Sequence[Path], prepared: Sequence[Path], sources: Sequence[Path]
+) -> Inputs:
+    """With these of the table's runs, scored afresh."""
+    scorer, declared = Scorer(prepared), Params.model_validate(args.declared)
 
-def table(stage: Stage, args: TableArgs) -> None:
-    folders, prepared = list(args.runs), list(args.prepared)
-    for group in args.run_groups:
-        folders += [group / name for name in read_json(group / "runs.json")]
-    if args.run_groups and args.data:
-        prepared += [args.data / "domains" / name for name in read_json(args.data / "domains.json")]
-    searches = list(args.searches)
-    if args.run_groups:
-        # Only the data names a task's domains, and so the searches on them.
-        places = [*(path.parent for path in searches), *args.run_groups]
-        searches = [path for place in places for path in sorted(place.glob(f"*{SEARCH_SUFFIX}"))]
-    inputs = Inputs(
+    def judged(folder: Path) -> RunFolder:
+        run = RunFolder.open(folder)
+        return scorer.judged(run, as_planned(run.spec, folder, args.scoring))
+
+    return Inputs(
         target=args.target,
         profile=args.profile,
-        runs=[RunFolder.open(folder) for folder in folders],
+        runs=list(map(judged, runs)),
         data=args.data,
         dataset=args.dataset,
         overrides=args.overrides,
         specs=args.specs,
-        prepared=prepared,
-        sources=[RunFolder.open(folder) for folder in args.sources],
-        searches=list(map(Search.open, searches)),
+        scorer=scorer,
+        sources=list(map(judged, sources)),
         searched=args.searched,
-        claims=args.claims,
-        margin=args.margin,
+        family=claim_family(declared, args.target),
+        margin=declared.margin,
+        published=None if declared.own_tasks else published(args.target),
+        study=STUDIES[args.study].title,
     )
+
+
+def table(stage: Stage, args: TableArgs) -> None:
+    folders, prepared, searches = list(args.runs), list(args.prepared), args.searches
+    if args.run_groups and args.data:
+        # Only the data names a task's domains, and so the runs and searches on them.
+        folders += [
+            each / name for each in args.run_groups for name in read_json(each / "runs.json")
+        ]
+        prepared += [args.data / "domains" / name for name in read_json(args.data / "domains.json")]
+        places = [*(path.parent for path in searches), *args.run_groups]
+        searches = [path for place in places for path in sorted(place.glob(f"*{SEARCH_SUFFIX}"))]
+    inputs = inputs_of(args, folders, prepared, args.sources)
+    inputs.searches.extend(map(Search.open, searches))
+    targets = {each.name: each for each in STUDIES[args.study].stages if isinstance(each, Target)}
     origin = provenance(inputs, args.stage, stage.code, read_json(args.params))
-    built = TABLES[args.builder](inputs)
+    built = targets[args.stage.partition("@")[0]].build(inputs)
     listing = write_table(built, inputs, origin, args.results, args.search_table)
-    if args.builder == "own_task":
+    if built.advice:
         write_plots(built, inputs, args.results)
     print(listing.with_suffix(".md").read_text(encoding="utf-8"), flush=True)
     mirror_table(listing, inputs.runs, inputs.searches)
 
 
-def report(args: ReportArgs) -> None:
+def report(stage: Stage, args: ReportArgs) -> None:
     results, profile = args.results, args.profile
     pages = [read_page(path) for path in args.pages]
     verdicts = [verdict for page in pages for verdict in page.sheet.verdicts]

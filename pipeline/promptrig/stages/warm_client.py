@@ -13,11 +13,12 @@ import subprocess
 import sys
 import sysconfig
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
+from promptrig import stopping
 from promptrig.console import say
 from promptrig.errors import KILLED_ADVICE
-from promptrig.training import stopping
 
 WARM_START_VARIABLE = "PROMPTRIG_WARM_START"
 SERVER = Path(__file__).with_name("warm_server.py")
@@ -51,9 +52,10 @@ def delegate(module: str, arguments: list[str]) -> int | None:
         # The server was exiting, or belongs to another user. No work has started.
         except (OSError, ValueError):
             return None
-        _forward_signals(worker)
-        if status := replies.readline():
-            return int(status)
+        forwarded = (*stopping.heeded(), signal.SIGTSTP, signal.SIGCONT)
+        with stopping.handled(forwarded, partial(_forward, worker)):
+            if status := replies.readline():
+                return int(status)
     say(f"Error: The stage was killed. {KILLED_ADVICE}")
     return KILLED_STATUS
 
@@ -117,13 +119,9 @@ def _umask() -> int:
     return mask
 
 
-def _forward_signals(worker: int) -> None:
-    def forward(number: int, _: object) -> None:
-        pausing = number == signal.SIGTSTP
-        with suppress(ProcessLookupError):
-            os.kill(worker, signal.SIGSTOP if pausing else number)
-        if pausing:
-            os.kill(os.getpid(), signal.SIGSTOP)
-
-    for number in (*stopping.heeded(), signal.SIGTSTP, signal.SIGCONT):
-        signal.signal(number, forward)
+def _forward(worker: int, number: int) -> None:
+    pausing = number == signal.SIGTSTP
+    with suppress(ProcessLookupError):
+        os.kill(worker, signal.SIGSTOP if pausing else number)
+    if pausing:
+        os.kill(os.getpid(), signal.SIGSTOP)

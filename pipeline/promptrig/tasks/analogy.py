@@ -2,21 +2,18 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 
-from promptrig.analogy.definition import POSITIONS, Analogy
-from promptrig.analogy.solver import solve_position
+from promptrig.analogy.definition import POSITIONS, TEST_SETS
 from promptrig.analogy.store import Analogies, load_set
 from promptrig.analogy.templates import answered, draw_mask, mask_term, question
-from promptrig.evaluation.analogy import score_answers, score_each_answer
+from promptrig.data.prepared import Row
 from promptrig.models.tokenizer import TextTokenizer
 from promptrig.specs import RunSpec
-from promptrig.tasks.base import Answer, Evaluation, MainTest, Output, Task, texts_of
+from promptrig.tasks.base import Answer, Task
 from promptrig.training.batches import Batch, TokenizedExamples
 
-TEST_SETS = ("pa", "unseen", "sa")
 # Every run validates on the same masks, whatever its seed.
 VALIDATION_SEED = 0
 
@@ -70,6 +67,11 @@ class StreamedExamples:
 
 
 class AnalogyTask(Task):
+    test_sets = (*TEST_SETS, "examples")
+
+    def test_sizes(self) -> dict[str, int]:
+        return {name: len(load_set(self.folder, name)) for name in TEST_SETS}
+
     def training_examples(self, tokenizer: TextTokenizer) -> StreamedExamples:
         analogies = load_set(self.folder, "train")
         return StreamedExamples(analogies, self.spec, tokenizer, self.spec.train_share)
@@ -79,46 +81,16 @@ class AnalogyTask(Task):
         pairs = (examples.pair(index, VALIDATION_SEED, 0) for index in range(len(examples)))
         return TokenizedExamples(pairs, tokenizer, "validation")
 
-    def evaluate(self, tokenizer: TextTokenizer, answer: Answer) -> Evaluation:
-        positions = POSITIONS if self.spec.tests_all_positions else ("D",)
-        asked = {name: self._ask(name, positions, tokenizer, answer) for name in TEST_SETS}
-        evaluation = Evaluation(self._main_test(*asked["pa"]))
-        for name, (rows, _) in asked.items():
-            analogies = load_set(self.folder, name)
-            solved = {
-                position: [solve_position(analogy, position) or "" for analogy in analogies]
-                for position in positions
-            }
-            evaluation.predictions[name], evaluation.sizes[name] = rows, len(analogies)
-            evaluation.metrics |= _named(name, score_answers(analogies, _by_position(rows)))
-            evaluation.baseline |= _named(name, score_answers(analogies, solved))
-        for scores in (evaluation.metrics, evaluation.baseline):
-            scores |= {metric: scores[f"pa/{metric}"] for metric in ("accuracy", "distance")}
-        shown = ("D",) if tokenizer.decoder_only else ("D", "A")
-        evaluation.predictions["examples"] = self._ask("examples", shown, tokenizer, answer)[0]
-        evaluation.validation = self.validate(tokenizer, answer)
-        return evaluation
-
-    def validate(self, tokenizer: TextTokenizer, answer: Answer) -> dict[str, float]:
-        answers = _by_position(self._ask("validation", ("D",), tokenizer, answer)[0])
-        return {"accuracy": score_answers(load_set(self.folder, "validation"), answers)["accuracy"]}
-
-    def _main_test(self, rows: list[dict[str, Any]], outputs: list[Output]) -> MainTest:
-        """Term D of the phrase analogies, which is asked last."""
-        analogies = list(load_set(self.folder, "pa"))
-        last = slice(-len(analogies), None)
-        return MainTest(
-            spaced(row["source"] for row in rows[last]),
-            outputs[last],
-            lambda texts: score_each_answer(analogies[: len(texts)], {"D": texts})["accuracy"],
-            should_beat_baseline=False,
-        )
-
-    def _ask(
-        self, name: str, positions: Sequence[str], tokenizer: TextTokenizer, answer: Answer
-    ) -> tuple[list[dict[str, Any]], list[Output]]:
-        analogies: list[Analogy] = list(load_set(self.folder, name))
-        rows: list[dict[str, Any]] = [
+    def predict(
+        self, name: str, tokenizer: TextTokenizer, answer: Answer, part: slice | None = None
+    ) -> list[Row]:
+        positions: Sequence[str] = ("D",)
+        if name == "examples" and not tokenizer.decoder_only:
+            positions = ("D", "A")
+        elif name in TEST_SETS and self.spec.tests_all_positions and not part:
+            positions = POSITIONS
+        analogies = list(enumerate(load_set(self.folder, name)))[part or slice(None)]
+        rows: list[Row] = [
             {
                 "id": f"{name}-{number}-{position}",
                 "source": prompt(self.spec, tokenizer, analogy, position),
@@ -128,21 +100,8 @@ class AnalogyTask(Task):
                 "terms": list(analogy),
             }
             for position in positions
-            for number, analogy in enumerate(analogies)
+            for number, analogy in analogies
         ]
-        label = "" if name == "validation" else name
+        label = "" if name == "validation" or part else name
         outputs = answer(spaced(row["source"] for row in rows), label)
-        for row, text in zip(rows, texts_of(outputs), strict=True):
-            row["prediction"] = text
-        return rows, outputs
-
-
-def _by_position(rows: list[dict[str, Any]]) -> dict[str, list[str]]:
-    answers: dict[str, list[str]] = {}
-    for row in rows:
-        answers.setdefault(row["position"], []).append(row["prediction"])
-    return answers
-
-
-def _named(test_set: str, scores: dict[str, float]) -> dict[str, float]:
-    return {f"{test_set}/{metric}": value for metric, value in scores.items()}
+        return [row | output.as_columns() for row, output in zip(rows, outputs, strict=True)]

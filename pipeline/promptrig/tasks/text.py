@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from itertools import chain
 from typing import Any, Self
 
@@ -19,17 +19,14 @@ from promptrig.data.prepared import (
     target_of,
 )
 from promptrig.errors import UserError
-from promptrig.evaluation.metrics import Score, get_metric, score_examples
 from promptrig.models.fitting import fit_to_data
 from promptrig.models.refs import find_model
 from promptrig.models.round_trip import MAX_ROWS_CHECKED, check_writable, round_trip_warnings
 from promptrig.models.tokenizer import Example, TextTokenizer
-from promptrig.specs import RunSpec
-from promptrig.tasks.base import Answer, Context, Evaluation, MainTest, Output, Task, texts_of
-from promptrig.training.batches import TokenizedExamples
+from promptrig.record import Context
+from promptrig.tasks.base import Answer, Output, Task
+from promptrig.training.batches import Batch, TokenizedExamples
 
-# Exact match also scores free text. Its targets, unlike labels, seldom occur in training.
-MIN_KNOWN_LABELS = 0.9
 HELD_OUT_SHOTS = 0.25
 PAPER_ARCHITECTURES = ("bart", "t5")
 
@@ -39,7 +36,9 @@ class TextTask(Task):
         spec = self.spec
         ref = find_model(spec.backbone, spec.backbone_revision)
         # The papers state their lengths, and their own backbones need no form.
-        if spec.text_form or (spec.paper != "own" and ref.model_type in PAPER_ARCHITECTURES):
+        if spec.text_form or (
+            not spec.protocol.fits_data and ref.model_type in PAPER_ARCHITECTURES
+        ):
             return self
         splits = ("train",) if spec.kind == "transfer" else ("train", "validation")
         rows = (row for split in splits for row in read_split(self.folder, split))
@@ -54,10 +53,10 @@ class TextTask(Task):
                 f"score_labels takes up to {MAX_LABELS:,} labels, and the training data has "
                 f"{len(labels):,} different targets."
             )
-        return Context(list(map(example_of, shots)), labels)
+        return Context(examples=list(map(example_of, shots)), labels=labels)
 
     def summary(self) -> dict[str, Any]:
-        if self.spec.trial is not None or not get_metric(self.spec.metric).labels:
+        if self.spec.trial is not None or not self.spec.labels:
             return {}
         labels = known_labels(labels_in(read_split(self.folder, "train")), True)
         return {
@@ -83,7 +82,7 @@ class TextTask(Task):
             if tokenizer.form.conversations:
                 tokenizer.sources(list(map(input_of, read_split(self.folder, "test"))))
         # A domain's or a transfer's rows were checked by the run on the whole task.
-        if spec.paper != "own" or spec.kind != "main" or spec.variant:
+        if not spec.protocol.for_deployment or spec.kind != "main" or spec.variant:
             return []
         rows = [row for split in splits for row in read_split(self.folder, split, MAX_ROWS_CHECKED)]
         check_writable(tokenizer, spec, rows)
@@ -96,6 +95,9 @@ class TextTask(Task):
             return _examples(self._share_of("train", self.spec.train_share), tokenizer, "train")
         return _examples(self.shots()[self._held_out() :], tokenizer, "train")
 
+    def sample(self, tokenizer: TextTokenizer, count: int) -> Batch:
+        return tokenizer.examples(list(map(example_of, read_split(self.folder, "train", count))))
+
     def validation_examples(self, tokenizer: TextTokenizer) -> TokenizedExamples | None:
         rows = self._validation_rows()
         return _examples(rows, tokenizer, "validation") if rows else None
@@ -106,7 +108,7 @@ class TextTask(Task):
         if wanted > available:
             raise UserError(f"shots is {wanted}, and {self.spec.task} has {available} to train on.")
         order = np.random.default_rng(self.spec.seed).permutation(available).tolist()
-        if self.spec.paper == "own" and get_metric(self.spec.metric).labels:
+        if self.spec.protocol.balanced_shots and self.spec.labels:
             rows, taken, turns = list(read_split(self.folder, "train")), Counter[str](), []
             # The labels take turns, so that a rare one is shown too.
             for at in order:
@@ -117,41 +119,17 @@ class TextTask(Task):
         chosen = set(order[:wanted])
         return [row for i, row in enumerate(read_split(self.folder, "train")) if i in chosen]
 
-    def evaluate(self, tokenizer: TextTokenizer, answer: Answer) -> Evaluation:
-        rows = list(read_split(self.folder, "test"))
-        metric = self.spec.metric
-        sources, references = list(map(input_of, rows)), list(map(answers_of, rows))
-        main = MainTest(
-            sources,
-            answer(sources, "test"),
-            lambda texts: score_rows(self.spec, rows[: len(texts)], texts)[metric],
-            self._labels(rows),
-        )
-        outputs = texts_of(main.outputs)
-        evaluation = Evaluation(
-            main,
-            metrics=self._score(rows, outputs),
-            sizes={"test": len(rows)},
-            predictions={"": list(map(prediction_row, rows, main.outputs))},
-            baseline=self._score(rows, [row["baseline"] for row in rows]),
-            notes=get_metric(metric).notes(references),
-        )
-        evaluation.validation = self.validate(tokenizer, answer)
-        return evaluation
+    def test_sizes(self) -> dict[str, int]:
+        return {"test": self._count("test")}
 
-    def validate(self, tokenizer: TextTokenizer, answer: Answer) -> dict[str, float]:
-        if not (rows := self._validation_rows()):
-            return {}
-        return self._score(rows, texts_of(answer(list(map(input_of, rows)), "")))
-
-    def _labels(self, rows: list[Row]) -> set[str] | None:
-        if not get_metric(self.spec.metric).labels:
-            return None
-        known = {label.strip() for label in labels_in(read_split(self.folder, "train"))}
-        tested = [label.strip() for label in labels_in(rows)]
-        if sum(label in known for label in tested) < MIN_KNOWN_LABELS * len(tested):
-            return None
-        return known.union(tested)
+    def predict(
+        self, name: str, tokenizer: TextTokenizer, answer: Answer, part: slice | None = None
+    ) -> list[Row]:
+        rows = self._validation_rows() if name else list(read_split(self.folder, "test"))
+        if not (rows := rows[part or slice(None)]):
+            return []
+        outputs = answer(list(map(input_of, rows)), "" if name or part else "test")
+        return list(map(prediction_row, rows, outputs))
 
     def _validation_rows(self) -> list[Row]:
         if self.spec.shots is not None and not self.spec.in_context:
@@ -167,14 +145,6 @@ class TextTask(Task):
 
     def _count(self, split: str) -> int:
         return int(read_manifest(self.folder)["splits"][split]["rows"])
-
-    def _score(self, rows: list[Row], outputs: list[str]) -> dict[str, float]:
-        return {name: each.value for name, each in score_rows(self.spec, rows, outputs).items()}
-
-
-def score_rows(spec: RunSpec, rows: Sequence[Row], outputs: Sequence[str]) -> dict[str, Score]:
-    """The papers' tasks keep rouge-score's own words, so that they compare with published ones."""
-    return score_examples(spec.metric, list(map(answers_of, rows)), outputs, spec.paper == "own")
 
 
 def example_of(row: Row) -> Example:
@@ -193,9 +163,8 @@ def prediction_row(row: Row, output: Output) -> Row:
         "references": row.get("references"),
         "several_labels": row.get("several_labels"),
         "group": row.get("group"),
-        "probabilities": output.probabilities,
         # A user's ids may repeat, and do not show whether two runs had the same test set.
         "content_id": row["id"] if "user_id" in row else None,
     }
-    named = {"id": row.get("user_id", row["id"]), **texts, "prediction": output.text}
+    named = {"id": row.get("user_id", row["id"]), **texts, **output.as_columns()}
     return named | {key: value for key, value in optional.items() if value}

@@ -5,6 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from promptrig.files import read_json, read_jsonl
+from promptrig.record import RunRecord
 from promptrig.runs.folder import RECORD, predictions_name
 from promptrig.tracking import fields, predictions
 from promptrig.tracking.experiment import NAME_TAG, Experiment, RunEntry
@@ -25,7 +26,11 @@ def _add_fields(experiment: Experiment, run: RunEntry, namesakes: list[RunEntry]
         scores = fields.main_scores(run.metrics, run.params.get("metric", ""))
         experiment.log(run.run_id, fields.as_points(scores, (run.ended_ms or 0) / 1000))
         _add_from_artifacts(experiment, run.run_id)
-    tags = {NAME_TAG: run.name} | fields.role_tags(run.tags)
+    tags = (
+        {NAME_TAG: run.name}
+        | fields.role_tags(run.tags)
+        | fields.as_strings(run.params, ["metric"])
+    )
     name = unique_name(run.name, run.tags, run.params, namesakes)
     experiment.tag(run.run_id, tags | fields.source_tags(run.started_ms / 1000))
     if name != run.name:
@@ -37,7 +42,9 @@ def _add_from_artifacts(experiment: Experiment, run_id: str) -> None:
     with tempfile.TemporaryDirectory(prefix="promptrig-") as scratch:
         experiment.download(run_id, (RECORD, ".jsonl"), folder := Path(scratch))
         if (folder / RECORD).exists():
-            experiment.log_dataset(run_id, fields.run_dataset(read_json(folder / RECORD)))
+            experiment.log_dataset(
+                run_id, fields.run_dataset(RunRecord(**read_json(folder / RECORD)))
+            )
             table = predictions.prediction_table(
                 folder, lambda test_set: read_jsonl(folder / predictions_name(test_set))
             )

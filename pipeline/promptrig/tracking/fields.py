@@ -5,8 +5,7 @@ import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from promptrig.methods import without_spc
-from promptrig.specs import RunSpec
+from promptrig.record import RunRecord
 from promptrig.tracking.experiment import (
     DESCRIPTION_TAG,
     ERROR_TAG,
@@ -16,41 +15,47 @@ from promptrig.tracking.experiment import (
     MetricPoint,
 )
 
-CONFIG_TAGS = ("paper", "profile", "kind", "task", "variant", "source_task", "method", "seed")
+CONFIG_TAGS = (
+    "paper",
+    "profile",
+    "kind",
+    "task",
+    "variant",
+    "source_task",
+    "method",
+    "seed",
+    "metric",
+)
 PROVENANCE_TAGS = ("model_revision", "data_hash", "code_hash", "init_from", "device", "precision")
 SCORE = "score"
 # Unlike `kind`, it counts a transfer's search as a transfer, and both sweeps as one.
 ROLE_TAG = "role"
 MAX_DATASET_NAME, DIGEST_LENGTH = 500, 8
 
-Record = Mapping[str, Any]
+
+def run_params(record: RunRecord) -> dict[str, str]:
+    config = record.config.model_dump(mode="json", exclude={"protocol"})
+    return as_strings(config, config)
 
 
-def run_name(record: Record) -> str:
-    return RunSpec.model_validate(record["config"]).name
-
-
-def run_params(record: Record) -> dict[str, str]:
-    return as_strings(record["config"], record["config"])
-
-
-def run_tags(record: Record, with_texts: bool) -> dict[str, str]:
+def origin_tags(record: RunRecord) -> dict[str, str]:
     """A run that is still training has only some of its provenance."""
-    config, provenance = record["config"], record["provenance"]
-    versions = provenance.get("versions", {})
-    warnings = record.get("warnings", ())
-    notes = [f"Warning: {warning}" for warning in warnings]
+    provenance = {key: value or None for key, value in record.provenance}
+    return as_strings(dict(record.config), CONFIG_TAGS) | as_strings(provenance, PROVENANCE_TAGS)
+
+
+def run_tags(record: RunRecord, with_texts: bool) -> dict[str, str]:
+    spec, versions = record.config, record.provenance.versions.items()
+    notes = [f"Warning: {warning}" for warning in record.warnings]
     # The notes on its data quote it.
-    notes += record.get("data", {}).get("notes", ()) if with_texts else ()
-    notes += record.get("notes", ())
+    notes += [*(record.data.notes if with_texts else ()), *record.notes, *record.metric_notes]
     return {
-        KEY_TAG: record["key"],
-        "pair": without_spc(config["method"]),
-        **as_strings(config, CONFIG_TAGS),
-        **as_strings(provenance, PROVENANCE_TAGS),
-        **{f"version.{library}": version for library, version in versions.items()},
-        **({"warnings": " ".join(warnings)} if warnings else {}),
-        **({ERROR_TAG: record["error"][:MAX_TAG_LENGTH]} if "error" in record else {}),
+        KEY_TAG: record.key,
+        "pair": spec.method.removeprefix(f"{spec.loss}_"),
+        **origin_tags(record),
+        **{f"version.{library}": version for library, version in versions if version},
+        **({"warnings": " ".join(record.warnings)} if record.warnings else {}),
+        **({ERROR_TAG: record.error[:MAX_TAG_LENGTH]} if record.error else {}),
         **({DESCRIPTION_TAG: description(notes)} if notes else {}),
     }
 
@@ -81,10 +86,9 @@ def source_tags(started: float) -> dict[str, str]:
     return source | ({"mlflow.source.git.commit": commit} if commit else {})
 
 
-def run_dataset(record: Record) -> Dataset:
-    name = record.get("data", {}).get("description") or record["config"]["task"]
-    digest = record["provenance"].get("data_hash", "unknown")
-    return Dataset(name[:MAX_DATASET_NAME], digest[:DIGEST_LENGTH])
+def run_dataset(record: RunRecord) -> Dataset:
+    name, digest = record.data.description or record.config.task, record.provenance.data_hash
+    return Dataset(name[:MAX_DATASET_NAME], (digest or "unknown")[:DIGEST_LENGTH])
 
 
 def run_curves(
@@ -108,25 +112,25 @@ def run_curves(
     ]
 
 
-def run_scores(record: Record) -> dict[str, float]:
+def run_scores(record: RunRecord) -> dict[str, float]:
     """Test scores keep the names that they have in run.json."""
-    if "error" in record:
-        return {"warnings": len(record["warnings"])}
-    training = record.get("training", {})
+    if record.error:
+        return {"warnings": len(record.warnings)}
     values = {
-        **record["metrics"],
-        **{f"baseline_{key}": value for key, value in record.get("baseline", {}).items()},
-        **{f"validation_{key}": value for key, value in record.get("validation", {}).items()},
-        "best_validation_cross_entropy": training.get("validation_cross_entropy"),
-        "warnings": len(record["warnings"]) if "warnings" in record else None,
-        "best_step": training.get("best_step"),
-        "training_steps": training.get("steps"),
-        "training_seconds": training.get("seconds"),
-        "trainable_parameters": record.get("parameters", {}).get("trainable"),
-        "peak_memory_mb": record["provenance"].get("peak_memory_mb"),
+        **record.metrics,
+        **{f"baseline_{key}": value for key, value in record.baseline.items()},
+        **{f"validation_{key}": value for key, value in record.validation.items()},
+        "best_validation_cross_entropy": record.training.validation_cross_entropy,
+        # The first release looked for none.
+        "warnings": len(record.warnings) if record.format > 1 or record.warnings else None,
+        "best_step": record.training.best_step,
+        "training_steps": record.training.steps,
+        "training_seconds": record.training.seconds,
+        "trainable_parameters": record.parameters.trainable,
+        "peak_memory_mb": record.provenance.peak_memory_mb,
     }
     scores = {metric_name(key): value for key, value in values.items() if value is not None}
-    return main_scores(scores, record["config"]["metric"]) | scores
+    return main_scores(scores, record.config.metric) | scores
 
 
 def main_scores(scores: Mapping[str, float], metric: str) -> dict[str, float]:

@@ -4,9 +4,9 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from promptrig.console import without_credentials
+from promptrig.record import RunRecord
 from promptrig.runs.folder import RunFolder
 from promptrig.tracking import mirror
 from promptrig.tracking.experiment import ERROR_TAG, MAX_TAG_LENGTH, Experiment
@@ -18,7 +18,7 @@ SECONDS_BETWEEN_UPDATES = 10.0
 
 
 @contextmanager
-def watched(record: dict[str, Any], history: list[dict[str, float]]) -> Iterator["Watcher"]:
+def watched(record: RunRecord, history: list[dict[str, float]]) -> Iterator["Watcher"]:
     """Wrap `Runner.run`, which fills `record` and `history`, and pass its result to `finish`."""
     watcher = Watcher(record, history)
     watcher.start()
@@ -34,7 +34,7 @@ def watched(record: dict[str, Any], history: list[dict[str, float]]) -> Iterator
 class Watcher:
     """A background thread that logs the new rows of a run's history to MLflow."""
 
-    def __init__(self, record: dict[str, Any], history: list[dict[str, float]]) -> None:
+    def __init__(self, record: RunRecord, history: list[dict[str, float]]) -> None:
         self._record, self._history = record, history
         self._mirrored: mirror.MirroredRun | None = None
         self._rows_logged = 0
@@ -93,7 +93,7 @@ class Watcher:
 
     def _mlflow_run(self, experiment: Experiment) -> mirror.MirroredRun:
         """It replaces the runs of earlier attempts, and is created again if it was deleted."""
-        key, mirrored = self._record["key"], self._mirrored
+        key, mirrored = self._record.key, self._mirrored
         entries = experiment.entries(key)[key]
         if mirrored and any(entry.run_id == mirrored.run_id for entry in entries):
             experiment.delete([entry for entry in entries if entry.run_id != mirrored.run_id])

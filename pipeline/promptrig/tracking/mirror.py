@@ -1,11 +1,13 @@
 """Copy runs, searches and tables to MLflow. Copying the same result again changes nothing."""
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from promptrig.console import say
 from promptrig.errors import UserError
+from promptrig.record import RunRecord
 from promptrig.runs import folder
 from promptrig.runs.folder import RunFolder
 from promptrig.search import Search, Trial
@@ -25,7 +27,7 @@ from promptrig.tracking.experiment import (
     milliseconds,
     oldest_first,
 )
-from promptrig.tracking.fields import Record, run_name, run_params, run_scores, run_tags
+from promptrig.tracking.fields import run_params, run_scores, run_tags
 from promptrig.tracking.names import unique_name
 from promptrig.tracking.store import open_store, warn_on_failure
 from promptrig.tracking.tables import TableListing, add_tables
@@ -71,7 +73,7 @@ def mirror_table(listing: Path, runs: Sequence[RunFolder], searches: Sequence[Se
     table = TableListing.open(listing)
     with warn_on_failure(), open_store() as store:
         experiment = store.runs()
-        add_runs(experiment, runs)
+        add_runs(experiment, runs, rescored=True)
         add_searches(experiment, searches)
         add_tables(store.tables(), [table], experiment, organise(experiment))
 
@@ -108,12 +110,10 @@ def add_searches(experiment: Experiment, searches: Sequence[Search]) -> int:
         if any(entry.complete for entry in earlier):
             continue
         winner = search.winner
-        config = search.spec.model_dump(mode="json") | search.chosen
-        provenance = winner.record["provenance"] | {"started": _search_started(search)}
-        record = winner.record | {"config": config, "provenance": provenance}
-        tags = fields.as_strings(config, fields.CONFIG_TAGS)
-        tags |= fields.as_strings(provenance, fields.PROVENANCE_TAGS)
-        tags |= {KEY_TAG: search.key, "kind": "search"}
+        config = search.spec.model_copy(update=search.chosen)
+        origin = winner.record.provenance.model_copy(update={"started": _search_started(search)})
+        record = winner.record.model_copy(update={"config": config, "provenance": origin})
+        tags = fields.origin_tags(record) | {KEY_TAG: search.key, "kind": "search"}
         if warnings := list(search.warnings()):
             tags |= {"warnings": " ".join(warnings), DESCRIPTION_TAG: fields.description(warnings)}
         run_id = _create(experiment, f"{search.spec.search_name}-search", record, tags, earlier)
@@ -129,8 +129,8 @@ def add_searches(experiment: Experiment, searches: Sequence[Search]) -> int:
 
 def _add_trial(experiment: Experiment, parent: str, search: Search, trial: Trial) -> float:
     """Returns the time at which it ended."""
-    record, origin = trial.record, trial.record["provenance"]
-    key, finished = f"{search.key}-{trial.number}", origin.get("finished", origin["started"])
+    record, origin = trial.record, trial.record.provenance
+    key, finished = f"{search.key}-{trial.number}", origin.finished or origin.started
     tags = run_tags(record, experiment.log_texts) | {
         KEY_TAG: key,
         PARENT_TAG: parent,
@@ -138,24 +138,38 @@ def _add_trial(experiment: Experiment, parent: str, search: Search, trial: Trial
     }
     tags |= {"trial_status": trial.status, "chosen": str(trial is search.winner)}
     tags |= {ERROR_TAG: trial.error} if trial.error else {}
-    run_id = _create(experiment, run_name(record), record, tags, experiment.entries(key)[key])
+    run_id = _create(experiment, record.config.name, record, tags, experiment.entries(key)[key])
     scores = [] if trial.error else fields.as_points(run_scores(record), finished)
-    experiment.log(run_id, fields.run_curves(trial.history, origin["started"], finished) + scores)
+    experiment.log(run_id, fields.run_curves(trial.history, origin.started, finished) + scores)
     experiment.end(run_id, "FAILED" if trial.error else "FINISHED", finished)
     return float(finished)
 
 
-def add_runs(experiment: Experiment, runs: Sequence[RunFolder]) -> int:
-    """Write the runs that MLflow lacks, and return their number."""
+def add_runs(experiment: Experiment, runs: Sequence[RunFolder], rescored: bool = False) -> int:
+    """Write the runs that MLflow lacks, and return their number. `rescored` ones update theirs."""
     runs = latest(runs)
     if not runs:
         return 0
     entries, written = experiment.entries(runs[0].key if len(runs) == 1 else None), 0
     for run in runs:
-        if not experiment.keep_one(entries[run.key], _started(run)) and _is_readable(run):
+        if kept := experiment.keep_one(entries[run.key], _started(run)):
+            if rescored:
+                _update_scores(experiment, kept, run.record)
+        elif _is_readable(run):
             complete(experiment, begin(experiment, run.record, entries[run.key]), run)
             written += 1
     return written
+
+
+def _update_scores(experiment: Experiment, entry: RunEntry, record: RunRecord) -> None:
+    """A task's metric or a warning has changed since the run finished. MLflow shows the latest."""
+    scores = {k: v for k, v in run_scores(record).items() if entry.metrics.get(k) != v}
+    experiment.log(entry.run_id, fields.as_points(scores, time.time()))
+    blank = {key: "" for key in ("warnings", DESCRIPTION_TAG) if key in entry.tags}
+    tags = blank | run_tags(record, experiment.log_texts)
+    judged = {key: tags[key] for key in ("metric", "warnings") if key in tags}
+    if not judged.items() <= entry.tags.items():
+        experiment.tag(entry.run_id, tags)
 
 
 def latest(runs: Sequence[RunFolder]) -> list[RunFolder]:
@@ -163,24 +177,24 @@ def latest(runs: Sequence[RunFolder]) -> list[RunFolder]:
     return sorted({run.key: run for run in sorted(runs, key=_started)}.values(), key=_started)
 
 
-def begin(experiment: Experiment, record: Record, earlier: Sequence[RunEntry]) -> MirroredRun:
+def begin(experiment: Experiment, record: RunRecord, earlier: Sequence[RunEntry]) -> MirroredRun:
     """Create the MLflow run, or reopen it for a resumed run, and delete its other attempts.
 
     A resumed run is recognised by its start time, which is that of its first attempt.
     """
-    started = record["provenance"]["started"]
+    started = record.provenance.started
     own = next((entry for entry in earlier if entry.started_ms == milliseconds(started)), None)
     if own and (logged := experiment.reopen(own.run_id, run_params(record))) is not None:
         experiment.delete([entry for entry in earlier if entry is not own])
         (mirrored := MirroredRun(own.run_id, started)).note(logged)
         return mirrored
     tags = run_tags(record, experiment.log_texts)
-    return MirroredRun(_create(experiment, run_name(record), record, tags, earlier), started)
+    return MirroredRun(_create(experiment, record.config.name, record, tags, earlier), started)
 
 
 def complete(experiment: Experiment, mirrored: MirroredRun, run: RunFolder) -> None:
     """The status is written last, so that an interrupted write counts as unfinished."""
-    finished = run.record["provenance"]["finished"]
+    finished = run.record.provenance.finished
     experiment.tag(mirrored.run_id, run_tags(run.record, experiment.log_texts))
     # The Compare page plots the metric that was logged first.
     scores = fields.as_points(run_scores(run.record), finished)
@@ -193,18 +207,18 @@ def complete(experiment: Experiment, mirrored: MirroredRun, run: RunFolder) -> N
         # Even run.json has texts: labels, and examples in context.
         experiment.attach(mirrored.run_id, list(run.path.glob(folder.HISTORY)))
         experiment.tag(mirrored.run_id, WITHHELD)
-    experiment.end(mirrored.run_id, "FAILED" if run.error else "FINISHED", finished)
+    experiment.end(mirrored.run_id, "FAILED" if run.record.error else "FINISHED", finished)
 
 
 def _create(
     experiment: Experiment,
     name: str,
-    record: Record,
+    record: RunRecord,
     tags: dict[str, str],
     earlier: Sequence[RunEntry],
 ) -> str:
     """A new MLflow run in place of its `earlier` attempts, whose name it takes over."""
-    started, params = record["provenance"]["started"], run_params(record)
+    started, params = record.provenance.started, run_params(record)
     experiment.delete(earlier)
     tags = tags | {NAME_TAG: name} | fields.role_tags(tags) | fields.source_tags(started)
     source = None if PARENT_TAG in tags else tags.get("init_from")
@@ -237,8 +251,8 @@ def _run_files(path: Path) -> list[Path]:
 
 
 def _started(run: RunFolder) -> float:
-    return float(run.record["provenance"]["started"])
+    return float(run.record.provenance.started)
 
 
 def _search_started(search: Search) -> float:
-    return float(min(trial.record["provenance"]["started"] for trial in search.trials))
+    return float(min(trial.record.provenance.started for trial in search.trials))

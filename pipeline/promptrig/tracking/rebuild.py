@@ -17,7 +17,6 @@ from promptrig.runs.folder import RECORD, RunFolder
 from promptrig.schema import SEARCH_SUFFIX
 from promptrig.search import Search
 from promptrig.tracking.experiment import Experiment
-from promptrig.tracking.fields import run_name
 from promptrig.tracking.mirror import add_runs, add_searches, latest, organise
 from promptrig.tracking.store import open_store, store_location
 from promptrig.tracking.tables import TableListing, add_tables
@@ -68,7 +67,6 @@ def _runs(roots: Iterable[Path]) -> list[RunFolder]:
 def _open_run(record: Path) -> RunFolder:
     run = RunFolder.open(record.parent)
     # Reading it now skips a damaged run, which would later stop all the others.
-    run_name(run.record)
     run.history()
     return run
 

@@ -15,7 +15,7 @@ MAIN_VIEW = "scores"
 NAMED_VIEWS = {MAIN_VIEW: ("Scores", ""), "main": ("Main runs only", f"tags.{ROLE_TAG} = 'main'")}
 MAX_SETTINGS = 4
 # The name or another column says these already.
-NOT_COLUMNS = {*CONFIG_TAGS, "family", "spc", "prompt_start", "metric", "backbone_revision"}
+NOT_COLUMNS = {*CONFIG_TAGS, "family", "spc", "loss", "prompt_start", "backbone_revision"}
 NOT_COLUMNS -= {"profile"}
 FIRST_COLUMNS = ("profile", "learning_rate", "prompt_length", "backbone", "epochs")
 # In pixels.
@@ -89,7 +89,8 @@ def _state(runs: Sequence[RunEntry], condition: str) -> str:
     widths = {f"metrics.`{SCORE}`": 90}
     if any(run.tags.get("scored_on") == "validation" for run in runs):
         widths["tags.`scored_on`"] = 100
-    widths |= {f"params.`{key}`": max(_width(key), 90) for key in [*settings, "metric"]}
+    widths |= {f"params.`{key}`": max(_width(key), 90) for key in settings}
+    widths["tags.`metric`"] = 90
     widths |= {"metrics.`warnings`": 95, "attributes.`Dataset`": 240, "attributes.`Version`": 90}
     name_width = max((_width(run.name) + 30 for run in runs), default=0)
     charts = {

@@ -66,7 +66,7 @@ class Step:
 
 
 class BatchSchedule:
-    """It depends on the seed and the sizes alone, so it is the same with and without SPC."""
+    """It depends on the seed and the sizes alone, so it is the same for every method."""
 
     def __init__(self, examples: int, spec: TrainingSpec) -> None:
         self._examples, self._spec = examples, spec

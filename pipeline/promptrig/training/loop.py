@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
 
 import torch
 from torch import Tensor
@@ -12,6 +11,7 @@ from torch._functorch import config as functorch_config
 from promptrig.console import progress
 from promptrig.errors import Diverged
 from promptrig.models.base import TunedModel
+from promptrig.record import Training
 from promptrig.specs import TrainingSpec
 from promptrig.training import distributed
 from promptrig.training.batches import BatchSchedule, Examples, Step
@@ -28,16 +28,6 @@ MIN_STEPS_BETWEEN_COMPARISONS = 20
 Log = Callable[[dict[str, float]], None]
 
 
-@dataclass
-class TrainResult:
-    steps: int = 0
-    best_step: int = 0
-    examples_seen: int = 0
-    # In training steps alone, without validation.
-    seconds: float = 0.0
-    validation_cross_entropy: float | None = None
-
-
 def train(
     model: TunedModel,
     examples: Examples,
@@ -45,7 +35,7 @@ def train(
     spec: TrainingSpec,
     log: Log,
     checkpointer: Checkpointer | None = None,
-) -> TrainResult:
+) -> Training:
     """Leave the model with its best weights by validation cross-entropy, or else its last."""
     checkpointer = checkpointer or Checkpointer()
     model.backbone_dropout = spec.backbone_dropout
@@ -58,9 +48,9 @@ def train(
     if start:
         model.load_trained_weights(start.group("weights"))
         if start.values["finished"]:
-            return TrainResult(**start.values["outcome"])
-    result = _Training(model, examples, validation, spec, log, checkpointer).run(start)
-    values = {"finished": True, "outcome": asdict(result)}
+            return Training(**start.values["outcome"])
+    result = _Loop(model, examples, validation, spec, log, checkpointer).run(start)
+    values = {"finished": True, "outcome": result.model_dump()}
     checkpointer.maybe_save(
         lambda: TrainState(values, grouped(weights=model.trained_weights())), last=True
     )
@@ -74,7 +64,7 @@ def cross_entropy(
     spec: TrainingSpec,
     between_batches: Callable[[], None] = lambda: None,
 ) -> float:
-    """The mean over target tokens, without the SPC term."""
+    """The mean over target tokens, without any auxiliary loss."""
     model.eval()
     total, tokens = torch.zeros((), dtype=torch.float64, device=model.device), 0
     size = spec.micro_batch_size or math.ceil(spec.batch_size / distributed.count())
@@ -89,7 +79,7 @@ def cross_entropy(
     return float(loss / count)
 
 
-class _Training:
+class _Loop:
     """All that changes from step to step is in `_state`, and the seed decides the rest."""
 
     def __init__(
@@ -105,14 +95,14 @@ class _Training:
         self._spec, self._log, self._checkpointer = spec, log, checkpointer
         self._schedule = BatchSchedule(len(examples), spec)
         self._train_step = TrainStep(model, spec, self._schedule.total)
-        self._result = TrainResult()
+        self._result = Training()
         self._validation_due = bool(validation)
         self._validations_since_best = 0
         # Empty while the model's own weights are the ones to keep.
         self._best_weights: dict[str, Tensor] = {}
         self._unread_losses: list[dict[str, Tensor]] = []
 
-    def run(self, start: TrainState | None) -> TrainResult:
+    def run(self, start: TrainState | None) -> Training:
         if start:
             self._restore(start)
         schedule, done = self._schedule, self._result.steps
@@ -191,7 +181,7 @@ class _Training:
         update = self._train_step.state()
         values = {
             "finished": False,
-            "outcome": asdict(self._result),
+            "outcome": self._result.model_dump(),
             "validation_due": self._validation_due,
             "validations_since_best": self._validations_since_best,
             "unread_losses": [_means([row]) for row in self._unread_losses],
@@ -204,7 +194,7 @@ class _Training:
 
     def _restore(self, start: TrainState) -> None:
         values, device = start.values, self._model.device
-        self._result = TrainResult(**values["outcome"])
+        self._result = Training(**values["outcome"])
         self._validation_due = values["validation_due"]
         self._validations_since_best = values["validations_since_best"]
         self._unread_losses = [

@@ -25,13 +25,13 @@ class TrainStep:
     """One optimiser step. Splitting its batch over devices and micro-batches keeps its gradient."""
 
     def __init__(self, model: TunedModel, spec: TrainingSpec, steps: int) -> None:
-        self._spec = spec
+        self._spec, self._loss, self._term = spec, model.loss, model.loss_training
         named = model.trained_weights()
-        self._heads = [named.pop(name) for name in list(named) if name.startswith("spc.")]
+        self._heads = [named.pop(name) for name in list(named) if name.startswith(f"{model.loss}.")]
         self._weights = list(named.values())
         groups: list[dict[str, Any]] = [
             {"params": self._weights},
-            {"params": self._heads, "lr": spec.spc_learning_rate or spec.learning_rate},
+            {"params": self._heads, "lr": self._term.learning_rate or spec.learning_rate},
         ]
         self._optimizer = torch.optim.AdamW(
             groups, spec.learning_rate, weight_decay=spec.weight_decay, fused=True
@@ -55,11 +55,11 @@ class TrainStep:
         a second backward pass, and leaves the step itself as it is.
         """
         self._model.train()
-        backward = partial(self._backward, batch, compare_terms and bool(self._heads))
+        backward = partial(self._backward, batch, compare_terms and bool(self._loss))
         losses, from_cross_entropy = self.limit.run(backward, len(batch[0]))
-        logged = dict(zip(("cross_entropy", "spc_loss"), losses, strict=False))
+        logged = dict(zip(("cross_entropy", f"{self._loss}_loss"), losses, strict=False))
         if from_cross_entropy:
-            logged |= _compare_terms(from_cross_entropy, _gradients(self._weights))
+            logged |= _compare_terms(from_cross_entropy, _gradients(self._weights), self._loss)
         logged |= self._clip()
         self._optimizer.step()
         self._scheduler.step()
@@ -70,10 +70,10 @@ class TrainStep:
         """The whole batch's loss terms and, if `split`, the cross-entropy's own gradient."""
         self._optimizer.zero_grad()  # An attempt that ran out of memory leaves a part of one.
         tokens, losses = sum(map(len, batch[1])), []
-        spc_weight = 1.0 if self._spec.spc_weight is None else self._spec.spc_weight
         from_cross_entropy = [torch.zeros_like(weight) for weight in self._weights if split]
         micro_batches = list(self._micro_batches(batch, size))
-        # A device that a small batch leaves idle must still join in: with an example of no weight.
+        # Every device must join gradient synchronisation, so a device without examples runs one
+        # and multiplies its loss by zero.
         counts = 1 if micro_batches else 0
         micro_batches = micro_batches or [(batch[0][:1], batch[1][:1])]
         for number, (sources, targets) in enumerate(micro_batches, 1):
@@ -82,9 +82,9 @@ class TrainStep:
                 output = self._model(sources, targets)
                 terms = [output.cross_entropy / tokens * counts]
                 loss = terms[0]
-                if output.spc is not None:
-                    terms.append(output.spc / len(batch[1]) * counts)
-                    loss = loss + spc_weight * terms[1]
+                if output.auxiliary is not None:
+                    terms.append(output.auxiliary / len(batch[1]) * counts)
+                    loss = loss + self._term.weight * terms[1]
                 if split:
                     parts = torch.autograd.grad(
                         terms[0], self._weights, retain_graph=True, materialize_grads=True
@@ -97,14 +97,14 @@ class TrainStep:
         return total, [distributed.summed(gradient) for gradient in from_cross_entropy]
 
     def _clip(self) -> dict[str, Tensor]:
-        """Clip the method's gradient and the SPC heads' apart, and return their norms.
+        """Clip the method's gradient and the auxiliary loss's apart, and return their norms.
 
-        The heads' norm stays at 10 to 20 however small their loss is. One norm over both would
+        SPC's stays at 10 to 20 however small its loss is. One norm over both would
         shrink the method's gradient too, so the two methods would differ in more than the loss.
         """
-        groups = {"gradient_norm": self._weights, "spc_heads_gradient_norm": self._heads}
+        groups = {"gradient_norm": self._weights, f"{self._loss}_heads_gradient_norm": self._heads}
         norms = {name: get_total_norm(_gradients(each)) for name, each in groups.items() if each}
-        joint = get_total_norm(list(norms.values())) if self._spec.joint_clipping else None
+        joint = get_total_norm(list(norms.values())) if self._term.joint_clipping else None
         for name, norm in norms.items():
             limit = self._spec.max_gradient_norm
             clip_grads_with_norm_(groups[name], limit, norm if joint is None else joint)
@@ -138,8 +138,10 @@ def _gradients(weights: Sequence[Tensor]) -> list[Tensor]:
     return [torch.zeros_like(weight) if weight.grad is None else weight.grad for weight in weights]
 
 
-def _compare_terms(cross_entropy: Sequence[Tensor], total: Sequence[Tensor]) -> dict[str, Tensor]:
-    """The norms of the two terms' gradients, and their cosine. The SPC term's is as weighted."""
+def _compare_terms(
+    cross_entropy: Sequence[Tensor], total: Sequence[Tensor], loss: str
+) -> dict[str, Tensor]:
+    """The norms of the two terms' gradients, and their cosine. The second is as weighted."""
     products = []
     for first, both in zip(cross_entropy, total, strict=True):
         second = both - first
@@ -150,6 +152,6 @@ def _compare_terms(cross_entropy: Sequence[Tensor], total: Sequence[Tensor]) -> 
     norms = sums[:2].sqrt()
     return {
         "cross_entropy_gradient_norm": norms[0],
-        "spc_gradient_norm": norms[1],
+        f"{loss}_gradient_norm": norms[1],
         "gradient_cosine": sums[2] / norms.prod().clamp(min=torch.finfo(norms.dtype).tiny),
     }

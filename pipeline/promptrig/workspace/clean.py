@@ -25,6 +25,7 @@ from promptrig.errors import UserError
 from promptrig.files import DRAFT, SCRATCH, read_json, remove
 from promptrig.fingerprint import is_current
 from promptrig.plan.build import draw_up
+from promptrig.registry import load_project_plugins
 from promptrig.runs.workdir import (
     ABOUT_FILE,
     FORMAT,
@@ -36,7 +37,7 @@ from promptrig.runs.workdir import (
     trials_folder,
 )
 from promptrig.schema import Job
-from promptrig.specs import NOT_OF_CHECKPOINTS, RunSpec
+from promptrig.specs import NOT_OF_CHECKPOINTS, OF_SCORING, RunSpec
 
 # Another host's processes cannot be seen, so its drafts are judged by their age.
 MAX_DRAFT_AGE_SECONDS = 7 * 24 * 3600
@@ -102,6 +103,7 @@ class Scanner:
 
     def _what_changed(self, job: Job, about: dict[str, Any]) -> str | None:
         """What keeps the run from resuming: its "code", "data" or "settings", if anything."""
+        load_project_plugins()
         # A folder from version 0.1.0 has no "uses", and so counts as having other code.
         if not is_current(about.get("uses", ()), about["code"]):
             return "code"
@@ -110,7 +112,9 @@ class Scanner:
                 return "data"
         # A search replaces some of the planned settings, so those of a searched run may differ.
         planned = job.spec if job.chosen or job.search else self._planned.get(job.out, job.spec)
-        ours, theirs = (s.model_dump(exclude=set(NOT_OF_CHECKPOINTS)) for s in (planned, job.spec))
+        ours, theirs = (
+            s.model_dump(exclude={*NOT_OF_CHECKPOINTS, *OF_SCORING}) for s in (planned, job.spec)
+        )
         return "settings" if ours != theirs else None
 
     @cached_property
@@ -128,7 +132,7 @@ class Scanner:
 def _caches() -> Iterator[Item]:
     caches = {
         state_folder() / "encoder_cache": "encoder outputs",
-        trials_folder(): "finished trials",
+        trials_folder(): "trials",
     }
     for folder, what in caches.items():
         if not any(_file_stats(folder)):

@@ -13,8 +13,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from promptrig.config.own_tasks import own_data_spec, with_label_defaults
 from promptrig.config.params import DataSettings, OwnTask, Params
-from promptrig.config.validate import describe, edit_params, read_params, task_name_problem
+from promptrig.config.validate import describe, edit_params, read_params
 from promptrig.console import say
 from promptrig.data.datasets.qrecc import QRECC_FILES
 from promptrig.data.origins import SAMPLE
@@ -24,8 +25,8 @@ from promptrig.errors import UserError
 from promptrig.files import NO_ROOM, read_json, remove, write_text, writing
 from promptrig.models.architectures import get_architecture
 from promptrig.models.refs import model_type
-from promptrig.plan.draft import own_data_spec, with_label_defaults
-from promptrig.workspace.pipeline import has_domains, pipeline_text
+from promptrig.plan.mistakes import task_name_problem
+from promptrig.plan.pipeline import pipeline_text
 
 TEMPLATES = Path(__file__).parent
 DVC_CONFIG = """\
@@ -133,7 +134,8 @@ def _write_pipeline(folder: Path, tasks: dict[str, Any], study: Params) -> None:
         for key in ("seeds", "own_methods"):
             params[key].clear()
             params[key].extend(getattr(study, key))
-    write_text(folder / "dvc.yaml", pipeline_text(has_domains(params)))
+    domains = any("domain" in task for task in tasks.values())
+    write_text(folder / "dvc.yaml", pipeline_text(papers=False, domains=domains))
 
 
 def _place(data: Path, folder: Path) -> str:

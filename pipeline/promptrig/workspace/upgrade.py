@@ -7,9 +7,8 @@ from ruamel.yaml import YAML, YAMLError
 
 from promptrig.config.validate import edit_params
 from promptrig.errors import UserError
-from promptrig.plan.build import DOMAIN_STAGES
+from promptrig.plan.pipeline import pipeline_text
 from promptrig.workspace.create import TEMPLATES
-from promptrig.workspace.pipeline import has_domains, pipeline_text
 
 NEW_KEYS = ("search", "claims", "margin", "mlflow")
 
@@ -26,8 +25,8 @@ def upgrade_workspace(root: Path, domains: bool = False) -> list[str]:
         is_workspace = False
     if not is_workspace or not isinstance(params, dict):
         raise UserError(f"{root} is no workspace of `promptrig init`. git updates a checkout.")
-    domains |= has_domains(params) or DOMAIN_STAGES[0] in pipeline["stages"]
-    ours = YAML(typ="safe").load(pipeline_text(domains))
+    domains |= _has_domains(params) or "train_own_domains" in pipeline["stages"]
+    ours = YAML(typ="safe").load(pipeline_text(papers=False, domains=domains))
     defaults = YAML(typ="safe").load(TEMPLATES / "params.yaml")
     with edit_params(files["dvc.yaml"]) as edited:
         added = _add_stages(edited["stages"], ours["stages"])
@@ -37,6 +36,14 @@ def upgrade_workspace(root: Path, domains: bool = False) -> list[str]:
         with edit_params(files["params.yaml"]) as edited:
             edited.update({key: defaults[key] for key in keys})
     return [*added, *(f"the key {key}" for key in keys)]
+
+
+def _has_domains(params: dict[str, Any]) -> bool:
+    """`params` are as params.yaml has them, unchecked."""
+    tasks = params.get("own_tasks")
+    return isinstance(tasks, dict) and any(
+        isinstance(task, dict) and task.get("domain") is not None for task in tasks.values()
+    )
 
 
 def _add_plots(pipeline: Any, ours: list[dict[str, Any]]) -> list[str]:

@@ -1,7 +1,7 @@
 # The papers' own settings. docs/settings.md marks each as published or as a guess.
 prompt_lengths: [1, 5, 10, 20, 30, 40, 50, 60, 70, 80, 90, 100, 110, 120, 130, 140, 150, 160, 170, 180, 190, 200]
 # The learning rates of the SPC paper's Table 8, tried on a tenth of the data.
-search: {trials: 5, share: 0.1, learning_rates: [1.0e-5, 5.0e-5, 1.0e-4, 1.0e-3, 1.0e-2]}
+search: {trials: 5, share: 0.1, learning_rates: {spc: [1.0e-5, 5.0e-5, 1.0e-4, 1.0e-3, 1.0e-2]}}
 data:
   analogy: {train_rows: 1500000, validation_rows: 1000, test_rows: 1000, sentence_rows: 1000}
 runs:

@@ -23,6 +23,8 @@ class DatasetEntry:
     # The key and the title of the trivial baseline's row in result tables.
     baseline_key: str
     baseline_title: str
+    # Their number, if its targets are labels.
+    labels: int = 0
 
 
 DATASETS = {
@@ -53,6 +55,7 @@ DATASETS = {
         local_files=glue.qqp_files,
         baseline_key="always_same",
         baseline_title='Always "same"',
+        labels=2,
     ),
     "mrpc": DatasetEntry(
         title="MRPC",
@@ -60,6 +63,7 @@ DATASETS = {
         local_files=glue.mrpc_files,
         baseline_key="always_same",
         baseline_title='Always "same"',
+        labels=2,
     ),
 }
 

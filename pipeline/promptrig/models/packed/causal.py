@@ -22,10 +22,10 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
-from promptrig.models.base import BuildMethod, Network, Steering, Tokens, TunedModel, to_device
-from promptrig.models.hf import causal_spc_inputs, checkpointed, compile_feed_forward, network_of
+from promptrig.extensions import Method
+from promptrig.models.base import Network, States, Steering, Tokens, TunedModel, to_device
+from promptrig.models.hf import causal_states, checkpointed, compile_feed_forward, network_of
 from promptrig.models.packed.search import beam_search, score_paths
-from promptrig.models.spc import SPCInputs
 from promptrig.specs import Decoding, ModelSpec
 
 ATTENTION = "promptrig"
@@ -225,8 +225,8 @@ class _CachedDecoder:
 
 
 class PackedCausal(TunedModel):
-    def __init__(self, backbone: Any, spec: ModelSpec, build: BuildMethod) -> None:
-        super().__init__(backbone, spec, build)
+    def __init__(self, backbone: Any, spec: ModelSpec, method: Method) -> None:
+        super().__init__(backbone, spec, method)
         backbone.config._attn_implementation = ATTENTION
         # Within `sharing`: how many tokens of every source are done, and their keys and values.
         self._done: tuple[int, Steering] | None = None
@@ -236,7 +236,7 @@ class PackedCausal(TunedModel):
 
     def teacher_force(
         self, sources: Sequence[Tokens], targets: Sequence[Tokens], states: bool = False
-    ) -> tuple[Tensor, SPCInputs | None]:
+    ) -> tuple[Tensor, States | None]:
         with self.autocast(), checkpointed(self):
             row = _Row(self, sources, [target[:-1] for target in targets])
             labelled = [own[-len(t) :] for own, t in zip(row.places, targets, strict=True)]
@@ -249,7 +249,7 @@ class PackedCausal(TunedModel):
             for own, target in zip(row.places, targets, strict=True)
         ]
         prompt_length = row.steering.prompt_length
-        return output.logits[0], causal_spc_inputs(first, last, read, labelled, prompt_length)
+        return output.logits[0], causal_states(first, last, read, labelled, prompt_length)
 
     @torch.no_grad()
     def search(self, sources: Sequence[Tokens], decoding: Decoding) -> list[list[int]]:

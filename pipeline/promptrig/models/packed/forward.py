@@ -26,7 +26,7 @@ from promptrig.models.packed.layers import (
 
 
 @dataclass(frozen=True)
-class States:
+class PackedStates:
     packing: Packing
     # [N, D] each: the embedding output, and the last hidden state.
     embedded: Tensor
@@ -59,11 +59,11 @@ def run_stack(
     stack: PackedStack,
     sequences: Sequence[Tokens],
     steering: Steering,
-    source: States | None = None,
+    source: PackedStates | None = None,
     *,
     recording: Recording | None = None,
     checkpointing: bool = False,
-) -> States:
+) -> PackedStates:
     """Run an encoder or, given the encoded `source`, a decoder."""
     # A decoder's tokens follow its prefix, as in PEFT. An encoder's keep all of BART's positions.
     packing, embedded = embed(stack, sequences, steering, steering.prefix_length if source else 0)
@@ -78,7 +78,7 @@ def run_stack(
             stack.run_layer, layer, self_attn=partial(self_attn, index), cross_attn=source_attention
         )
         hidden = checkpoint(run, hidden, use_reentrant=False) if checkpointing else run(hidden)
-    return States(packing, embedded, stack.finish(hidden))
+    return PackedStates(packing, embedded, stack.finish(hidden))
 
 
 def project(
@@ -134,7 +134,11 @@ def _after(prefix: Tensor, keys: Tensor, values: Tensor) -> KeysValues:
 
 class _CrossAttention:
     def __init__(
-        self, stack: PackedStack, packing: Packing, source: States, recording: Recording | None
+        self,
+        stack: PackedStack,
+        packing: Packing,
+        source: PackedStates,
+        recording: Recording | None,
     ) -> None:
         self._stack, self._packing, self._recording = stack, packing, recording
         self._source = source

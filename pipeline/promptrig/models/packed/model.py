@@ -8,21 +8,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from promptrig.models.base import BuildMethod, Losses, Steering, Tokens, TunedModel, to_device
-from promptrig.models.kernels import summed_cross_entropy
-from promptrig.models.packed.forward import States, embed, run_stack
+from promptrig.extensions import Method
+from promptrig.models.base import States, Steering, Tokens, TunedModel, to_device
+from promptrig.models.packed.forward import PackedStates, embed, run_stack
 from promptrig.models.packed.layers import PackedNetwork
 from promptrig.models.packed.search import CachedDecoder, beam_search, score_paths
-from promptrig.models.spc import SPCInputs, SPCLoss
 from promptrig.specs import Decoding, ModelSpec
 
 
 class PackedModel(TunedModel):
     network: PackedNetwork
 
-    def __init__(self, backbone: Any, spec: ModelSpec, build: BuildMethod) -> None:
-        super().__init__(backbone, spec, build)
-        # Sources' last hidden states and `States.projected`, by their tokens' bytes. See
+    def __init__(self, backbone: Any, spec: ModelSpec, method: Method) -> None:
+        super().__init__(backbone, spec, method)
+        # Sources' last hidden states and `PackedStates.projected`, by their tokens' bytes. See
         # `training.encoder_cache`.
         self.known_sources: dict[bytes, Tensor] = {}
         self.known_projections: dict[bytes, Tensor] = {}
@@ -33,25 +32,23 @@ class PackedModel(TunedModel):
         trained = any(weight.requires_grad for weight in self.network.encoder.module.parameters())
         return not trained and not self._encoder_virtual
 
-    def forward(self, sources: Sequence[Tokens], targets: Sequence[Tokens]) -> Losses:
-        labels = self._labels(targets)
+    def logits_and_bias(
+        self, sources: Sequence[Tokens], targets: Sequence[Tokens], states: bool
+    ) -> tuple[Tensor, Tensor | None, States | None]:
         with self.autocast():
             labelled, source, target = self._run(sources, targets)
-            logits = self.network.head(labelled)
-        cross_entropy = summed_cross_entropy(logits, self.network.head_bias(), labels)
-        return Losses(cross_entropy, _spc_loss(self.spc, source, target) if self.spc else None)
+            logits, bias = self.network.head(labelled), self.network.head_bias()
+        if not states:
+            return logits, bias, None
+        x = source.packing.pad(source.embedded).float()
+        p, y = (target.packing.pad(each).float() for each in (target.embedded, target.hidden))
+        return logits, bias, States(x, p, y, source.packing.real, target.packing.real)
 
     def teacher_force(
         self, sources: Sequence[Tokens], targets: Sequence[Tokens], states: bool = False
-    ) -> tuple[Tensor, SPCInputs | None]:
-        with self.autocast():
-            labelled, source, target = self._run(sources, targets)
-            logits = self.network.logits(labelled)
-        if not states:
-            return logits, None
-        x = source.packing.pad(source.embedded).float()
-        p, y = (target.packing.pad(each).float() for each in (target.embedded, target.hidden))
-        return logits, SPCInputs(x, p, y, source.packing.real, target.packing.real)
+    ) -> tuple[Tensor, States | None]:
+        logits, bias, found = self.logits_and_bias(sources, targets, states)
+        return logits.float() if bias is None else logits.float() + bias, found
 
     @torch.no_grad()
     def log_likelihoods(self, sources: Sequence[Tokens], targets: Sequence[Tokens]) -> Tensor:
@@ -68,7 +65,7 @@ class PackedModel(TunedModel):
 
     def _run(
         self, sources: Sequence[Tokens], targets: Sequence[Tokens]
-    ) -> tuple[Tensor, States, States]:
+    ) -> tuple[Tensor, PackedStates, PackedStates]:
         start = np.array(self.start_tokens[:1], np.int32)
         inputs = [np.concatenate([start, target[:-1]]) for target in targets]
         encoder, decoder = self.method()
@@ -79,14 +76,14 @@ class PackedModel(TunedModel):
         # The output head is a model's largest matrix: it sees only positions with a label.
         return target.hidden.index_select(0, target.packing.text), source, target
 
-    def encode(self, sources: Sequence[Tokens], steering: Steering) -> States:
+    def encode(self, sources: Sequence[Tokens], steering: Steering) -> PackedStates:
         stack, keys = self.network.encoder, [source.tobytes() for source in sources]
         if self.backbone.training or not all(key in self.known_sources for key in keys):
             return run_stack(stack, sources, steering, checkpointing=self._checkpointing)
         hidden = to_device(torch.cat([self.known_sources[key] for key in keys]), self.device)
         projected = [self.known_projections[key] for key in keys if key in self.known_projections]
         whole = len(projected) == len(keys)
-        return States(*embed(stack, sources, steering), hidden, projected if whole else None)
+        return PackedStates(*embed(stack, sources, steering), hidden, projected if whole else None)
 
     @torch.no_grad()
     def search(self, sources: Sequence[Tokens], decoding: Decoding) -> list[list[int]]:
@@ -116,16 +113,3 @@ class PackedModel(TunedModel):
     @property
     def _checkpointing(self) -> bool:
         return self.gradient_checkpointing and torch.is_grad_enabled()
-
-
-def _spc_loss(spc: SPCLoss, source: States, target: States) -> Tensor:
-    """The sum over examples. The heads read packed states, and only their outputs are padded."""
-    with torch.autocast(source.hidden.device.type, enabled=False):
-        encoder_p = source.packing.pad(spc.p_head(source.embedded)[:, 0])
-        return spc.per_example(
-            x=source.packing.pad(spc.x_head(source.embedded)[:, 0]),
-            y=target.packing.pad(spc.y_head(target.hidden)[:, 0]),
-            encoder_p=encoder_p[:, : spc.encoder_prompt_length],
-            decoder_p=target.packing.pad(spc.p_head(target.embedded)[:, 0]),
-            target_mask=target.packing.real,
-        ).sum()

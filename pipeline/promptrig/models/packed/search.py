@@ -14,7 +14,7 @@ from torch import Tensor
 
 from promptrig.errors import UserError
 from promptrig.models.base import Steering
-from promptrig.models.packed.forward import Recording, States, run_stack
+from promptrig.models.packed.forward import PackedStates, Recording, run_stack
 from promptrig.models.packed.layers import Attention, KeysValues, PackedNetwork, attend
 from promptrig.specs import Decoding
 
@@ -36,7 +36,7 @@ class CachedDecoder:
     def __init__(
         self,
         network: PackedNetwork,
-        source: States,
+        source: PackedStates,
         steering: Steering,
         steps: int,
         start: Sequence[int],

@@ -1,6 +1,7 @@
-"""Prefix tuning (Li and Liang, 2021): a small network's keys and values in each self-attention."""
+"""The weights of a prompt, and the small network that gives a prefix its keys and values."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,22 +9,26 @@ from torch import Tensor, nn
 from transformers import DynamicCache
 
 from promptrig.errors import UserError
-from promptrig.methods.base import Method, chosen_stacks, initial_vectors
-from promptrig.models.base import Network, Stack, Steering
-from promptrig.specs import ModelSpec
+from promptrig.models.base import Network, Stack, Steerer, Steering
 
-VARIANTS = {
-    "prefix_both_rand": {"prompt_position": "both", "prompt_start": "rand"},
-    "prefix_both_vocab": {"prompt_position": "both", "prompt_start": "vocab"},
-    "prefix_dec_rand": {"prompt_position": "decoder", "prompt_start": "rand"},
-    "prefix_dec_vocab": {"prompt_position": "decoder", "prompt_start": "vocab"},
-    "prefix_dec_text": {"prompt_position": "decoder", "prompt_start": "text"},
-}
-SETTINGS = {"prompt_length": 20}
-DEFAULTS = {"all": {"learning_rate": 1e-3}}
-
+SIDES = ("encoder", "decoder")
 HIDDEN_WIDTH = 800
 ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
+
+# For a side that gets virtual tokens: its stack, and their initial vectors.
+Starts = Callable[[Network, str], tuple[Stack, Tensor] | None]
+
+
+class Prompts(Steerer):
+    def __init__(self, network: Network, starts: Starts) -> None:
+        super().__init__()
+        self.prompts = nn.ParameterDict()
+        for side in SIDES:
+            if found := starts(network, side):
+                self.prompts[side] = nn.Parameter(found[1])
+
+    def forward(self) -> tuple[Steering, Steering]:
+        return Steering(self.prompts.get("encoder")), Steering(self.prompts.get("decoder"))
 
 
 class PrefixNetwork(nn.Module):
@@ -90,20 +95,17 @@ def check_takes_prefix(network: Network) -> None:
     raise UserError(f"{cause}, so it takes no prefix. Choose a prompt or LoRA.")
 
 
-class Prefix(Method):
-    def __init__(self, network: Network, spec: ModelSpec) -> None:
+class Prefixes(Steerer):
+    def __init__(self, network: Network, starts: Starts) -> None:
         super().__init__()
         check_takes_prefix(network)
         self.networks = nn.ModuleDict()
-        for side, stack in chosen_stacks(network, spec).items():
-            table = initial_vectors(stack, spec)
-            start = None if network.encoder else keys_and_values(network, table)
-            self.networks[side] = PrefixNetwork(stack, table, start).to(table.device)
+        for side in SIDES:
+            if found := starts(network, side):
+                stack, table = found
+                start = None if network.encoder else keys_and_values(network, table)
+                self.networks[side] = PrefixNetwork(stack, table, start).to(table.device)
 
     def forward(self) -> tuple[Steering, Steering]:
         prefixes = {side: network() for side, network in self.networks.items()}
         return Steering(prefix=prefixes.get("encoder")), Steering(prefix=prefixes.get("decoder"))
-
-
-def build(network: Network, spec: ModelSpec) -> Method:
-    return Prefix(network, spec)

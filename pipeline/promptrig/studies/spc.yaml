@@ -1,5 +1,7 @@
-# The papers' claims, in our words. docs/results.md explains the rules. A cell is [row, column] in
-# the CSV of the claim's table. Each further claim widens the intervals of all.
+# Zhao, Gupta, Chung and Huang, "SPC: Soft Prompt Construction for Cross Domain Generalization".
+#
+# Its claims, in our words. docs/results.md explains the rules. A cell is [row, column] in the CSV
+# of the claim's table. Each further claim widens the intervals of all.
 #
 # Generation is judged by ROUGE-2, in which the SPC paper quotes its largest gains, and with the
 # vocab initialisation, which the paper carries on to its later tables.
@@ -152,36 +154,7 @@ claims:
   rule: {kind: greater, more: [decoder, mrpc/f1], less: [encoder, mrpc/f1]}
   remark: The paper says this of most tasks, and itself prompts the encoder for paraphrase.
 
-- name: any_term_generalises_best
-  says: Of the three masking schemes, any-term carries over best from phrases to sentences.
-  where: Analogy slides, the comparison of models
-  table: analogy_models
-  rule:
-    kind: greater
-    more: [sa/any_term, accuracy]
-    less: ["sa/{rival}", accuracy]
-    for_each: {rival: [term_d, any_span]}
-
-- name: bart_generalises_better
-  says: BART, with any-term masking, carries over to sentences better than GPT-2.
-  where: Analogy slides, the comparison of models
-  table: analogy_models
-  rule: {kind: greater, more: [sa/any_term, accuracy], less: [sa/gpt2, accuracy]}
-
-- name: four_layers_beat_all
-  says: On sentences, tuning four of BART's layers beats tuning all of them.
-  where: Analogy slides, fine-tuned layers
-  table: analogy_layers
-  rule: {kind: greater, more: [bottom_two/top_two, sa], less: [all/all, sa]}
-
-- name: bare_template_fails
-  says: With the bare template, both models solve under 5% of sentence analogies.
-  where: Analogy slides, prompt templates
-  table: analogy_templates
-  rule: {kind: greater, more: 5, less: ["bare/{model}", sa], for_each: {model: [gpt2, bart]}}
-  remark: The slides name no threshold. Ours is 5%, since they count GPT-2's 4.2% as failing.
-
-# What the papers' figures rest on, so that a verdict can say where ours do not.
+# What its figures rest on, so that a verdict can say where ours do not.
 setups:
 - {tasks: [qrecc], backbones: [facebook/bart-large], data: all of QReCC, train_rows: 63501}
 - {tasks: [xsum], backbones: [facebook/bart-large], data: all of XSum, train_rows: 204045}
@@ -196,7 +169,91 @@ setups:
   backbones: [google/t5-small-lm-adapt, google/t5-xl-lm-adapt]
   data: all of MRPC
   train_rows: 3668
-- tasks: [analogy]
-  backbones: [facebook/bart-base, distilbert/distilgpt2]
-  data: 1,500,000 phrase analogies
-  train_rows: 1500000
+
+# Its own numbers, as printed: by table, the columns and then each row's values. They are shown in
+# the "paper" columns, and used for nothing else.
+published:
+  spc_table2: &table2
+    columns: rouge2 rougeL gain_rouge2 gain_rougeL
+    finetune: "74.93 83.29"
+    prefix_both_rand: "37.14 53.57"
+    prefix_both_vocab: "55.10 68.94"
+    prefix_dec_rand: "69.68 79.13"
+    prefix_dec_vocab: "72.08 81.13"
+    prompt_rand: "68.39 78.16"
+    prompt_vocab: "67.13 77.34"
+    spc_finetune: "75.40 83.24 0.6 -0.06"
+    spc_prefix_dec_rand: "72.77 81.60 4.5 3.1"
+    spc_prefix_dec_vocab: "73.33 81.97 1.7 1.0"
+    spc_prompt_rand: "70.86 80.33 3.6 2.8"
+    spc_prompt_vocab: "72.84 81.67 8.5 5.6"
+
+  spc_table3:
+    columns: rouge2 rougeL gain_rouge2 gain_rougeL
+    finetune: "20.66 35.48"
+    prefix_both_rand: "10.49 24.57"
+    prefix_both_vocab: "12.47 26.63"
+    prefix_dec_rand: "19.39 34.30"
+    prefix_dec_vocab: "18.81 33.79"
+    prompt_rand: "16.33 31.08"
+    prompt_vocab: "16.66 31.63"
+    spc_finetune: "20.82 35.55 0.8 0.2"
+    spc_prefix_dec_rand: "18.66 33.62 -3.8 -2.0"
+    spc_prefix_dec_vocab: "18.88 33.76 0.4 -0.09"
+    spc_prompt_rand: "17.02 32.15 4.2 3.4"
+    spc_prompt_vocab: "17.91 32.91 7.5 4.0"
+
+  spc_table4:
+    columns: sport/rouge2 sport/rougeL business/rouge2 business/rougeL politics/rouge2 politics/rougeL entertainment/rouge2 entertainment/rougeL technology/rouge2 technology/rougeL
+    sport/finetune: "23.89 37.83 9.79 23.75 11.34 24.35 15.02 29.16 7.69 22.13"
+    sport/prefix_dec_vocab: "18.83 33.10 13.16 26.71 14.49 28.14 19.02 32.58 12.73 28.03"
+    sport/spc_prompt_vocab: "18.38 33.00 14.04 28.25 15.03 28.68 20.53 34.73 11.38 27.06"
+    business/finetune: "14.99 29.06 15.79 30.65 14.07 27.44 18.28 32.71 11.08 25.96"
+    business/prefix_dec_vocab: "15.03 29.98 14.52 28.80 15.12 28.30 19.64 32.63 12.00 26.27"
+    business/spc_prompt_vocab: "16.51 30.92 14.70 29.31 15.52 28.84 20.61 34.17 12.25 27.54"
+    politics/finetune: "11.65 24.98 10.49 24.24 16.35 29.20 16.03 29.38 8.12 21.93"
+    politics/prefix_dec_vocab: "16.04 30.10 13.42 27.61 15.57 28.84 19.98 33.63 11.52 26.42"
+    politics/spc_prompt_vocab: "16.50 30.97 13.92 28.15 15.78 29.36 20.60 34.80 12.62 28.04"
+    entertainment/finetune: "14.60 28.67 13.01 27.31 15.62 28.82 23.62 37.76 10.31 25.28"
+    entertainment/prefix_dec_vocab: "16.59 31.02 14.07 28.42 15.23 28.31 21.09 35.26 11.56 26.33"
+    entertainment/spc_prompt_vocab: "16.60 31.11 14.07 28.50 15.17 28.05 20.88 35.24 12.15 27.56"
+    technology/finetune: "15.08 28.81 12.90 27.17 14.41 27.82 18.95 32.50 11.30 26.15"
+    technology/prefix_dec_vocab: "16.28 30.66 14.16 28.55 15.09 28.52 32.56 42.25 12.00 26.90"
+    technology/spc_prompt_vocab: "15.49 29.74 13.22 27.13 13.65 26.55 19.38 33.06 11.56 26.31"
+
+  spc_table5:
+    columns: small/f1 large/f1
+    qqp/qqp/prompt_vocab: "69.93 81.26"
+    qqp/qqp/spc_prompt_vocab: "73.68 81.42"
+    qqp/mrpc/prompt_vocab: "68.49 70.45"
+    qqp/mrpc/spc_prompt_vocab: "79.32 77.78"
+    mrpc/mrpc/prompt_vocab: "79.89 79.87"
+    mrpc/mrpc/spc_prompt_vocab: "81.22 81.29"
+    mrpc/qqp/prompt_vocab: "53.13 54.02"
+    mrpc/qqp/spc_prompt_vocab: "63.64 60.87"
+
+  spc_table6:
+    columns: zero_shot/rouge2 zero_shot/rougeL few_shot/rouge2 few_shot/rougeL
+    qrecc/xsum/finetune: "2.29 11.79 6.15 18.56"
+    qrecc/xsum/prefix_dec_vocab: "2.01 11.05 10.26 24.08"
+    qrecc/xsum/spc_prompt_vocab: "2.14 11.13 13.98 28.39"
+    xsum/qrecc/finetune: "9.33 19.66 42.29 54.22"
+    xsum/qrecc/prefix_dec_vocab: "10.61 19.77 33.20 45.72"
+    xsum/qrecc/spc_prompt_vocab: "19.33 31.69 43.26 54.96"
+
+  spc_table7:
+    columns: total trainable percent
+    finetune: "406291456 406291456 100"
+    prefix_both: "447507008 41215552 9.21"
+    prefix_dec: "426899232 20607776 4.83"
+    prompt: "406393856 102400 0.025"
+    spc_prompt: "406589225 297769 0.073"
+
+  # Its bars are Table 2's.
+  spc_figure2: *table2
+
+  spc_cost:
+    columns: epochs effective_flop
+    finetune: "20 8120"
+    prefix_both_vocab: "40 1640"
+    spc_prompt_vocab: "45 13.5"

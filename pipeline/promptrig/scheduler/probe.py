@@ -1,4 +1,4 @@
-"""The preflight's trial runs: does each kind of run fit in memory, and does each model write text?
+"""The one probe: a few batches of a run, for their time and memory, and a check that it writes.
 
 The preflight runs this module as a script on the training hardware. Its arguments are the specs
 of the runs, as JSON.
@@ -6,19 +6,36 @@ of the runs, as JSON.
 
 import gc
 import sys
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from promptrig.console import say
 from promptrig.errors import UserError
+from promptrig.models.base import Tokens
 from promptrig.models.hardware import choose_hardware, memory_for, tune_process
-from promptrig.runs.model import build_model
-from promptrig.runs.processes import Send, run_on_devices
+from promptrig.models.loading import load_backbone, random_backbone
+from promptrig.runs.model import LoadedModel, build_model
+from promptrig.runs.processes import run_on_devices
 from promptrig.runs.provenance import machine, peak_memory_mb, reset_peak_memory
-from promptrig.specs import RunSpec
-from promptrig.training.batches import TokenizedExamples, generate
+from promptrig.specs import Decoding, RunSpec
+from promptrig.tasks import TASKS
+from promptrig.tasks.base import Task
+from promptrig.training.batches import Batch, TokenizedExamples, generate
+from promptrig.training.encoder_cache import EncoderCache
 from promptrig.training.loop import cross_entropy, train
+from promptrig.training.step import TrainStep
 
+LOAD_SECONDS, WEIGHTS_LOADED_A_SECOND = 0.5, 200e6
+SAMPLED_ROWS = 256
+# The examples of each timed part. A GPU is busy only with many more.
+PROBE_ROWS = {"cpu": 16, "cuda": 256}
+# Beam search continues a little past the end of its best output.
+EXTRA_TOKENS = 2
 # Each is a question, its topic, and the words that the topic replaces in the rewritten question.
 TRAIN_TURNS = (
     ("When was it built?", "the Eiffel Tower", "it"),
@@ -54,7 +71,7 @@ SHORT_TRAINING = {
     "batch_size": 4,
     "scheduler": "none",
     "warmup": 0.0,
-    "spc": False,
+    "loss": None,
     "compile": False,
     "devices_per_run": 1,
     # A task's own limits may leave room for no more than a label.
@@ -64,19 +81,26 @@ SHORT_TRAINING = {
     "min_new_tokens": 0,
 }
 MAX_PROMPT_LENGTH = 20
-# These methods change the backbone's own weights. The first changes the most.
-DIRECT_FAMILIES = ("finetune", "causal", "lora")
 # Below this cross-entropy a model has fitted the sentences. A random model stays far above it.
 FITTED_LOSS = 1.5
 MAX_EMPTY_SHARE = 0.25
-# The second step needs more memory than the first, which creates the optimiser's state.
-STEPS = 2
-NEW_TOKENS = 4
+
+
+class Measurement(NamedTuple):
+    # In seconds: for loading, and then for one example.
+    load: float
+    encode: float
+    train: float
+    # By the number of beams.
+    answer: dict[int, float]
+    # How many times longer an untuned model's answer takes, since it has not learnt to stop.
+    rambling: float
+    memory: str = ""
 
 
 def main(arguments: list[str]) -> int:
     specs = list(map(RunSpec.model_validate_json, arguments))
-    checks = [(spec.name, spec, _check_memory_on_devices) for spec in specs]
+    checks = [(spec.name, spec, check_memory) for spec in specs]
     checks += [(spec.backbone, spec, check_generation) for spec in one_for_each_backbone(specs)]
     for name, spec, check in checks:
         say(f"Trying {name}")
@@ -90,44 +114,99 @@ def main(arguments: list[str]) -> int:
     return 0
 
 
-def check_memory(spec: RunSpec, _: Send | None = None) -> str:
-    """Train and generate at full sequence length, and describe the device and the peak memory."""
-    hardware = choose_hardware(spec.precision)
-    tune_process(hardware)
+def measure(spec: RunSpec, data: Path | tuple[int, int] | None, *_: Any) -> Measurement:
+    """`data` is prepared, or the mean tokens of a source and of a target.
+
+    Random weights take the same time as the model's own, and need no download. Without `data`,
+    the model's own weights train on the longest texts that the run allows, for their memory.
+    """
+    tune_process(hardware := choose_hardware(spec.precision))
     reset_peak_memory(hardware.device)
+    task = (
+        TASKS[spec.task_type](data, spec).fitted(weights=False) if isinstance(data, Path) else None
+    )
+    spec, load = task.spec if task else spec, random_backbone if data else load_backbone
     with memory_for("loading the model"):
-        loaded = build_model(spec)
+        loaded = build_model(spec, task.context() if task else None, hardware.bf16, load)
         loaded.model.check_target_fits(spec.max_new_tokens)
         model = loaded.model.put_on(hardware)
-    text = " river" * max(spec.max_source_length, spec.max_target_length)
-    if spec.epochs and model.trained_weights():
-        rows = min(
-            spec.batch_size, (spec.micro_batch_size or spec.batch_size) * spec.devices_per_run
-        )
-        short = spec.model_copy(update={"epochs": STEPS, "batch_size": rows})
-        examples = TokenizedExamples([(text, text)] * rows, loaded.tokenizer, "")
-        with memory_for("training"):
-            train(model, examples, None, short, lambda _: None)
-    lengths = dict.fromkeys(
-        ("min_new_tokens", "max_new_tokens"), min(NEW_TOKENS, spec.max_new_tokens)
+    size = min(spec.batch_size, (spec.micro_batch_size or spec.batch_size) * spec.devices_per_run)
+    count = max(PROBE_ROWS[model.device.type] // size, 1) * size if data else size
+    sources, targets = _sampled(loaded, task, count) if task else _made_up(loaded, data, count)
+    tokens, source_tokens = (
+        min(round(sum(map(len, side)) / count) + EXTRA_TOKENS, spec.max_new_tokens)
+        for side in (targets, sources)
     )
+
+    def answering(rows: Sequence[Tokens], beams: int, length: int) -> float:
+        decoding = Decoding(num_beams=beams, min_new_tokens=length, max_new_tokens=length)
+        return _timed(lambda: loaded.answer(rows, decoding)) / len(rows)
+
     with memory_for("generating"):
-        loaded.generate([text], spec.model_copy(update=lengths))
+        # The first call also sets up the kernels. Trials decode greedily.
+        answering(sources[:1], spec.num_beams, 1)
+        answer = {n: answering(sources, n, tokens) for n in {1, spec.num_beams} if data}
+    encode = train = 0.0
+    if spec.epochs:
+        model.backbone_dropout = spec.backbone_dropout
+        model.gradient_checkpointing = spec.gradient_checkpointing
+        if spec.compile and not data:  # A timing would be that of the compiler.
+            model.compile_layers()
+        cache, step, steps = (
+            EncoderCache(model, "", None),
+            TrainStep(model, spec, count),
+            count // size,
+        )
+        batches = [(sources[i::steps], targets[i::steps]) for i in range(steps)]
+        with memory_for("training"):
+            encode = _timed(lambda: cache.prepare_training(sources, spec)) if data else 0
+            # The first step allocates the optimiser's state. Reading a loss waits for a GPU.
+            float(step((sources[:1], targets[:1]))["cross_entropy"])
+            train = _timed(lambda: [float(step(batch)["cross_entropy"]) for batch in batches])
     device = machine(hardware.device)["device"]
-    return f"{peak_memory_mb(hardware.device):,} MB on {device}, {hardware.precision}"
+    return Measurement(
+        load=LOAD_SECONDS + model.parameter_counts().total / WEIGHTS_LOADED_A_SECOND,
+        encode=encode / count if getattr(model, "known_sources", None) else 0,
+        train=train / count,
+        answer=answer,
+        rambling=1 if loaded.context.labels else max(source_tokens / tokens, 1),
+        memory=f"{peak_memory_mb(hardware.device):,} MB on {device}, {hardware.precision}",
+    )
 
 
-def _check_memory_on_devices(spec: RunSpec) -> str:
+def _sampled(loaded: LoadedModel, task: Task, count: int) -> Batch:
+    """Spread evenly over the lengths of the training data, the shortest first."""
+    sources, targets = task.sample(loaded.tokenizer, SAMPLED_ROWS)
+    order = sorted(range(len(sources)), key=lambda row: len(sources[row]) + len(targets[row]))
+    picked = [order[(2 * i + 1) * len(order) // (2 * count)] for i in range(count)]
+    return [sources[row] for row in picked], [targets[row] for row in picked]
+
+
+def _made_up(loaded: LoadedModel, lengths: Any, count: int) -> Batch:
+    limits = (loaded.model.max_source_length, loaded.spec.max_target_length)
+    pairs = zip(lengths or limits, limits, strict=True)
+    source, target = (np.zeros(min(pair), np.int32) for pair in pairs)
+    return [source] * count, [target] * count
+
+
+def _timed(work: Callable[[], Any]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def check_memory(spec: RunSpec) -> str:
     if spec.devices_per_run == 1:
-        return check_memory(spec)
-    return run_on_devices(spec.devices_per_run, partial(check_memory, spec), lambda _: None)
+        return measure(spec, None).memory
+    found = run_on_devices(spec.devices_per_run, partial(measure, spec, None), lambda _: None)
+    return str(found.memory)
 
 
 def one_for_each_backbone(specs: Sequence[RunSpec]) -> list[RunSpec]:
     """For each backbone, the training run that changes the most of its weights."""
 
     def priority(spec: RunSpec) -> tuple[bool, ...]:
-        return (*(spec.family == family for family in DIRECT_FAMILIES), not spec.tuned_layers)
+        return spec.tuning.is_large, not spec.tuning.virtual_tokens(), not spec.tuned_layers
 
     trained = sorted((spec for spec in specs if spec.epochs), key=priority)
     return list({(spec.backbone, spec.backbone_revision): spec for spec in trained}.values())
@@ -159,7 +238,7 @@ def check_generation(spec: RunSpec) -> str:
     # A random model may write only spaces, which become visible between two words.
     word = tokenizer.targets(["a"])[0].tolist()
     framed = tokenizer.decode([word * 2, *([*word, *tokens, *word] for tokens in outputs)])
-    if has_fitted or (len(set(framed)) == 1 and spec.family in DIRECT_FAMILIES):
+    if has_fitted or (len(set(framed)) == 1 and not spec.tuning.virtual_tokens()):
         raise UserError(
             f"{spec.backbone} does not generate text: {found} on ordinary sentences. Its runs "
             "would train to the end, and then score nothing. Try a lower learning_rate, or "

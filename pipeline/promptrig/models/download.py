@@ -1,21 +1,15 @@
-"""Download a run's model, and count its trainable parameters, without loading any weights.
-
-A cluster's login node may not have the memory to load them.
-"""
+"""Download a model without loading its weights, for which a login node may lack the memory."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError
 
-from promptrig.console import say
-from promptrig.errors import UserError
 from promptrig.files import read_json
 from promptrig.models.loading import cache_first, load_tokenizer
-from promptrig.models.refs import ModelRef, find_model, unavailable
-from promptrig.runs.model import trainable_weights
+from promptrig.models.refs import find_model, unavailable
 from promptrig.specs import RunSpec
 
 # In transformers' order of preference. A model's repository often has several of them.
@@ -52,22 +46,3 @@ def fetch_weights(download: Callable[[str], str]) -> None:
             download(shard)
         return
     raise not_found[0]
-
-
-def trained_weights(spec: RunSpec) -> int | None:
-    """The number of trainable parameters. None, with a warning, if the model is unavailable."""
-    if _found(spec.backbone, spec.backbone_revision) is None:
-        return None
-    try:
-        return trainable_weights(spec)
-    except UserError as error:
-        raise UserError(f"{spec.name}: {error}") from error
-
-
-@cache
-def _found(name: str, revision: str | None) -> ModelRef | None:
-    try:
-        return find_model(name, revision)
-    except UserError as error:
-        say(f"Warning: {error}")
-        return None

@@ -1,1 +1,0 @@
-"""Released import paths, which users' own methods rely on. The code is in `promptrig.models`."""

@@ -1,5 +1,0 @@
-"""A released import path."""
-
-from promptrig.models.base import Steering
-
-__all__ = ["Steering"]

@@ -1,0 +1,225 @@
+"""Scores and warnings from a run's files of predictions, whoever wrote them. It loads no model."""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from promptrig.analogy.definition import TEST_SETS, Analogy
+from promptrig.analogy.solver import solve_position
+from promptrig.data.label_sets import LabelSet
+from promptrig.data.labels import labels_in
+from promptrig.data.prepared import Row, data_hash, read_split
+from promptrig.data.repeats import sample_groups
+from promptrig.errors import UserError
+from promptrig.evaluation import health
+from promptrig.evaluation.analogy import margin, score_each_answer
+from promptrig.evaluation.intervals import COUNTED, DISTANCE, GRADED, Estimate, Scale, measure
+from promptrig.evaluation.metrics import Reference, Scores, get_metric, score_examples
+from promptrig.files import read_json
+from promptrig.record import FORMAT
+from promptrig.runs.folder import UNTUNED, VALIDATION, RunFolder, main_rows
+from promptrig.specs import OF_SCORING, RunSpec
+
+# In the plan: each run's settings of scoring, by its folder. No training stage depends on it.
+PLANNED = "settings/scoring.json"
+# Exact match also scores free text. Its targets, unlike labels, seldom occur in training.
+MIN_KNOWN_LABELS = 0.9
+
+ByFolder = Mapping[str, Mapping[str, object]]
+
+
+def as_planned(spec: RunSpec, folder: Path, planned: ByFolder | None = None) -> RunSpec:
+    """With the metrics that the plan has now for the run in `folder`, if it is a project's."""
+    results = next((each for each in folder.parents if each.parent.name == "results"), None)
+    if results is None:
+        return spec
+    if planned is None:
+        planned = read_json(file) if (file := results / "plan" / PLANNED).exists() else {}
+    place = folder.relative_to(results)
+    # The runs on a task's domains are planned as their parent folder.
+    found = planned.get(place.as_posix()) or planned.get(place.parent.as_posix(), {})
+    return RunSpec.model_validate(spec.model_dump() | dict(found))
+
+
+def references_of(row: Row) -> Reference:
+    """What a row of predictions is scored against."""
+    if row.get("several_labels"):
+        return LabelSet(row["reference"])
+    return row.get("references") or row["reference"]
+
+
+def score_rows(spec: RunSpec, rows: Sequence[Row]) -> Scores:
+    """By the run's metric, with those that are reported beside it."""
+    if spec.task_type == "analogy":
+        answers: dict[str, list[str]] = {}
+        for row in rows:
+            answers.setdefault(row["position"], []).append(row["prediction"])
+        return score_each_answer([Analogy(*row["terms"]) for row in main_rows(rows)], answers)
+    references, outputs = list(map(references_of, rows)), [row["prediction"] for row in rows]
+    return score_examples(spec.metric, references, outputs, spec.protocol.any_script)
+
+
+def validation_scores(run: RunFolder) -> dict[str, float]:
+    rows = run.predictions(VALIDATION) if run.has_predictions(VALIDATION) else []
+    return _values(score_rows(run.spec, rows)) if rows else {}
+
+
+def scale_of(spec: RunSpec, score: str) -> Scale:
+    if spec.task_type == "analogy":
+        return DISTANCE if score == "distance" else COUNTED
+    return COUNTED if get_metric(spec.metric).labels else GRADED
+
+
+class Scored(NamedTuple):
+    scores: Scores
+    # Each example's.
+    groups: Sequence[Hashable]
+
+
+class Scorer:
+    """It scores each test set of each run once. `prepared` data holds the trivial answers."""
+
+    def __init__(self, prepared: Sequence[Path] = ()) -> None:
+        self._prepared = prepared
+        self._scored: dict[Hashable, Scored] = {}
+
+    def score(self, run: RunFolder, test_set: str = "", baseline: bool = False) -> Scored:
+        # All runs on the same data have the same baseline.
+        whose = (
+            (run.record.provenance.data_hash, run.spec.tests_all_positions)
+            if baseline
+            else run.path
+        )
+        if (
+            key := (whose, test_set, run.spec.model_dump_json(include={*OF_SCORING, "protocol"}))
+        ) not in self._scored:
+            rows = self._trivial(run, test_set) if baseline else run.predictions(test_set)
+            is_text = run.spec.task_type == "text"
+            groups = sample_groups(rows) if is_text else range(len(main_rows(rows)))
+            self._scored[key] = Scored(score_rows(run.spec, rows), groups)
+        return self._scored[key]
+
+    def estimate(
+        self,
+        runs: Sequence[RunFolder],
+        metric: str,
+        baseline: bool = False,
+        like: RunFolder | None = None,
+    ) -> Estimate:
+        """`runs` differ only in their seeds. An analogy's `metric` starts with its set: `sa/`.
+
+        It is paired with the estimates of `like`, a run on the same examples.
+        """
+        check_only_seeds_differ(runs)
+        (test_set, _, name), first = metric.rpartition("/"), runs[0]
+        seeded = [] if baseline or not first.spec.is_seeded else runs
+        scored = [self.score(run, test_set, baseline) for run in seeded or [first]]
+        return measure(
+            [each.scores[name] for each in scored],
+            [run.spec.seed for run in seeded],
+            f"{(like or first).record.provenance.data_hash}/{test_set}",
+            self.score(like or first, test_set).groups,
+            scale_of(first.spec, name),
+        )
+
+    def judged(self, run: RunFolder, spec: RunSpec | None = None) -> RunFolder:
+        """With today's scores and warnings in its record, and the metrics of `spec`."""
+        run = run.with_settings((spec or run.spec).model_dump(include={*OF_SCORING}))
+        record = run.record
+        if record.format < FORMAT:  # It kept too little to be judged again.
+            return run
+        record.validation = validation_scores(run)
+        if run.spec.trial is None:
+            record.metrics, record.baseline = self._totals(run, False), self._totals(run, True)
+        if run.spec.trial is None and run.spec.task_type == "text":
+            references = list(map(references_of, run.predictions()))
+            record.metric_notes = get_metric(run.spec.metric).notes(references)
+        record.warnings = list(self._warnings(run))
+        return run
+
+    def _totals(self, run: RunFolder, baseline: bool) -> dict[str, float]:
+        if run.spec.task_type == "text":
+            return _values(self.score(run, "", baseline).scores)
+        totals: dict[str, float] = {}
+        for name in TEST_SETS:
+            scores = self.score(run, name, baseline).scores
+            values = _values(scores) | {"distance_margin": margin(scores["distance"].by_example)}
+            totals |= {f"{name}/{metric}": value for metric, value in values.items()}
+        return totals | {metric: totals[f"pa/{metric}"] for metric in ("accuracy", "distance")}
+
+    def _warnings(self, run: RunFolder) -> Iterator[str]:
+        spec, record = run.spec, run.record
+        if record.error:
+            yield f"{health.DIVERGED}: {record.error}"
+            return
+        if spec.trial is None:
+            is_text, metric = spec.task_type == "text", spec.metric
+            rows = main_rows(run.predictions("" if is_text else TEST_SETS[0]))
+            if run.has_predictions(UNTUNED):
+                theirs = run.predictions(UNTUNED)
+                ours, other = (
+                    score_rows(spec, each)[metric] for each in (rows[: len(theirs)], theirs)
+                )
+                problem = health.NO_BETTER_THAN_UNTUNED
+                yield from health.score_warnings(
+                    problem, metric, ours.value, other.value, len(theirs)
+                )
+            # The analogies' baseline is an exact solver, which no model is expected to beat.
+            if spec.is_seeded and is_text:
+                scores = record.metrics[metric], record.baseline[metric]
+                yield from health.score_warnings(
+                    health.NO_BETTER_THAN_BASELINE, metric, *scores, len(rows)
+                )
+            outputs, cut_off = (
+                [row["prediction"] for row in rows],
+                ["cut_off" in row for row in rows],
+            )
+            yield from health.output_warnings(outputs, cut_off, _allowed_labels(run, rows))
+        yield from health.curve_warnings(run.history())
+
+    def _trivial(self, run: RunFolder, test_set: str) -> list[Row]:
+        """The run's rows, with the trivial answers in place of its own."""
+        rows = run.predictions(test_set)
+        if run.spec.task_type == "analogy":
+            outputs = [solve_position(Analogy(*r["terms"]), r["position"]) or "" for r in rows]
+        else:
+            tested_on = run.record.provenance.data_hash
+            if not (folder := next((f for f in self._prepared if data_hash(f) == tested_on), None)):
+                raise UserError(
+                    f"The data that {run.path} was tested on has changed. Run `dvc repro`."
+                )
+            outputs = [row["baseline"] for row in read_split(folder, "test")]
+        return [row | {"prediction": text} for row, text in zip(rows, outputs, strict=True)]
+
+
+def _values(scores: Scores) -> dict[str, float]:
+    return {name: each.value for name, each in scores.items()}
+
+
+def _allowed_labels(run: RunFolder, rows: Sequence[Row]) -> set[str] | None:
+    """None for free text."""
+    known = set(run.record.data.labels)
+    tested = [
+        each.strip() for each in labels_in(row | {"target": row["reference"]} for row in rows)
+    ]
+    if sum(label in known for label in tested) < MIN_KNOWN_LABELS * len(tested) or not known:
+        return None
+    return known.union(tested)
+
+
+def check_only_seeds_differ(runs: Sequence[RunFolder]) -> None:
+    """A mean over other runs would be the score of no method at all."""
+
+    def settings(run: RunFolder) -> dict[str, object]:
+        # Each seed's transfer has a search of its own.
+        own = {"seed", *(run.record.searched if run.spec.kind == "transfer" else ())}
+        return run.spec.model_dump(exclude=own) | {"data": run.record.provenance.data_hash[:8]}
+
+    first = settings(runs[0])
+    for run in runs[1:]:
+        for key, value in settings(run).items():
+            if value != first.get(key):
+                raise UserError(
+                    f"{runs[0].spec.name} and {run.spec.name} differ in {key} ({first.get(key)} "
+                    f"and {value}), so they are not seeds of one method. Run `dvc repro`."
+                )
