@@ -2,7 +2,7 @@
 # `plan` turns params.yaml, the data files and the code into one file for each stage, and a stage
 # runs again only when its file or its inputs change. A training stage leaves a receipt, so that a
 # table can depend on a folder of them, whatever the lists of methods and seeds. A stage for a
-# search or for domains does nothing unless params.yaml asks for it.
+# search, for domains or for more tests does nothing unless params.yaml asks for it.
 # Without `exec`, a shell such as dash stays between DVC and the stage, which then misses signals.
 stages:
   plan:
@@ -316,6 +316,7 @@ stages:
     - results/${profile}/plan/own_table@${key}.json
     - results/${profile}/data/own/${item.task}
     - results/${profile}/receipts/own/${item.task}
+    - results/${profile}/more_tests/${item.task}
     outs:
     - results/${profile}/tables/${item.task}.csv
     - results/${profile}/tables/${item.task}.md
@@ -323,6 +324,8 @@ stages:
     - results/${profile}/tables/${item.task}.json
     - results/${profile}/tables/${item.task}_search.csv
     - results/${profile}/pages/${item.task}.json
+    - results/${profile}/figures/${item.task}.png
+    - results/${profile}/figures/${item.task}.svg
     - results/${profile}/plots/scores/${item.task}.csv
     - results/${profile}/plots/curves/${item.task}.csv
     metrics:
@@ -660,6 +663,17 @@ stages:
     outs:
     - results/${profile}/transfers/${key}
     - results/${profile}/receipts/own/${item.task}/transfer_own_domains@${key}.json
+
+  more_tests:
+    matrix:
+      task: ${own_tasks}
+    cmd: exec python3 -m stages.predict results/${profile}/plan/more_tests@${key}.json
+    deps:
+    - results/${profile}/plan/more_tests@${key}.json
+    - results/${profile}/data/own/${item.task}
+    - results/${profile}/receipts/own/${item.task}
+    outs:
+    - results/${profile}/more_tests/${key}
 
   report:
     cmd: exec python3 -m stages.report results/${profile}/plan/report.json

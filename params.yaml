@@ -72,6 +72,8 @@ analogy:
 # Your own tasks: see docs/own-data.md.
 own_methods: [finetune, lora, spc_lora, prompt_vocab, spc_prompt_vocab]
 own_tasks: {}
+variants: {}
+own_claims: {}
 
 # null keeps the main runs' weights, and true all. false drops large ones that nothing reads.
 keep_weights: null

@@ -74,7 +74,7 @@ def stale_after(stages, tmp_path, monkeypatch):
             "    trial: int | None = None\n",
             "    trial: int | None = None\n    new: int | None = None\n",
         ),
-        ("methods/lora.py", 'title = "LoRA"', 'title = "Low rank"'),
+        ("methods/adapters.py", 'title = "LoRA"', 'title = "Low rank"'),
     ],
 )
 def test_words_and_unused_code_retrain_nothing(stale_after, name, old, new):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from promptrig.methods.lora import Lora
+from promptrig.methods.adapters import Lora
 from promptrig.models.hf import network_of
 from promptrig.models.virtual_tokens import HIDDEN_WIDTH
 from promptrig.runs.model import attach_method

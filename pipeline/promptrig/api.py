@@ -21,19 +21,18 @@ from promptrig.config.validate import checked
 from promptrig.console import say
 from promptrig.data.fields import as_text, find
 from promptrig.data.json_tables import DECODER
+from promptrig.data.prepared import Output
 from promptrig.data.template import Input, Message
 from promptrig.errors import UserError
 from promptrig.files import read_json
 from promptrig.methods.virtual_tokens import Initialisation, Position
 from promptrig.models.architectures import get_architecture
 from promptrig.models.base import IGNORED_LABEL, States, Tokens
-from promptrig.models.hardware import choose_hardware
 from promptrig.registry import METHODS
 from promptrig.runs.folder import RECORD, RunFolder
 from promptrig.runs.model import attach_method, check_beams
 from promptrig.runs.trained import Predictor
 from promptrig.specs import Decoding, ModelSpec, RunSpec
-from promptrig.tasks.base import Output
 
 # Shorter than any model's limit: each batch is checked as it comes.
 ANY_LENGTH = 1
@@ -191,7 +190,7 @@ def _rows(tokens: Tensor, kept: Tensor, name: str) -> list[Tokens]:
 
 
 class TrainedRun:
-    def __init__(self, run: RunFolder, device: torch.device) -> None:
+    def __init__(self, run: RunFolder, device: torch.device | None = None) -> None:
         self.spec: RunSpec = run.spec
         self.metrics: dict[str, float] = run.record.metrics
         self.warnings: list[str] = run.record.warnings
@@ -247,7 +246,7 @@ def _has(row: Mapping[str, Any], column: str) -> bool:
 def load_run(path: str | PathLike[str], device: str | torch.device | None = None) -> TrainedRun:
     """The run in a folder, on the backbone that it was trained with. By default on any GPU."""
     run = RunFolder.open(Path(path).expanduser())
-    return TrainedRun(run, choose_hardware().device if device is None else torch.device(device))
+    return TrainedRun(run, None if device is None else torch.device(device))
 
 
 def mine_analogies(phrases: Iterable[str]) -> Sequence[Analogy]:

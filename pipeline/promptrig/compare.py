@@ -4,9 +4,9 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from promptrig.claims.advice import baseline_alpha
+from promptrig.claims.advice import at_full_size, baseline_alpha
 from promptrig.claims.verdicts import Measured, difference
 from promptrig.config.validate import read_params
 from promptrig.console import say
@@ -16,8 +16,8 @@ from promptrig.errors import UserError, suggestion
 from promptrig.evaluation.intervals import ALPHA
 from promptrig.evaluation.metrics import get_metric
 from promptrig.methods import known_methods
-from promptrig.runs.folder import RECORD, RunFolder, main_rows
-from promptrig.scoring import PLANNED, Scorer, as_planned, references_of
+from promptrig.runs.folder import RECORD, RunFolder
+from promptrig.scoring import PLANNED, Scorer, as_planned, examples_of
 from promptrig.studies import PAPERS, claim_family
 
 WORKSPACE = "workspace"
@@ -55,12 +55,17 @@ class Side(NamedTuple):
 
 def compare(a: str, b: str, task: str | None = None, method: str | None = None) -> list[Difference]:
     """`task` selects among the runs of two methods or experiments, and `method` of experiments."""
-    rows = {*known_methods(), *(name for each in PAPERS for name in each.methods or ()), *BASELINES}
+    file = project_root() / "params.yaml"
+    rows = {
+        *known_methods(read_params(file)[0].variants if file.exists() else None),
+        *(name for each in PAPERS for name in each.methods or ()),
+        *BASELINES,
+    }
     if any(map(_is_run, (a, b))):
         if task or method:
             raise UserError("Two run folders leave nothing for --task or --method to select.")
         lines = list(_differences(*(_folder(*pair) for pair in ((a, b), (b, a)))))
-    elif {a, b} <= rows:
+    elif {a.partition("/")[0], b.partition("/")[0]} <= rows:
         if method:
             raise UserError("--method selects among two experiments' runs. A and B are methods.")
         lines = [
@@ -108,11 +113,17 @@ def _by_row(root: Path, task: str | None, method: str | None = None) -> dict[tup
     """A project's main runs by task and method. Seeds that params.yaml has dropped are left out."""
     params = read_params(root / "params.yaml")[0]
     seeds, rows = {*params.seeds, *params.extra_seeds.seeds}, defaultdict(list)
-    for record in sorted(root.glob(f"results/{params.profile}/runs/[!.]*/{RECORD}")):
+    # With several backbones or sizes, a stage's folder holds a run for each.
+    found = (
+        root.glob(f"results/{params.profile}/runs/[!.]*/{each}{RECORD}") for each in ("", "[!.]*/")
+    )
+    for record in sorted(
+        path for paths in found for path in paths if "-domains" not in path.parts[-3]
+    ):
         spec = (run := _open(record.parent)).spec
-        wanted = task in (None, spec.task, _task(run)) and method in (None, spec.method)
+        wanted = task in (None, spec.task, _task(run)) and method in (None, spec.method, spec.row)
         if wanted and (spec.seed in seeds or not spec.is_seeded):
-            rows[_task(run), spec.method].append(run)
+            rows[_task(run), spec.row].append(run)
     return rows
 
 
@@ -134,19 +145,23 @@ def _methods(a: str, b: str, task: str | None) -> list[tuple[Side, Side]]:
         if all(side.runs for side in sides):
             pairs.append((sides[0], sides[1]))
     if not pairs:
-        raise UserError(f"No task here has finished runs of both {a} and {b}. Run `dvc repro`.")
+        have = ", ".join(dict.fromkeys(row for _, row in rows)) or "none"
+        raise UserError(
+            f"No task here has finished runs of both {a} and {b}. Run `dvc repro`, or name "
+            f"two of its rows: {have}."
+        )
     return pairs
 
 
 def _alpha(a: Side, b: Side, metric: str) -> float:
     """That of the project's own tables."""
     params, spec = read_params(project_root() / "params.yaml")[0], a.runs[0].spec
-    task = params.own_tasks.get(spec.task)
-    if a.baseline or b.baseline:
-        # The untuned backbone is a row too.
-        return baseline_alpha(len(params.own_methods) + 1) if task else ALPHA
-    if task:
+    if task := params.own_tasks.get(spec.task):
         params.own_tasks[spec.task] = task.model_copy(update={"metric": spec.metric})
+    if a.baseline or b.baseline:
+        rows = _by_row(project_root(), spec.task).values()
+        largest = at_full_size([runs[0] for runs in rows])
+        return baseline_alpha(len(largest)) if task else ALPHA
     return claim_family(params, spec.task).alpha(spec, b.runs[0].spec, metric)
 
 
@@ -175,7 +190,7 @@ def _checked_out(revision: str, folder: Path) -> Path:
         files.get_file("params.yaml", str(folder / "params.yaml"))
         results = f"results/{read_params(folder / 'params.yaml')[0].profile}"
         for name in (
-            *files.glob(f"{results}/runs/*/*.json*"),
+            *files.glob(f"{results}/runs/**/*.json*"),
             *files.glob(f"{results}/plan/{PLANNED}"),
         ):
             (path := folder / name.lstrip("/")).parent.mkdir(parents=True, exist_ok=True)
@@ -196,7 +211,10 @@ def _differences(a: Side, b: Side, *, in_project: bool = False) -> Iterator[Diff
     for name in names:
         test_set = name.rpartition("/")[0]
         for run in (*ours[1:], *theirs):
-            if _examples(run, test_set) != _examples(ours[0], test_set):
+            is_alike = run.spec.task_type == spec.task_type
+            if not is_alike or examples_of(run.predictions(test_set)) != examples_of(
+                ours[0].predictions(test_set)
+            ):
                 raise UserError(
                     f"{spec.name} and {run.spec.name} have different test sets, so their "
                     "scores cannot be compared. They need the same data, data_seed and test_rows."
@@ -204,7 +222,7 @@ def _differences(a: Side, b: Side, *, in_project: bool = False) -> Iterator[Diff
         first, second = _measured(a, b, name)
         alpha = _alpha(a, b, name) if in_project else ALPHA
         lead = difference(first, second, alpha)
-        method = " - ".join(dict.fromkeys(s.baseline or s.runs[0].spec.method for s in (a, b)))
+        method = " - ".join(dict.fromkeys(s.baseline or s.runs[0].spec.row for s in (a, b)))
         yield Difference(
             *(name, first.estimate.value, second.estimate.value, lead.value, lead.low, lead.high),
             *(_task(ours[0]), method, max(len(ours), len(theirs)), 100 * (1 - alpha)),
@@ -227,17 +245,7 @@ def _scores(a: RunFolder, b: RunFolder) -> Sequence[str]:
     ours, theirs = (get_metric(r.spec.metric).columns or (r.spec.metric,) for r in (a, b))
     if a.spec.task_type == b.spec.task_type and ours != theirs:
         raise UserError(f"{a.spec.name} is scored by {ours[0]}, and {b.spec.name} by {theirs[0]}.")
-    return ours
-
-
-def _examples(run: RunFolder, test_set: str) -> list[Any]:
-    """What identifies a test set. How an input is worded may differ, as in two templates."""
-    if (run.spec.task_type == "analogy") != bool(test_set):
-        return []
-    rows = run.predictions(test_set)
-    if test_set:
-        return [row["terms"] for row in main_rows(rows)]
-    return [(row.get("content_id", row["id"]), references_of(row)) for row in rows]
+    return list(dict.fromkeys([*ours, *(m for m in a.spec.metrics if m in b.spec.metrics)]))
 
 
 def _measured(a: Side, b: Side, name: str) -> Iterator[Measured]:

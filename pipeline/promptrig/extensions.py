@@ -1,6 +1,7 @@
 """What a method and an auxiliary loss declare. The plan reads them, so they import torch late."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 
 from promptrig.registry import LOSSES, METHODS
@@ -9,6 +10,8 @@ from promptrig.settings import Spec
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
+    from promptrig.data.prepared import Output, Row
+    from promptrig.data.template import Input
     from promptrig.models.architectures import Architecture
     from promptrig.models.base import Forward, Network, Sizes, TunedModel
 
@@ -22,11 +25,18 @@ class Extension(Spec):
     @classmethod
     def of(cls, spec: Spec) -> Self:
         values = {key: getattr(spec, key, None) for key in cls.model_fields}
+        # A search sets the keys of a dictionary one by one, as `peft.r`.
+        for dotted, value in (spec.model_extra or {}).items():
+            if (parts := dotted.partition("."))[2] and parts[0] in values:
+                values[parts[0]] = (values[parts[0]] or {}) | {parts[2]: value}
         return cls(**{key: value for key, value in values.items() if value is not None})
 
 
 class Adapter(NamedTuple):
-    """Trained weights as PEFT stores them, with their `PeftConfig`."""
+    """Trained weights as PEFT stores them, with their `PeftConfig`.
+
+    Without a config, they are prompts for `encoder` and `decoder`, which our own code loads.
+    """
 
     config: Any
     tensors: "dict[str, Tensor]"
@@ -42,6 +52,8 @@ class Method(Extension):
     in_context: ClassVar[bool] = False
     # Whether its weights are the backbone's own, and so take much memory and disk.
     is_large: ClassVar[bool] = False
+    # Whether only building it shows if it suits a model. The plan then does so, without weights.
+    is_tried: ClassVar[bool] = False
 
     def build(self, network: "Network") -> "nn.Module | None":
         """Unfreeze or add weights in a frozen backbone, or return a `Steerer` with its own."""
@@ -58,9 +70,41 @@ class Method(Extension):
         """For a method whose weights start from a text."""
         return self
 
+    def has_key(self, setting: str, key: str) -> bool:
+        """Whether a search may set this key of one of its dictionaries."""
+        return False
+
     def export(self, model: "TunedModel") -> Adapter | None:
         """None exports the backbone whole, which suits a method that adds no weights."""
         return None
+
+
+class WithoutBackbone(Method):
+    """A row that no language model of ours is behind. Every seed gives the same."""
+
+    trains = False
+    # Whether it learns from the training rows.
+    learns: ClassVar[bool] = False
+
+    def suits(self, task: str, has_labels: bool) -> bool:
+        return True
+
+    def fit(self, splits: "dict[str, list[Row]]", folder: Path) -> dict[str, Any]:
+        """Write what it learns to `folder`. Returns the fields of its record that it knows."""
+        return {}
+
+    def answers(
+        self, task: str, splits: "dict[str, list[Row]]", name: str, folder: Path
+    ) -> "list[Output] | None":
+        """For the split of that name. None if it has none."""
+        raise NotImplementedError
+
+    def load(self, folder: Path) -> "Callable[[Sequence[Input]], list[Output]]":
+        raise NotImplementedError
+
+    def export_files(self, run: Path, folder: Path) -> str:
+        """Returns the code that gives `outputs` for `texts` from that folder."""
+        raise NotImplementedError
 
 
 class LossTraining(NamedTuple):

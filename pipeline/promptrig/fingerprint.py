@@ -34,13 +34,14 @@ NOT_FOLLOWED = tuple(
         *("files.staged_folder", "files.share_like", "models.loading.cache_first"),
         *("models.hardware.memory_for", "models.hardware.tune_allocation"),
         *("models.hardware._check_kernels", "models.hardware._check_fallback"),
-        *("runs.processes", "runs.provenance", "runs.workdir", "stages.train._announce"),
+        *("runs.processes", "runs.provenance", "runs.workdir", "stages.dvc_cache"),
+        *("stages.train._announce", "stages.train._earlier_runs", "stages.train._workplace"),
         *("training.checkpointing.CheckpointFolder", "stopping"),
     )
 )
 DECLARE_FIELDS = ("promptrig.specs", "promptrig.schema")
 # What a method or a loss says with these is in the plan, or plays no part in a run.
-ONLY_DESCRIBE = ("title", "names", "defaults", "check", "export")
+ONLY_DESCRIBE = ("title", "names", "defaults", "check", "has_key", "export", "export_files")
 MESSAGE_CALLS = ("say", "progress", "memory_for")
 # The sentences in a function, variable or argument with such a name are messages too.
 MESSAGE_NAME = re.compile("(^|_)(notes?|warnings?|error|advice|title)$", re.IGNORECASE)

@@ -62,6 +62,8 @@ class PrepareArgs(Spec):
     step: Literal["prepare"] = "prepare"
     spec: DataSpec | OwnDataSpec
     out: Path
+    # Training sizes below the spec's own.
+    smaller: list[int] | None = None
 
 
 class ParseArgs(Spec):
@@ -96,6 +98,8 @@ class SearchArgs(Spec):
 class TrainArgs(Spec):
     step: Literal["train"] = "train"
     jobs: list[Job]
+    # The stage's folder, if it has no job because its method does not suit the task.
+    empty: Path | None = None
     # It stands for the runs in dvc.yaml, where a table cannot depend on a list of folders.
     receipt: Path
 
@@ -110,6 +114,15 @@ class DomainArgs(Spec):
     transfer: Job | None = None
     out: Path
     receipt: Path
+
+
+class PredictArgs(Spec):
+    step: Literal["predict"] = "predict"
+    # Both are empty for a task without further test sets.
+    jobs: list[Job]
+    tests: dict[str, OwnDataSpec]
+    data: Path
+    out: Path
 
 
 class TableArgs(Spec):
@@ -132,6 +145,8 @@ class TableArgs(Spec):
     # The runs' data, and the data that the table itself describes.
     prepared: list[Path]
     data: Path | None = None
+    # Where the predictions for its further test sets are, if it has any.
+    more_tests: Path | None = None
     # The built-in data set of a user's task.
     dataset: str | None = None
     # The settings that the user moved away from the profile's, as `key=value`.
@@ -162,6 +177,7 @@ StageArgs = (
     | SearchArgs
     | TrainArgs
     | DomainArgs
+    | PredictArgs
     | TableArgs
     | ReportArgs
 )
@@ -184,15 +200,17 @@ class Stage(Spec):
         """As DVC watches it. Training stages find their metrics elsewhere: see `as_planned`."""
         job: Any = {"spec": set(OF_SCORING)}
         of_jobs = {"jobs": {"__all__": job}, "source": job, "transfer": job}
-        left_out: Any = {"args": of_jobs if isinstance(self.args, TrainArgs | DomainArgs) else {}}
+        left_out: Any = {
+            "args": of_jobs if isinstance(self.args, TrainArgs | DomainArgs | PredictArgs) else {}
+        }
         return self.model_dump_json(indent=2, exclude_none=True, exclude=left_out)
 
 
 def planned_jobs(stage: Stage | None) -> list[Job]:
-    """The stage's runs. One job stands for all domains, since only the data names them."""
+    """The runs that it trains on a backbone. One stands for all domains, which the data names."""
     match stage and stage.args:
         case TrainArgs(jobs=jobs) | SearchArgs(jobs=jobs):
-            return jobs
+            return [job for job in jobs if job.spec.backbone]
         case DomainArgs(source=Job() as source, transfer=transfer):
             return [transfer or source]
     return []

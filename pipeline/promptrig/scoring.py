@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from promptrig.analogy.definition import TEST_SETS, Analogy
 from promptrig.analogy.solver import solve_position
@@ -15,10 +15,10 @@ from promptrig.evaluation import health
 from promptrig.evaluation.analogy import margin, score_each_answer
 from promptrig.evaluation.intervals import COUNTED, DISTANCE, GRADED, Estimate, Scale, measure
 from promptrig.evaluation.metrics import Reference, Scores, get_metric, score_examples
-from promptrig.files import read_json
+from promptrig.files import read_json, read_jsonl, value_hash
 from promptrig.record import FORMAT
 from promptrig.runs.folder import UNTUNED, VALIDATION, RunFolder, main_rows
-from promptrig.specs import OF_SCORING, RunSpec
+from promptrig.specs import NOT_OF_THE_KEY, OF_SCORING, RunSpec
 
 # In the plan: each run's settings of scoring, by its folder. No training stage depends on it.
 PLANNED = "settings/scoring.json"
@@ -48,15 +48,31 @@ def references_of(row: Row) -> Reference:
     return row.get("references") or row["reference"]
 
 
+def examples_of(rows: Sequence[Row]) -> list[Any]:
+    """What identifies a test set. How an input is worded may differ, as in two templates."""
+    return [
+        row.get("terms") or (row.get("content_id", row["id"]), references_of(row))
+        for row in main_rows(rows)
+    ]
+
+
 def score_rows(spec: RunSpec, rows: Sequence[Row]) -> Scores:
-    """By the run's metric, with those that are reported beside it."""
+    """By the run's metrics, with those that are reported beside it."""
     if spec.task_type == "analogy":
         answers: dict[str, list[str]] = {}
         for row in rows:
             answers.setdefault(row["position"], []).append(row["prediction"])
         return score_each_answer([Analogy(*row["terms"]) for row in main_rows(rows)], answers)
     references, outputs = list(map(references_of, rows)), [row["prediction"] for row in rows]
-    return score_examples(spec.metric, references, outputs, spec.protocol.any_script)
+    scores: Scores = {}
+    for metric in (spec.metric, *spec.metrics):
+        if metric not in scores:
+            scores |= score_examples(metric, references, outputs, spec.protocol.any_script)
+    return scores
+
+
+def more_test_file(folder: Path, name: str, spec: RunSpec) -> Path:
+    return folder / name / f"{spec.name}.jsonl"
 
 
 def validation_scores(run: RunFolder) -> dict[str, float]:
@@ -67,20 +83,22 @@ def validation_scores(run: RunFolder) -> dict[str, float]:
 def scale_of(spec: RunSpec, score: str) -> Scale:
     if spec.task_type == "analogy":
         return DISTANCE if score == "distance" else COUNTED
-    return COUNTED if get_metric(spec.metric).labels else GRADED
+    return COUNTED if get_metric(score if score in spec.metrics else spec.metric).labels else GRADED
 
 
 class Scored(NamedTuple):
     scores: Scores
     # Each example's.
     groups: Sequence[Hashable]
+    # Scores with the same are on the same examples, and so are paired.
+    sample: str
 
 
 class Scorer:
     """It scores each test set of each run once. `prepared` data holds the trivial answers."""
 
-    def __init__(self, prepared: Sequence[Path] = ()) -> None:
-        self._prepared = prepared
+    def __init__(self, prepared: Sequence[Path] = (), more_tests: Path | None = None) -> None:
+        self._prepared, self._more_tests = prepared, more_tests
         self._scored: dict[Hashable, Scored] = {}
 
     def score(self, run: RunFolder, test_set: str = "", baseline: bool = False) -> Scored:
@@ -93,11 +111,23 @@ class Scorer:
         if (
             key := (whose, test_set, run.spec.model_dump_json(include={*OF_SCORING, "protocol"}))
         ) not in self._scored:
-            rows = self._trivial(run, test_set) if baseline else run.predictions(test_set)
+            rows = self._trivial(run, test_set) if baseline else self._rows(run, test_set)
             is_text = run.spec.task_type == "text"
             groups = sample_groups(rows) if is_text else range(len(main_rows(rows)))
-            self._scored[key] = Scored(score_rows(run.spec, rows), groups)
+            self._scored[key] = Scored(
+                score_rows(run.spec, rows), groups, value_hash(examples_of(rows))
+            )
         return self._scored[key]
+
+    def more_tests(self, run: RunFolder) -> list[str]:
+        """The further test sets that it has predicted."""
+        folders = sorted(self._more_tests.iterdir()) if self._more_tests else []
+        return [f.name for f in folders if more_test_file(f.parent, f.name, run.spec).exists()]
+
+    def _rows(self, run: RunFolder, test_set: str) -> list[Row]:
+        if test_set and self._more_tests:
+            return list(read_jsonl(more_test_file(self._more_tests, test_set, run.spec)))
+        return run.predictions(test_set)
 
     def estimate(
         self,
@@ -114,17 +144,18 @@ class Scorer:
         (test_set, _, name), first = metric.rpartition("/"), runs[0]
         seeded = [] if baseline or not first.spec.is_seeded else runs
         scored = [self.score(run, test_set, baseline) for run in seeded or [first]]
+        own = self.score(like or first, test_set)
         return measure(
             [each.scores[name] for each in scored],
             [run.spec.seed for run in seeded],
-            f"{(like or first).record.provenance.data_hash}/{test_set}",
-            self.score(like or first, test_set).groups,
+            own.sample,
+            own.groups,
             scale_of(first.spec, name),
         )
 
     def judged(self, run: RunFolder, spec: RunSpec | None = None) -> RunFolder:
         """With today's scores and warnings in its record, and the metrics of `spec`."""
-        run = run.with_settings((spec or run.spec).model_dump(include={*OF_SCORING}))
+        run = run.with_settings((spec or run.spec).model_dump(include={*NOT_OF_THE_KEY}))
         record = run.record
         if record.format < FORMAT:  # It kept too little to be judged again.
             return run
@@ -133,13 +164,18 @@ class Scorer:
             record.metrics, record.baseline = self._totals(run, False), self._totals(run, True)
         if run.spec.trial is None and run.spec.task_type == "text":
             references = list(map(references_of, run.predictions()))
-            record.metric_notes = get_metric(run.spec.metric).notes(references)
+            metrics = map(get_metric, dict.fromkeys((run.spec.metric, *run.spec.metrics)))
+            record.metric_notes = [note for each in metrics for note in each.notes(references)]
         record.warnings = list(self._warnings(run))
         return run
 
     def _totals(self, run: RunFolder, baseline: bool) -> dict[str, float]:
         if run.spec.task_type == "text":
-            return _values(self.score(run, "", baseline).scores)
+            return {
+                f"{name}/{metric}".removeprefix("/"): score.value
+                for name in ("", *self.more_tests(run))
+                for metric, score in self.score(run, name, baseline).scores.items()
+            }
         totals: dict[str, float] = {}
         for name in TEST_SETS:
             scores = self.score(run, name, baseline).scores
@@ -179,9 +215,11 @@ class Scorer:
 
     def _trivial(self, run: RunFolder, test_set: str) -> list[Row]:
         """The run's rows, with the trivial answers in place of its own."""
-        rows = run.predictions(test_set)
+        rows = self._rows(run, test_set)
         if run.spec.task_type == "analogy":
             outputs = [solve_position(Analogy(*r["terms"]), r["position"]) or "" for r in rows]
+        elif test_set:
+            outputs = [row["baseline"] for row in rows]
         else:
             tested_on = run.record.provenance.data_hash
             if not (folder := next((f for f in self._prepared if data_hash(f) == tested_on), None)):

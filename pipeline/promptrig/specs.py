@@ -264,6 +264,12 @@ class RunSpec(TrainingSpec, Decoding, ModelSpec):
     # What tells apart runs of one task and method: a size of T5, or a domain of a user's task.
     variant: str | None = None
     kind: Literal["main", "transfer", "length", "position"] = "main"
+    # Its place on the axes of a user's study, such as `t5-small/100`. It only names the run.
+    cell: str | None = None
+    # The size that its task asks for, and the further metrics that it lists.
+    train_rows: int | None = None
+    metrics: tuple[str, ...] = ()
+    # Empty for a method without one.
     backbone: str = setting("", "A hub name or a folder.", of="backbone", cost=True, flag=False)
     # For a folder, it is the hash of its files.
     backbone_revision: str | None = setting(
@@ -358,6 +364,11 @@ class RunSpec(TrainingSpec, Decoding, ModelSpec):
         return self.shots is not None and self.kind != "transfer"
 
     @property
+    def row(self) -> str:
+        """In its table. The runs of a row differ in their seeds."""
+        return f"{self.method}/{self.cell}" if self.cell else self.method
+
+    @property
     def name(self) -> str:
         if self.trial is not None:
             return f"{self.search_name}-trial_{self.trial}"
@@ -376,7 +387,7 @@ class RunSpec(TrainingSpec, Decoding, ModelSpec):
         if self.kind == "transfer":
             task = f"{self.source_task}-to-{task}-{self.shots}_shot"
         position = f"-{self.prompt_position}" if self.kind == "position" else ""
-        return f"{task}-{self.method}{position}"
+        return f"{task}-{self.row.replace('/', '-')}{position}"
 
 
 def _with_trait(**traits: Any) -> frozenset[str]:
@@ -384,7 +395,9 @@ def _with_trait(**traits: Any) -> frozenset[str]:
     return frozenset(key for key, each in declared if traits.items() <= vars(each.traits).items())
 
 
-OF_SCORING, OF_MEMORY = _with_trait(of="scoring"), _with_trait(memory_only=True)
+OF_SCORING, OF_MEMORY = _with_trait(of="scoring") | {"metrics"}, _with_trait(memory_only=True)
+# A finished run takes on other values of these as it is.
+NOT_OF_THE_KEY = OF_SCORING | {"cell"}
 NOT_OF_CHECKPOINTS = OF_MEMORY.union(Decoding.model_fields)
 
 

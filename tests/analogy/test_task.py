@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 from promptrig.analogy.definition import Analogy
 from promptrig.analogy.store import Analogies, load_set, read_manifest, save_set, write_manifest
 from promptrig.cli.analogy import app
+from promptrig.data.prepared import Output
 from promptrig.errors import UserError
 from promptrig.evaluation.analogy import margin, score_each_answer
 from promptrig.models.tokenizer import TextTokenizer
@@ -21,7 +22,6 @@ from promptrig.scoring import Scorer
 from promptrig.specs import RunSpec
 from promptrig.studies.analogy import METHODS as ANALOGY_METHODS
 from promptrig.tasks.analogy import AnalogyTask
-from promptrig.tasks.base import Output
 from support.engine import backbone
 from support.tiny import tiny_tokenizer
 
@@ -136,9 +136,7 @@ def test_a_model_that_knows_only_d_scores_only_there(small_sets, tmp_path):
     assert evaluation.baseline.keys() == evaluation.metrics.keys()
     assert evaluation.baseline["pa/accuracy_all"] == 100
     assert evaluation.validation == {"accuracy": 100}
-    assert [row["position"] for row in predictions["examples"]] == list(
-        "D" * 12 + "A" * 12
-    )
+    assert [row["position"] for row in predictions["examples"]] == list("D" * 12 + "A" * 12)
     for rows in predictions.values():
         assert len({row["id"] for row in rows}) == len(rows)
         assert all(row["reference"] == row["terms"]["ABCD".index(row["position"])] for row in rows)

@@ -7,7 +7,8 @@ from promptrig.claims.rules import Greater, LastIsNotBest, NarrowerGap, Varies
 from promptrig.claims.verdicts import bounds, effect_of
 from promptrig.evaluation.intervals import GRADED, measure
 from promptrig.evaluation.metrics import Score
-from promptrig.report import comparison, spc
+from promptrig.report import spc
+from promptrig.report.own import own_task
 from promptrig.report.writing import judge
 from promptrig.studies import paper_claims, published
 from support.studies import Study
@@ -86,7 +87,7 @@ def test_a_lead_that_holds_alone_may_not_survive_the_other_claims(tmp_path):
     assert lows[0] < 0 < lows[1]
     assert verdicts(study)[PROMPT].word == "inconclusive"
     mine = twins(tmp_path / "own", 7, [0], paper="own", task="mine", profile="demo")
-    (verdict,) = verdicts(mine, "mine", comparison.own_task).values()
+    (verdict,) = verdicts(mine, "mine", own_task).values()
     assert (verdict.word, verdict.confidence, verdict.basis.unlike_paper) == ("supported", 95, "")
 
 

@@ -57,7 +57,7 @@ def test_from_a_csv_to_a_table_with_the_wheel(installed, questions, tiny_bart, t
     assert RunFolder.open(study / "my-prompt").spec.loss
     assert shell(study, "git ls-files data") == "data/questions.csv.dvc\n"
 
-    (lora,) = installed.parent.glob("lib/*/site-packages/promptrig/methods/lora.py")
+    (lora,) = installed.parent.glob("lib/*/site-packages/promptrig/methods/adapters.py")
     lora.write_text(lora.read_text().replace("lora_alpha=2 *", "lora_alpha=4 *"))
     again = stages_run(shell(study, "dvc repro", bin_folder=path))
     assert {name for name in again if name.startswith("train_own@")} == {

@@ -5,7 +5,7 @@ import torch
 
 from promptrig import UserError
 from promptrig.files import write_json
-from promptrig.methods.lora import Lora
+from promptrig.methods.adapters import Lora
 from promptrig.models.fitting import tokenizer_for
 from promptrig.models.hf import network_of
 from promptrig.models.loading import load_backbone

@@ -8,8 +8,8 @@ import sentencepiece
 import transformers
 
 from promptrig import UserError, export_run, load_run
+from promptrig.record import Context
 from promptrig.runs.model import build_model
-from promptrig.tasks.base import Context
 from support.engine import (
     SOURCES,
     TARGETS,

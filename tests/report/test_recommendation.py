@@ -9,7 +9,7 @@ from benchmarks.calibration import NOISES, ship_rate
 from promptrig.compare import compare
 from promptrig.evaluation.health import CUT_OFF, DIVERGED
 from promptrig.files import write_json
-from promptrig.report.comparison import own_task
+from promptrig.report.own import own_task
 from promptrig.report.render import recommendations_csv
 from promptrig.report.writing import judge
 from support.studies import Study

@@ -7,9 +7,10 @@ import pytest
 
 from promptrig.data.datasets.domains import DOMAINS
 from promptrig.errors import UserError
-from promptrig.report import comparison, figures, spc
+from promptrig.report import figures, spc
 from promptrig.report.curves import HEIGHT, WIDTH, Curves
 from promptrig.report.html import web_page
+from promptrig.report.own import own_task
 from promptrig.report.page import Page, Provenance, RunSummary, read_page
 from promptrig.report.table import Grid, Sheet, Text
 from support.requirements import require_chromium
@@ -109,9 +110,7 @@ def test_the_report_says_how_to_repeat_it_and_names_no_private_folder(report):
 
 
 def test_an_own_task_without_twins_says_what_a_verdict_needs(tmp_path):
-    Study(tmp_path, 20).add("lora", [1], paper="own", task="mine").write(
-        "mine", comparison.own_task
-    )
+    Study(tmp_path, 20).add("lora", [1], paper="own", task="mine").write("mine", own_task)
     page = web_page([read_page(tmp_path / "pages/mine.json")], "own")
     assert "No claim was tested" in page and "Departures" not in page
 
@@ -148,7 +147,7 @@ def test_a_seed_on_which_two_methods_tie_gives_way_to_the_next(tmp_path):
 def test_equal_outputs_tie_under_a_score_of_the_whole_corpus(tmp_path, metric):
     study, task = Study(tmp_path, 20), {"paper": "own", "task": "mine", "metric": metric}
     study.add("lora", range(9), **task).add("spc_lora", range(12), **task)
-    (found,) = read_page(study.write("mine", comparison.own_task) / "pages/mine.json").differences
+    (found,) = read_page(study.write("mine", own_task) / "pages/mine.json").differences
     assert (found.wins, found.ties) == ((3, 0), 17)
 
 

@@ -1,10 +1,12 @@
 """Which row to ship, and how sure that is. Validation data chooses, and test data only confirms."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from promptrig.evaluation.intervals import ALPHA, Estimate, interval, weighted_sum
+from promptrig.runs.folder import RunFolder
 
 State = Literal["ship", "provisional", "none"]
 SEEDS_TO_SHIP = 3
@@ -14,15 +16,25 @@ class Candidate(NamedTuple):
     row: str
     validation: float
     # Of two rows, the one for which this sorts first is the cheaper.
-    cost: tuple[int, ...]
+    cost: tuple[float, ...]
     test: Estimate
     # False only for a row that has settings, and whose settings were not searched.
     searched: bool = True
     healthy: bool = True
+    # The rows that beat it on test data, and have no validation score to be chosen by.
+    unranked_rivals: Sequence[str] = ()
 
     @property
     def lacks_seeds(self) -> bool:
         return 0 < len(self.test.seeds) < SEEDS_TO_SHIP
+
+
+def at_full_size(runs: Sequence[RunFolder]) -> list[RunFolder]:
+    """Smaller training sizes draw a learning curve, and nobody would ship them."""
+    sizes: dict[str, float] = {}
+    for spec in (run.spec for run in runs):
+        sizes[spec.method] = max(sizes.get(spec.method, 0), spec.train_rows or math.inf)
+    return [run for run in runs if (run.spec.train_rows or math.inf) == sizes[run.spec.method]]
 
 
 def cheapest_of_the_best(candidates: Sequence[Candidate], margin: float) -> Candidate:
@@ -44,7 +56,7 @@ def state_of(chosen: Candidate, baseline: Estimate, rows: int) -> State:
     if interval(weighted_sum([(1, chosen.test), (-1, baseline)]), baseline_alpha(rows))[0] <= 0:
         return "none"
     is_settled = chosen.searched and chosen.healthy and not chosen.lacks_seeds
-    return "ship" if is_settled else "provisional"
+    return "ship" if is_settled and not chosen.unranked_rivals else "provisional"
 
 
 @dataclass(frozen=True)

@@ -156,6 +156,10 @@ class Claim(Spec):
     rule: Rule
     # What a reader should know of the paper's own evidence, or of our reading of it.
     remark: str = ""
+    # For a claim that a loss helps: the loss, and what it helps, as a sentence names them.
+    helps: tuple[str, str] | None = None
+    # The effect that it must exceed. Below zero, it claims that one row is no worse than another.
+    threshold: float = 0.0
     # What the paper's figures rest on. A user's claim has none.
     setups: tuple[PaperSetup, ...] = ()
     # From its table, a cell and the table's runs to those behind the cell.

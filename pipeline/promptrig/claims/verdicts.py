@@ -65,7 +65,7 @@ def basis(claim: Claim, runs: Sequence[RunFolder], overrides: Sequence[str]) -> 
         return Basis()
     differences = _differences(claim, runs, overrides)
     return Basis(
-        backbone=", ".join(_distinct(run.spec.backbone for run in runs)),
+        backbone=", ".join(_distinct(filter(None, (run.spec.backbone for run in runs)))),
         size=_size(runs),
         data=", ".join(_distinct(run.record.data.description for run in runs)),
         unlike_in=f"Not the paper's {' or '.join(differences)}." if differences else "",
@@ -81,7 +81,11 @@ def _size(runs: Sequence[RunFolder]) -> str:
     # The claims about analogies are all about sentences.
     test_set = "sa" if runs[0].spec.task_type == "analogy" else "test"
     counts = {
-        "training": [run.record.data.rows["train"] for run in runs if run.spec.shots is None],
+        "training": [
+            run.record.data.rows["train"]
+            for run in runs
+            if run.spec.shots is None and run.record.data.rows["train"]
+        ],
         "transfer": [run.spec.shots for run in runs if run.spec.shots is not None],
         "test": [run.record.data.rows[test_set] for run in runs],
     }
@@ -184,6 +188,8 @@ class Verdict:
     # What a new study needs, to detect an effect of the size `detectable`.
     needed: StudySize | None = None
     test_examples: int = 0
+    threshold: float = 0.0
+    helps: tuple[str, str] | None = None
 
     @property
     def firm_interval(self) -> tuple[float, float] | None:
@@ -221,6 +227,8 @@ class Verdict:
     def scope(self) -> str:
         if self.word == "no evidence":
             return ""
+        if not self.seeds:  # Neither row has any, so there are none to add.
+            return "on these test examples"
         return f"over {len(self.seeds)} seeds" if len(self.seeds) > 1 else ONE_RUN
 
     @property
@@ -236,7 +244,13 @@ class Verdict:
     @property
     def label(self) -> str:
         """“Inconclusive” is kept for an interval that holds zero and an effect that matters."""
-        return NEGLIGIBLE if self.word == "inconclusive" and self.is_negligible else self.word
+        is_small = self.word == "inconclusive" and self.is_negligible and not self.threshold
+        return NEGLIGIBLE if is_small else self.word
+
+    @property
+    def bound(self) -> float:
+        """The largest effect, in either direction, that a firm interval allows."""
+        return math.ceil(10 * max(map(abs, self.firm_interval or ()))) / 10
 
     @property
     def known(self) -> str:
@@ -244,8 +258,7 @@ class Verdict:
         if not (ends := self.firm_interval):
             return ""
         if self.label == NEGLIGIBLE:
-            bound = math.ceil(10 * max(map(abs, ends))) / 10
-            return f"any effect is smaller than {bound:g} points"
+            return f"any effect is smaller than {self.bound:g} points"
         return f"the effect lies between {ends[0]:+z.1f} and {ends[1]:+z.1f} points"
 
     @property
@@ -274,6 +287,8 @@ def decide(
         paper=effect_of(alternatives, paper) if keys and paper.keys() >= set(keys) else None,
         cells=keys,
         margin=margin,
+        threshold=claim.threshold,
+        helps=claim.helps,
     )
     if (absent := [row for row, column in keys if (row, column) not in cells]) or not keys:
         return replace(verdict, why_none=_not_run(list(dict.fromkeys(absent))))
@@ -282,7 +297,12 @@ def decide(
         return replace(verdict, why_none="The methods that it compares have no seed in common.")
     estimates = {key: cells[key].estimate.on(seeds) for key in keys}
     values = {key: estimate.value for key, estimate in estimates.items()}
-    runs = [run for key in keys for run in cells[key].runs if run.spec.seed in seeds]
+    runs = [
+        run
+        for key in keys
+        for run in cells[key].runs
+        if run.spec.seed in seeds or not run.spec.is_seeded
+    ]
     value, (low, high) = effect_of(alternatives, values), bounds(alternatives, estimates, alpha)
     leads = {each.name: _value(each, values) for each in alternatives[0] if each.name}
     verdict = replace(
@@ -305,9 +325,9 @@ def decide(
         needed=_needed(closest, verdict.detectable[0], alpha / len(alternatives)),
         test_examples=max(sum(size.examples for size in each.sizes.values()) for each in closest),
     )
-    if low > 0:
+    if low > claim.threshold:
         return replace(verdict, word="supported")
-    return replace(verdict, word="contradicted" if high < 0 else "inconclusive")
+    return replace(verdict, word="contradicted" if high < claim.threshold else "inconclusive")
 
 
 def effect_of(alternatives: Alternatives, values: Mapping[Key, float]) -> float:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from promptrig.console import say
 from promptrig.data.labels import labels_in, most_common_label, unseen_label_warnings
-from promptrig.data.prepared import Row, answers_of, input_of
+from promptrig.data.prepared import Row, answers_of, input_of, prediction_row
 from promptrig.data.repeats import sample_groups
 from promptrig.data.tables import MissingColumns
 from promptrig.data.template import SOURCE
@@ -55,12 +55,13 @@ def evaluate_file(
     # Only now, so that a mistake in the file is reported before torch is imported.
     from promptrig.models.round_trip import MAX_ROWS_CHECKED, round_trip_warnings
     from promptrig.runs.trained import Predictor
-    from promptrig.tasks.text import prediction_row
 
     predictor = Predictor(run)
-    checked = rows[:MAX_ROWS_CHECKED]
-    for warning in round_trip_warnings(predictor.loaded.tokenizer, spec, checked, len(rows)):
-        say(warning)
+    if loaded := predictor.loaded:
+        for warning in round_trip_warnings(
+            loaded.tokenizer, spec, rows[:MAX_ROWS_CHECKED], len(rows)
+        ):
+            say(warning)
     outputs = predictor.answer(list(map(input_of, rows)), spec)
     texts, cut_off = [output.text for output in outputs], [output.cut_off for output in outputs]
     for warning in output_warnings(texts, cut_off, labels or None):

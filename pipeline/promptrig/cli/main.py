@@ -55,6 +55,7 @@ def build_app() -> "Typer":
     for in_project in (
         export,
         run,
+        project.rows,
         project.compare,
         project.pick,
         project.ui,

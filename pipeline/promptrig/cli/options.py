@@ -115,3 +115,6 @@ Header = Annotated[
     bool | None,
     Option(help="Without one, a table's columns are 0, 1 and so on.", show_default=False),
 ]
+OutFile = Annotated[
+    Path | None, Option(metavar="FILE", help="A new .csv, .jsonl, .parquet or .xlsx file.")
+]

@@ -46,7 +46,10 @@ def init(
     several_references: SeveralReferences = None,
     metric: Metric = None,
     score_labels: ScoreLabels = False,
-    model: Model = None,
+    model: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="A hub name or a folder. Repeat it to compare several."),
+    ] = None,
     encoding: Encoding = None,
     header: Header = None,
     hours: Annotated[
@@ -74,10 +77,15 @@ def init(
         raise UserError("--hours takes a number above 0, and does not go with --no-probe.")
     columns = {"source": source or None, "target": target, "domain": domain, "group": group}
     columns["id"] = id
+    if domain and model and model[1:]:
+        raise UserError("--domain goes with one --model.")
     if data is None and any(columns.values()):
         raise UserError("Columns need a file. Give --data too.")
     if data is not None and not ((source or template) and target):
         raise UserError("--data needs --source and --target. A --template may replace --source.")
+    backbones = list(dict.fromkeys(map(model_location, model or ())))
+    for backbone in backbones:
+        find_model(backbone)
     settings: dict[str, Any] = (
         columns
         | settings_in(ctx)
@@ -86,17 +94,16 @@ def init(
             "metric": metric,
             "score_labels": score_labels or None,
             "several_references": several_references,
-            "backbone": None if model is None else model_location(model),
+            "backbone": backbones or None,
             "encoding": encoding,
             "header": header,
         }
     )
-    if model is not None:
-        find_model(settings["backbone"])
 
     def checked_and_sized(study: "Params", prepared: Path) -> "Params":
         (only,) = study.own_tasks.values()
-        check_as_a_run(only, prepared)
+        for backbone in only.backbones:
+            check_as_a_run(only.model_copy(update={"backbone": backbone}), prepared)
         return size_study(study, prepared, hours, trials, seeds, probe)
 
     task = create_workspace(folder, data, settings, checked_and_sized)

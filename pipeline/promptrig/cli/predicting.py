@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from promptrig.console import say
+from promptrig.data.fields import Number
+from promptrig.data.prepared import Output
 from promptrig.data.readers import TABLE_SUFFIXES, NotATable, decode_table, format_suffix
 from promptrig.data.splitting import rows_text
 from promptrig.data.tables import Table, has_columns
@@ -16,7 +18,7 @@ from promptrig.data.writers import check_writable, csv_lines, write_table
 from promptrig.errors import UserError
 from promptrig.runs.folder import RunFolder
 
-COLUMN = "prediction"
+COLUMN, PROBABILITY = "prediction", "probability"
 # Enough to fill batches of similar length, and few enough that output flows.
 ROWS_AT_ONCE = 4096
 MAX_ROWS_NAMED = 20
@@ -31,8 +33,11 @@ def predict_file(
     changes: Mapping[str, Any],
     encoding: str | None,
     header: bool | None = None,
+    probability: bool = False,
 ) -> None:
     """`changes` replace the run's own decoding settings."""
+    if probability and not run.record.context.labels:
+        raise UserError("--probability needs a run that chooses one label: see --score-labels.")
     if as_lines and (source or header is not None):
         raise UserError("--source and --header concern a table, so they do not go with --lines.")
     must_be_table = bool(source) or header is not None
@@ -56,17 +61,24 @@ def predict_file(
     else:
         table = Table([], [SOURCE], [[line] for line in read])
         sources = [inputs.of_line(line) if line.strip() else None for line in read]
-    outputs = _outputs(run, sources, changes)
+    wanted = [COLUMN, PROBABILITY] if probability else [COLUMN]
+    outputs = (_cells(each)[: len(wanted)] for each in _outputs(run, sources, changes))
     if out:
         check_writable(table, out)
-        write_table(table, _new_column(table.names), outputs, out)
+        write_table(table, [_new_column(table.names, each) for each in wanted], outputs, out)
         say(f"Wrote {rows_text(len(sources))} to {out}.")
     elif isinstance(read, Table):
-        for line in csv_lines(table, _new_column(table.names), outputs):
+        for line in csv_lines(table, [_new_column(table.names, each) for each in wanted], outputs):
             print(line)
     else:
         for output in outputs:
-            print(" ".join(output.splitlines()))
+            print(*(" ".join(cell.splitlines()) for cell in output), sep="\t")
+
+
+def _cells(output: Output) -> list[str]:
+    """A row without a source has neither an answer nor its probability."""
+    chance = (output.probabilities or {}).get(output.text)
+    return [output.text, "" if chance is None else Number(f"{chance:.6f}")]
 
 
 def _is_named_as_table(file: Path | None) -> bool:
@@ -93,7 +105,7 @@ def _table_or_lines(
 
 def _outputs(
     run: RunFolder, sources: Sequence[Input | None], changes: Mapping[str, Any]
-) -> Iterator[str]:
+) -> Iterator[Output]:
     # Only now, so that a mistake in the file is reported before torch is imported.
     from promptrig.runs.trained import Predictor
 
@@ -104,7 +116,7 @@ def _outputs(
         found = predictor.answer(list(given.values()), decoding, "max_new_tokens" not in changes)
         outputs = dict(zip(given, found, strict=True))
         cut += [number for number, output in outputs.items() if output.cut_off]
-        yield from (outputs[number].text if number in outputs else "" for number in chunk)
+        yield from (outputs.get(number, Output("")) for number in chunk)
         sys.stdout.flush()
     if cut:
         named = ", ".join(map(str, cut[:MAX_ROWS_NAMED]))
@@ -115,9 +127,9 @@ def _outputs(
         )
 
 
-def _new_column(names: Sequence[str]) -> str:
-    candidates = (f"{COLUMN}_{number}" if number > 1 else COLUMN for number in count(1))
+def _new_column(names: Sequence[str], wanted: str) -> str:
+    candidates = (f"{wanted}_{number}" if number > 1 else wanted for number in count(1))
     name = next(each for each in candidates if not has_columns(names, [each]))
-    if name != COLUMN:
-        say(f"The table has a column `{COLUMN}` already, so the new one is `{name}`.")
+    if name != wanted:
+        say(f"The table has a column `{wanted}` already, so the new one is `{name}`.")
     return name

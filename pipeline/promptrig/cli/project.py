@@ -7,6 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from promptrig.cli.options import OutFile
 from promptrig.console import say
 from promptrig.environment import project_root
 from promptrig.errors import UserError
@@ -62,6 +63,27 @@ def run(
     elif devices is not None:
         local = resources.on_gpus(resources.parse_devices(devices), threads)
     session.build(targets or [], local, threads, preflight)
+
+
+def rows(
+    task: Annotated[str, Argument(metavar="TASK", help="One of own_tasks.")],
+    split: Annotated[
+        str, Option(metavar="NAME", help="test, validation, train or one of more_tests.")
+    ] = "test",
+    out: OutFile = None,
+) -> None:
+    """Print a split's rows with their ids as CSV, for another system to predict."""
+    from promptrig.data.writers import check_writable, csv_lines, write_table
+    from promptrig.plan.rows import handed_out
+
+    table = handed_out(project_root() / "params.yaml", task, split)
+    nothing = [()] * len(table.rows)
+    if out:
+        check_writable(table, out := out.expanduser())
+        write_table(table, [], nothing, out)
+        say(f"Wrote {len(table.rows):,} rows to {out}.")
+    else:
+        print(*csv_lines(table, [], nothing), sep="\n")
 
 
 def mirror() -> None:

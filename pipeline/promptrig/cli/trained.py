@@ -11,6 +11,7 @@ from promptrig.cli.options import (
     Header,
     IdColumn,
     Metric,
+    OutFile,
     Plugins,
     Run,
     SeveralReferences,
@@ -37,9 +38,10 @@ def predict(
     ] = None,
     source: OtherSource = None,
     lines: Annotated[bool, Option("--lines", help="Never take the input for a table.")] = False,
-    out: Annotated[
-        Path | None, Option(metavar="FILE", help="A new .csv, .jsonl, .parquet or .xlsx file.")
-    ] = None,
+    out: OutFile = None,
+    probability: Annotated[
+        bool, Option("--probability", help="Add that of each predicted label.")
+    ] = False,
     encoding: Encoding = None,
     header: Header = None,
     plugins: Plugins = None,
@@ -50,7 +52,17 @@ def predict(
     opened = _open(run, plugins)
     changes = _changes(opened, **settings_in(ctx))
     path = None if file is None or str(file) == "-" else file.expanduser()
-    predict_file(opened, path, out and out.expanduser(), source, lines, changes, encoding, header)
+    predict_file(
+        opened,
+        path,
+        out and out.expanduser(),
+        source,
+        lines,
+        changes,
+        encoding,
+        header,
+        probability,
+    )
 
 
 def evaluate(
@@ -97,7 +109,9 @@ def _changes(run: "RunFolder", **flags: Any) -> dict[str, Any]:
     from promptrig.config.validate import checked, flag
 
     changes = checked(flags, flags=True)
-    if run.spec.score_labels and (unused := sorted(changes.keys() - {"metric"})):
+    if (run.spec.score_labels or not run.spec.backbone) and (
+        unused := sorted(changes.keys() - {"metric"})
+    ):
         raise UserError(f"This run chooses among labels, so it does not use {flag(unused[0])}.")
     return changes
 
@@ -105,13 +119,19 @@ def _changes(run: "RunFolder", **flags: Any) -> dict[str, Any]:
 def export(
     run: Run,
     folder: Annotated[Path, Argument(metavar="DIR", help="A new or empty folder.")],
+    merge: Annotated[
+        bool, Option("--merge", help="Fold an adapter into a plain transformers model.")
+    ] = False,
+    format: Annotated[
+        str, Option(metavar="NAME", help="`mlflow` writes a model that MLflow serves.")
+    ] = "transformers",
     plugins: Plugins = None,
 ) -> None:
-    """Write a run as a folder that transformers or PEFT loads."""
+    """Write a run as a folder that transformers, PEFT or MLflow loads."""
     # A wrong folder is reported before torch is imported.
     _open(run, plugins)
 
     from promptrig.export.folder import export_run
 
-    export_run(run, folder)
+    export_run(run, folder, merge=merge, format=format)
     say(f"Exported. {folder / 'README.md'} shows how to load it.")

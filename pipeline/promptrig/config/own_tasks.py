@@ -1,15 +1,19 @@
 """What follows from a user's task and its data: whether it has labels, and what to prepare."""
 
+import re
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import PurePath
 
-from promptrig.config.params import OwnTask, Params
+from promptrig.config.params import OwnTask, Params, given
 from promptrig.console import say
 from promptrig.data import user
 from promptrig.data.datasets import get_dataset
 from promptrig.data.label_sets import LabelSet
 from promptrig.data.labels import label_count
+from promptrig.errors import UserError
 from promptrig.evaluation.metrics import get_metric, scores_labels
-from promptrig.specs import OwnDataSpec
+from promptrig.specs import DataSpec, OwnDataSpec
 
 
 def with_label_defaults(task: OwnTask, answers: Sequence[Sequence[str]] = ()) -> OwnTask:
@@ -46,9 +50,52 @@ def before_label_defaults(task: OwnTask) -> OwnDataSpec:
 
 def own_data_spec(task: OwnTask, params: Params) -> OwnDataSpec:
     return OwnDataSpec(
-        **task.model_dump(include=set(OwnDataSpec.model_fields)),
+        **task.model_dump(include=OwnDataSpec.model_fields.keys() - {"train_rows"}),
+        train_rows=task.sizes[-1],
         data_seed=params.data_seed,
         template_fields=task.template_fields,
         labels=scores_labels(task.metric, task.score_labels),
         domain_train_rows=max(params.shots, 1) if task.domain else 1,
     )
+
+
+def data_spec(task: OwnTask, params: Params) -> DataSpec | OwnDataSpec:
+    """At its largest size."""
+    if not task.dataset:
+        return own_data_spec(task, params)
+    sizes = given(task, ["validation_rows", "test_rows"])
+    return DataSpec(name=task.dataset, train_rows=task.sizes[-1], **params.data_origin(), **sizes)
+
+
+def more_test_specs(task: OwnTask, params: Params) -> dict[str, OwnDataSpec]:
+    """Each is read as the task's own file is."""
+    usual = own_data_spec(task, params)
+    others = dict.fromkeys(("hub", "validation_file", "test_file", "domain", "train_rows"))
+    return {
+        name: usual.model_copy(update=others | {"file": file})
+        for name, file in task.more_tests.items()
+    }
+
+
+def cell_names(task: OwnTask) -> tuple[dict[str | None, str], dict[int | None, str]]:
+    """Of its backbones and its sizes, in rows and folders. An axis with one value has none."""
+    names = {
+        each: re.sub(r"[^\w.-]+", "_", PurePath(each or "default").name) for each in task.backbones
+    }
+    if len(set(names.values())) < len(names):
+        names = {each: re.sub(r"[^\w.-]+", "_", each or "default").strip("_.") for each in names}
+    sizes = {each: str(each or "all") for each in task.sizes}
+    return names if len(names) > 1 else {}, sizes if len(sizes) > 1 else {}
+
+
+def with_task_defaults(params: Params) -> Params:
+    """Each task with the metric that `overrides` gives all its rows, or that suits its data."""
+    tasks = dict(params.own_tasks)
+    for name, task in tasks.items():
+        scoped = [params.overrides.get(scope, {}) for scope in ("own", name)]
+        if named := [each["all"]["metric"] for each in scoped if "metric" in each.get("all", {})]:
+            tasks[name] = task.model_copy(update={"metric": named[-1]})
+        elif not any("metric" in settings for each in scoped for settings in each.values()):
+            with suppress(UserError):  # The stage that prepares the data says what is wrong.
+                tasks[name] = with_label_defaults(task)
+    return params.model_copy(update={"own_tasks": tasks})

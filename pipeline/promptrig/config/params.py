@@ -1,10 +1,19 @@
 """The schema of params.yaml and of the profiles. In both, None means that a key is not set."""
 
+import math
+import re
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, create_model, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    TypeAdapter,
+    create_model,
+    model_validator,
+)
 
 from promptrig.data.datasets import DATASETS
 from promptrig.data.template import SOURCE, Template
@@ -150,14 +159,53 @@ def _template(text: str) -> str:
     return text
 
 
-class OwnTask(OwnSource, DataSettings):
+def _axis(value: Any) -> Any:
+    """A list of one value is that value, so that both give the same runs and folders."""
+    if not isinstance(value, list | tuple):
+        return value
+    if not value or any(each in value[:at] for at, each in enumerate(value)):
+        raise ValueError("Input should be a value, or a list of different values")
+    return value[0] if len(value) == 1 else value
+
+
+def _one_or_several(one: Any) -> Any:
+    """pydantic's own union would report a mistake once for each of the two."""
+    single, several = TypeAdapter(one), TypeAdapter(tuple[one, ...])
+
+    def checked(written: Any) -> Any:
+        value = _axis(written)
+        return (several if isinstance(value, list | tuple) else single).validate_python(value)
+
+    return BeforeValidator(checked)
+
+
+def _name(name: str) -> str:
+    if not NAME.fullmatch(name):
+        raise ValueError(
+            "Input should be lower-case letters, digits and _, and start with a letter"
+        )
+    return name
+
+
+NAME = re.compile(r"[a-z][a-z0-9_]*")
+Name = Annotated[str, AfterValidator(_name)]
+
+
+class OwnTask(OwnSource):
     source: Annotated[tuple[str, ...], BeforeValidator(_listed), Field(min_length=1)]
     target: Column
     domain: Column | None = None
     group: Column | None = None
     id: Column | None = None
     metric: MetricName = "rouge2"
-    backbone: str | None = None
+    metrics: tuple[MetricName, ...] = ()
+    # A list of either is an axis of the study. None among the sizes is all rows.
+    backbone: Annotated[Any, _one_or_several(str | None)] = None
+    train_rows: Annotated[Any, _one_or_several(Positive | None)] = None
+    validation_rows: Positive | None = None
+    test_rows: Positive | None = None
+    # Further test sets' files, by their names.
+    more_tests: dict[Name, str] = {}
     # A built-in data set, in place of a file and its columns.
     dataset: DatasetName | None = None
     template: Annotated[str, AfterValidator(_template)] | None = None
@@ -191,6 +239,50 @@ class OwnTask(OwnSource, DataSettings):
     @property
     def template_fields(self) -> tuple[str, ...] | None:
         return Template(self.template).names if self.template else None
+
+    @property
+    def backbones(self) -> tuple[str | None, ...]:
+        return self.backbone if isinstance(self.backbone, tuple) else (self.backbone,)
+
+    @property
+    def sizes(self) -> list[int | None]:
+        """The smallest first."""
+        listed = self.train_rows if isinstance(self.train_rows, tuple) else (self.train_rows,)
+        return sorted(listed, key=lambda rows: rows or math.inf)
+
+
+class _Variant(Spec):
+    method: str | None = None
+    # A file of another system's predictions, or one for each task.
+    predictions: str | dict[str, str] | None = None
+
+
+def _variant(written: Any) -> dict[str, Any]:
+    if not isinstance(written, dict):
+        raise ValueError("Input should be keys and their values")
+    named = given(_Variant.model_validate({k: written.get(k) for k in _Variant.model_fields}))
+    settings = _checked({k: v for k, v in written.items() if k not in _Variant.model_fields})
+    if len(named) != 1 or ("predictions" in named and settings):
+        raise ValueError("Input should be a method with its settings, or predictions alone")
+    return named | settings
+
+
+class OwnClaim(Spec):
+    """Rows are named as in the task's table. `no_worse` allows the margin."""
+
+    task: str
+    better: str | None = None
+    no_worse: str | None = None
+    than: str
+    metric: MetricName | None = None
+    # One of the task's `more_tests`.
+    test: str | None = None
+
+    @model_validator(mode="after")
+    def _is_one_claim(self) -> Self:
+        if (self.better is None) == (self.no_worse is None):
+            raise ValueError("Input should have either better or no_worse")
+        return self
 
 
 class ExtraSeeds(Spec):
@@ -237,8 +329,16 @@ class Params(TopLevelSettings):
     allow_cpu: Switch = False
     analogy: AnalogySources = AnalogySources()
     own_methods: list[str] = []
+    variants: dict[Name, Annotated[dict[str, Any], BeforeValidator(_variant)]] = {}
+    own_claims: dict[Name, OwnClaim] = {}
     own_tasks: dict[str, OwnTask] = {}
     overrides: Scoped = {}
     data_overrides: dict[DataName, PaperDataSettings] = {}
     mlflow: MlflowSettings = MlflowSettings()
     slurm: SlurmSettings = SlurmSettings()
+
+    def data_origin(self) -> dict[str, Any]:
+        """Where built-in data sets come from, and how they are split."""
+        bundled = "sample" if self.profile == "demo" else "download"
+        origin = bundled if self.data_dir is None else "folder"
+        return {"origin": origin, "data_dir": self.data_dir, "data_seed": self.data_seed}

@@ -20,18 +20,19 @@ from promptrig.config.params import (
 )
 from promptrig.environment import in_project
 from promptrig.evaluation.metrics import scores_labels
-from promptrig.methods import Settings, known_methods
+from promptrig.extensions import WithoutBackbone
+from promptrig.methods import Settings, known_methods, without_loss
 from promptrig.models.architectures import get_architecture
 from promptrig.models.model_folder import model_hash
 from promptrig.models.refs import model_type
 from promptrig.models.revisions import known_commit
 from promptrig.registry import LOSSES, METHODS
 from promptrig.settings import Spec, settings_of
-from promptrig.specs import Protocol, RunSpec, Transfers
+from promptrig.specs import OF_SCORING, Protocol, RunSpec, Transfers
 
 PROFILES = Path(__file__).parent / "profiles"
 # What a transfer takes from its target task. `overrides` cannot set the first few.
-OF_THE_TASK = {"template", "score_labels", "labels", "open_lengths"} | {
+OF_THE_TASK = {"metrics", "template", "score_labels", "labels", "open_lengths"} | {
     key for key, each in SHARED.items() if each.traits.of in ("task", "scoring")
 }
 
@@ -83,14 +84,17 @@ class Resolver:
     ) -> None:
         self.params, self.setup, self._pin = params, setup or Setup(), pin
         self.profile = load_profile(params.profile)
-        self.methods = self.setup.methods or known_methods()
+        self.methods = self.setup.methods or known_methods(params.variants)
 
     def run(
         self, task: str, method: str, seed: int, variant: str | None = None, **fixed: Any
     ) -> RunSpec:
-        setup, values = self.setup, self.settings(task, method, variant) | fixed
+        setup, values = (
+            self.setup,
+            self.settings(task, method, variant, fixed.pop("on", None)) | fixed,
+        )
         values = {key: value for key, value in values.items() if key not in Transfers.model_fields}
-        if setup.protocol.fits_data:
+        if setup.protocol.fits_data and values.get("backbone"):
             values["open_lengths"] = _open_lengths(self.chosen(task, method, variant) | fixed)
         values["labels"] = scores_labels(values.get("metric"), values.get("score_labels"))
         values |= {"paper": setup.name, "protocol": setup.protocol, "task_type": setup.task_type}
@@ -117,25 +121,28 @@ class Resolver:
         }
         return source.model_copy(update=changes)
 
-    def data_origin(self) -> dict[str, Any]:
-        """Where built-in data sets come from, and how they are split."""
-        params, bundled = self.params, "sample" if self.params.profile == "demo" else "download"
-        origin = bundled if params.data_dir is None else "folder"
-        return {"origin": origin, "data_dir": params.data_dir, "data_seed": params.data_seed}
-
     def data_sizes(self, name: DataName) -> dict[str, Any]:
         layers = (self.profile.data, self.params.data_overrides)
         return {k: v for layer in layers if name in layer for k, v in given(layer[name]).items()}
 
-    def settings(self, task: str, method: str, variant: str | None) -> Settings:
-        """Every value that the run uses, and no other, so that an unused one cannot retrain it."""
+    def settings(
+        self, task: str, method: str, variant: str | None, on: str | None = None
+    ) -> Settings:
+        """Every value that the run uses, and no other, so that an unused one cannot retrain it.
+
+        `on` is one of the task's backbones.
+        """
         fixed, chosen = self.methods[method], self.chosen(task, method, variant)
         tuning = METHODS[fixed["family"]]
         if task in self.setup.scopes:
             defaults = self.merged(self.profile.runs, task, method, variant)
         else:
             if own := self.params.own_tasks.get(task):
-                chosen = given(own, {"backbone", *OF_THE_TASK}) | chosen
+                on = on if on in own.backbones else own.backbones[0]
+                chosen = given(own, OF_THE_TASK) | ({"backbone": on} if on else {}) | chosen
+            if issubclass(tuning, WithoutBackbone):
+                kept = {key: chosen[key] for key in chosen.keys() & {*OF_SCORING, "score_labels"}}
+                return kept | {"epochs": 0} | fixed
             general = load_profile("own").runs["own"]["all"]
             backbone = (general | chosen)["backbone"]
             kind = model_type(backbone, chosen.get("backbone_revision"))
@@ -163,7 +170,23 @@ class Resolver:
         # 1 and null make the same tables.
         if top_level.get("devices_per_run") == 1:
             del top_level["devices_per_run"]
-        return top_level | self.merged(self.params.overrides, task, method, variant)
+        overrides, own = self.params.overrides, self.variant_settings(method)
+        # Only an override that names a variant beats the settings that define it.
+        named = {
+            scope: {method: each[method]}
+            for scope, each in overrides.items()
+            if own and method in each
+        }
+        return (
+            top_level
+            | self.merged(overrides, task, method, variant)
+            | own
+            | self.merged(named, task, method, variant)
+        )
+
+    def variant_settings(self, method: str) -> Settings:
+        found = self.params.variants.get(without_loss(method), {})
+        return {key: value for key, value in found.items() if key not in ("method", "predictions")}
 
     def merged(self, scoped: Scoped, task: str, method: str, variant: str | None) -> Settings:
         """What reaches a run, from the widest scope to the narrowest."""

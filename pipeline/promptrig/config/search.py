@@ -1,7 +1,7 @@
 """From the `search` section of params.yaml to each run's search space."""
 
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any
+from typing import Any, get_origin
 
 from promptrig.config.params import Params, run_settings
 from promptrig.config.resolve import Resolver, Setup, load_profile, unused_settings
@@ -32,9 +32,16 @@ def search_for(resolver: Resolver, spec: RunSpec, fixed: Collection[str] = ()) -
         return None
     # All comes from the method without its loss, so that both get the same candidates.
     plain = (spec.source_task or spec.task, without_loss(spec.method), spec.variant)
-    asked = params.search.space | resolver.merged(params.search.overrides, *plain)
+    asked = _flat(params.search.space) | _flat(resolver.merged(params.search.overrides, *plain))
+    # A variant's own settings define it, so only an override that names it searches them.
+    of_it = {key for each in params.search.overrides.values() for key in each.get(plain[1], ())}
+    defined = resolver.variant_settings(spec.method).keys() - of_it
+    parts = (key.partition(".") for key in asked)
+    defined |= {
+        f"{name}.{key}" for name, _, key in parts if key and not spec.tuning.has_key(name, key)
+    }
     space: Space = {key: _values(key, values) for key, values in asked.items()}
-    usual = resolver.settings(*plain)
+    usual = resolver.settings(*plain, spec.backbone)
     rate_key = TRANSFER_RATE if spec.kind == "transfer" else "learning_rate"
     centre = usual.get(rate_key) or usual["learning_rate"]
     is_set = resolver.chosen(*plain).keys() & {rate_key, "learning_rate"}
@@ -48,6 +55,7 @@ def search_for(resolver: Resolver, spec: RunSpec, fixed: Collection[str] = ()) -
     left_out = {
         TRANSFER_RATE,
         *fixed,
+        *defined,
         *named,
         *unused_settings(named),
         *resolver.setup.not_searched,
@@ -72,10 +80,11 @@ def search_mistakes(params: Params, setups: Sequence[Setup]) -> Iterator[str]:
     for place, space in spaces.items():
         scope = place.removeprefix("search.overrides.").partition(".")[0]
         reached = [each for each in setups if scope in each.scopes or not params.own_tasks]
-        for key, values in space.items():
-            if key not in known:
+        for key, values in _flat(space).items():
+            name = key.partition(".")[0] if _is_dictionary(key.partition(".")[0]) else key
+            if name not in known:
                 yield f"{place}.{key}: no such setting. {suggestion(key, searchable)}"
-            elif key not in searchable:
+            elif name not in searchable:
                 yield f"{place}.{key}: this setting cannot be searched."
             elif any(key in each.not_searched for each in reached):
                 yield (
@@ -89,16 +98,32 @@ def search_mistakes(params: Params, setups: Sequence[Setup]) -> Iterator[str]:
                     yield f"{place}.{error}"
 
 
+def _flat(space: dict[str, Any]) -> dict[str, Any]:
+    """The keys of a dictionary, such as `peft`, are searched one by one: `peft.r`."""
+    flat: dict[str, Any] = {}
+    for key, values in space.items():
+        is_nested = isinstance(values, dict) and _is_dictionary(key)
+        flat |= (
+            {f"{key}.{name}": each for name, each in values.items()} if is_nested else {key: values}
+        )
+    return flat
+
+
+def _is_dictionary(key: str) -> bool:
+    return key in (known := run_settings([key])) and get_origin(known[key].type) is dict
+
+
 def _values(key: str, written: Any) -> Range | list[Any]:
     """Each value as the setting's own type."""
     is_range = isinstance(written, dict) and written.keys() == {"low", "high"}
     listed = [written["low"], written["high"]] if is_range else written
     if not isinstance(listed, list) or not listed or None in listed:
         raise UserError(f"{key}: should be a list of values, or {{low: ..., high: ...}}.")
-    values = [checked({key: each})[key] for each in listed]
+    # Only the method knows the types within its dictionary.
+    values = listed if "." in key else [checked({key: each})[key] for each in listed]
     if not is_range:
         return [each for at, each in enumerate(values) if each not in values[:at]]
-    if type(values[0]) not in (int, float) or values[0] >= values[1]:
+    if {*map(type, values)} - {int, float} or values[0] >= values[1]:
         raise UserError(f"{key}: a range takes two numbers, with low below high.")
     return Range(low=values[0], high=values[1])
 

@@ -13,6 +13,7 @@ from ruamel.yaml import YAML, YAMLError
 
 from promptrig.config.comments import put_comments, take_comments
 from promptrig.config.params import (
+    OwnClaim,
     OwnTask,
     PaperDataSettings,
     Params,
@@ -66,9 +67,13 @@ def describe(fault: Any) -> str:
 
 
 def _keys_of(place: list[str]) -> list[str]:
-    if place[:1] == ["overrides"]:
-        return list(run_settings())
-    by_name: dict[str, Any] = {"own_tasks": OwnTask, "data_overrides": PaperDataSettings}
+    if place[:1] in (["overrides"], ["variants"]):
+        return [*run_settings(), *(("method", "predictions") if place[0] == "variants" else ())]
+    by_name: dict[str, Any] = {
+        "own_tasks": OwnTask,
+        "own_claims": OwnClaim,
+        "data_overrides": PaperDataSettings,
+    }
     section: Any = (
         by_name.get(place[0], Params.model_fields[place[0]].annotation) if place else Params
     )

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from promptrig.data.label_sets import LabelSet
 from promptrig.data.template import Input, Target
@@ -28,6 +28,18 @@ FORMAT = 1
 SPLITS = ("train", "validation", "test")
 
 Row = dict[str, Any]
+
+
+class Output(NamedTuple):
+    text: str
+    # Whether it reached max_new_tokens before its end token.
+    cut_off: bool = False
+    # Of each label, where the answer is the likeliest.
+    probabilities: dict[str, float] | None = None
+
+    def as_columns(self) -> Row:
+        optional = {"probabilities": self.probabilities, "cut_off": self.cut_off}
+        return {"prediction": self.text} | {key: value for key, value in optional.items() if value}
 
 
 @dataclass
@@ -127,3 +139,36 @@ def target_of(row: Row) -> Target:
 
 def read_split(folder: Path, split: str, limit: int | None = None) -> Iterator[Row]:
     return islice(read_jsonl(folder / f"{split}.jsonl"), limit)
+
+
+def prediction_row(row: Row, output: Output) -> Row:
+    """Of several references, `reference` is the one that the output equals, or else the first."""
+    matching = (text for text in answers_of(row) if text.strip() == output.text.strip())
+    texts = {"source": row["source"], "reference": next(matching, row["target"])}
+    optional = {
+        "references": row.get("references"),
+        "several_labels": row.get("several_labels"),
+        "group": row.get("group"),
+        # A user's ids may repeat, and do not show whether two runs had the same test set.
+        "content_id": row["id"] if "user_id" in row else None,
+    }
+    named = {"id": row.get("user_id", row["id"]), **texts, **output.as_columns()}
+    return named | {key: value for key, value in optional.items() if value}
+
+
+def name_rows(splits: Mapping[str, Sequence[Row]]) -> dict[str, list[str]]:
+    """By split, the ids under which its rows are handed out. No two rows share one.
+
+    They are those of `predictions.jsonl` wherever those tell the rows apart. An earlier split
+    keeps its ids when a later one is added.
+    """
+    named, taken = {}, set[str]()
+    for split, rows in splits.items():
+        own, hashes = (
+            [str(row.get("user_id", row["id"])).strip() for row in rows],
+            [row["id"] for row in rows],
+        )
+        fits = (ids for ids in (own, hashes) if len(set(ids) - taken) == len(rows))
+        named[split] = next(fits, None) or [f"{split}-{each}" for each in hashes]
+        taken.update(named[split])
+    return named

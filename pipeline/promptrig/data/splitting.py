@@ -53,6 +53,8 @@ class UserExample:
     domain: str
     # The further keys of its prepared row, such as `fields` and `user_id`.
     details: Mapping[str, Any] = field(default_factory=dict)
+    # The columns that it was made from.
+    cells: dict[str, str] = field(default_factory=dict)
 
     @property
     def target(self) -> str:

@@ -118,6 +118,12 @@ def read_answers(spec: OwnDataSpec) -> list[list[str]]:
     return [answers_of(_row(example, None)) for example in splits["train"]]
 
 
+def cells_by_id(spec: OwnDataSpec) -> dict[str, Fields]:
+    """Each prepared row's own columns, by its id."""
+    splits = _read_examples(spec, _inputs(spec), ReadLog(""), {"group", "id"})[0]
+    return {example.id: example.cells for rows in splits.values() for example in rows}
+
+
 def read_test_rows(
     spec: OwnDataSpec, inputs: InputColumns, optional: Collection[str], seen: Seen
 ) -> list[Row]:
@@ -308,7 +314,7 @@ def _example(
         details["user_id"] = user_id
     # The baseline copies this. Of a conversation, that is its last turn.
     first = parts(row[inputs.columns[0]])[-1] if "messages" in details else row[inputs.columns[0]]
-    return UserExample(name, source, references, first, group, domain, details)
+    return UserExample(name, source, references, first, group, domain, details, row)
 
 
 def _texts(

@@ -1,4 +1,4 @@
-"""A user's table with one more column, as CSV, JSON Lines, Parquet or xlsx."""
+"""A user's table with any new columns, as CSV, JSON Lines, Parquet or xlsx."""
 
 import csv
 import io
@@ -21,6 +21,9 @@ XLSX_ROWS, XLSX_CHARACTERS, XLSX_DIGITS = 1_048_576, 32_767, 15
 # XML cannot hold these, and a spreadsheet reads them from an escape.
 NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
+# For each row.
+Added = Iterable[Sequence[str]]
+
 
 def check_writable(table: Table, path: Path) -> None:
     """Before any output is generated, so that no work is lost to a refusal."""
@@ -40,15 +43,15 @@ def check_writable(table: Table, path: Path) -> None:
             )
 
 
-def write_table(table: Table, column: str, texts: Iterable[str], path: Path) -> None:
-    """`texts` are the new column's, and are asked for only once the file can be written."""
+def write_table(table: Table, columns: Sequence[str], added: Added, path: Path) -> None:
+    """`added` has the new cells, which are asked for only once the file can be written."""
     with staged(path) as draft:
         draft.touch()
-        WRITERS[path.suffix.lower()](table, column, texts, draft)
+        WRITERS[path.suffix.lower()](table, columns, added, draft)
 
 
-def csv_lines(table: Table, column: str, texts: Iterable[str]) -> Iterator[str]:
-    """Without line ends. The header waits for the first text, in case there never is one."""
+def csv_lines(table: Table, columns: Sequence[str], added: Added) -> Iterator[str]:
+    """Without line ends. The header waits for the first row, in case there never is one."""
     marked = 0
 
     def line(cells: Sequence[str]) -> str:
@@ -59,9 +62,9 @@ def csv_lines(table: Table, column: str, texts: Iterable[str]) -> Iterator[str]:
         csv.writer(text := io.StringIO()).writerow(safe)
         return text.getvalue().removesuffix("\r\n")
 
-    rows = (line([*row, text]) for row, text in zip(table.rows, texts, strict=True))
+    rows = (line([*row, *new]) for row, new in zip(table.rows, added, strict=True))
     first = next(rows, None)
-    yield line([*table.names, column])
+    yield line([*table.names, *columns])
     yield from [] if first is None else [first]
     yield from rows
     if marked:
@@ -71,22 +74,22 @@ def csv_lines(table: Table, column: str, texts: Iterable[str]) -> Iterator[str]:
         )
 
 
-def _write_csv(table: Table, column: str, texts: Iterable[str], path: Path) -> None:
+def _write_csv(table: Table, columns: Sequence[str], added: Added, path: Path) -> None:
     with path.open("w", encoding="utf-8", newline="") as stream:
-        stream.writelines(f"{line}\n" for line in csv_lines(table, column, texts))
+        stream.writelines(f"{line}\n" for line in csv_lines(table, columns, added))
 
 
-def _write_jsonl(table: Table, column: str, texts: Iterable[str], path: Path) -> None:
+def _write_jsonl(table: Table, columns: Sequence[str], added: Added, path: Path) -> None:
     with path.open("w", encoding="utf-8", newline="") as stream:
-        for row, text in zip(_typed(table), texts, strict=True):
-            values = (each.value if isinstance(each, Formatted) else each for each in (*row, text))
-            members = zip((*table.names, column), values, strict=True)
+        for row, new in zip(_typed(table), added, strict=True):
+            values = (each.value if isinstance(each, Formatted) else each for each in (*row, *new))
+            members = zip((*table.names, *columns), values, strict=True)
             stream.write(
                 dumped(JsonObject(pair for pair in members if pair[1] is not ABSENT)) + "\n"
             )
 
 
-def _write_parquet(table: Table, column: str, texts: Iterable[str], path: Path) -> None:
+def _write_parquet(table: Table, columns: Sequence[str], added: Added, path: Path) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -105,10 +108,16 @@ def _write_parquet(table: Table, column: str, texts: Iterable[str], path: Path) 
     if arrow is None:
         typed = _typed(table)
         arrow = pa.table(list(map(array, range(len(table.names)))), list(table.names))
-    pq.write_table(arrow.append_column(column, pa.array(list(texts), pa.string())), path)
+    new = list(added)
+    for at, name in enumerate(columns):
+        values = [_plain(cells[at]) for cells in new]
+        if any(isinstance(value, float) for value in values):
+            values = [None if value == "" else value for value in values]
+        arrow = arrow.append_column(name, pa.array(values, None if values else pa.string()))
+    pq.write_table(arrow, path)
 
 
-def _write_xlsx(table: Table, column: str, texts: Iterable[str], path: Path) -> None:
+def _write_xlsx(table: Table, columns: Sequence[str], added: Added, path: Path) -> None:
     import openpyxl
     from openpyxl.cell import WriteOnlyCell
 
@@ -128,10 +137,10 @@ def _write_xlsx(table: Table, column: str, texts: Iterable[str], path: Path) -> 
             made.number_format = stored.number_format
         return made
 
-    outputs = list(texts)
-    sheet.append([cell(name, name) for name in (*table.names, column)])
-    for values, shown, text in zip(_typed(table), table.rows, outputs, strict=True):
-        sheet.append(list(map(cell, (*values, text), (*shown, text))))
+    outputs = list(added)
+    sheet.append([cell(name, name) for name in (*table.names, *columns)])
+    for values, shown, new in zip(_typed(table), table.rows, outputs, strict=True):
+        sheet.append(list(map(cell, (*values, *new), (*shown, *new))))
     book.save(path)
 
 
@@ -154,7 +163,7 @@ def _plain(value: Any) -> Any:
     return None if value is ABSENT else value
 
 
-WRITERS: dict[str, Callable[[Table, str, Iterable[str], Path], None]] = {
+WRITERS: dict[str, Callable[[Table, Sequence[str], Added, Path], None]] = {
     ".csv": _write_csv,
     ".jsonl": _write_jsonl,
     ".parquet": _write_parquet,

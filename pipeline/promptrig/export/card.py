@@ -1,5 +1,6 @@
 """An export's README, whose code gives the run's outputs without promptrig."""
 
+from collections.abc import Sequence
 from dataclasses import fields
 from importlib.metadata import version
 from typing import Any
@@ -13,16 +14,26 @@ FORMATTING = "input_format"
 CARD = """\
 # {name}
 
-`{method}` on `{backbone}`, exported by promptrig. It needs {libraries}.
-With `folder` as this folder's path and `texts` as a list of sources, this gives what
+`{method}`{backbone}, exported by promptrig. It needs {libraries}.
+
+```text
+Input columns: {columns}
+Template:      {template}
+```
+
+With `folder` as this folder's path and `texts` as {texts}, this gives what
 `promptrig predict` gives:
 
 ```python
-{load}
-tokenizer = AutoTokenizer.from_pretrained(folder)
-{use}
+{code}
 ```
 """
+JOINED = f"a list of sources, each its columns joined by `{SEPARATOR!r}`"
+MLFLOW = """\
+import mlflow
+import pandas
+
+outputs = mlflow.pyfunc.load_model(str(folder)).predict(pandas.DataFrame(texts))"""
 WHOLE_MODEL = """\
 from transformers import {loader}, AutoTokenizer
 
@@ -35,6 +46,17 @@ base = {loader}.from_pretrained({base}, dtype="{dtype}")
 # The backbone has decoding settings of its own, which the run did not use.
 base.generation_config = GenerationConfig.from_pretrained(folder)
 model = PeftModel.from_pretrained(base, folder)"""
+PROMPTED = """\
+import sys
+
+from transformers import {loader}, AutoTokenizer, GenerationConfig
+
+sys.path.insert(0, str(folder))
+from prompted import Prompted
+
+base = {loader}.from_pretrained({base}, dtype="{dtype}")
+base.generation_config = GenerationConfig.from_pretrained(folder)
+model = Prompted(base, folder)"""
 IN_A_BATCH = """\
 inputs = tokenizer(texts, padding=True, truncation=True, return_tensors="pt")
 tokens = model.generate(**inputs){new_tokens}
@@ -90,10 +112,11 @@ EACH_TEXT = """
 outputs = [answer(text) for text in texts]"""
 
 
-def card(run: RunFolder, loaded: LoadedModel, whole_model: bool) -> str:
-    spec, ref, tokenizer = loaded.spec, loaded.ref, loaded.tokenizer
+def card(run: RunFolder, loaded: LoadedModel, loader: str) -> str:
+    """`loader` is the code that loads its kind of folder."""
+    ref, tokenizer = loaded.ref, loaded.tokenizer
     pin = "" if ref.is_folder else f", revision={ref.revision!r}"
-    load = (WHOLE_MODEL if whole_model else ADAPTER).format(
+    load = loader.format(
         loader=ref.architecture.loader,
         base=_literal(ref.name) + pin,
         dtype="bfloat16" if run.record.provenance.too_large_for_fp32 else "float32",
@@ -106,10 +129,34 @@ def card(run: RunFolder, loaded: LoadedModel, whole_model: bool) -> str:
             new_tokens='[:, inputs["input_ids"].shape[1] :]' if tokenizer.decoder_only else "",
             strip=_strip(loaded),
         )
-    needed = ("transformers",) if whole_model else ("transformers", "peft")
-    libraries = " and ".join(f"`{name}=={version(name)}`" for name in needed)
-    names = {"name": spec.name, "method": spec.method, "backbone": ref.name}
-    return CARD.format(**names, libraries=libraries, load=load, use=use)
+    code = f"{load}\ntokenizer = AutoTokenizer.from_pretrained(folder)\n{use}"
+    return _card(run, code, ["transformers", "peft"] if loader == ADAPTER else ["transformers"])
+
+
+def plain_card(run: RunFolder, code: str) -> str:
+    """For a run without a language model."""
+    return _card(run, code, ["scikit-learn", "safetensors"])
+
+
+def mlflow_card(run: RunFolder) -> str:
+    serving = (
+        "\n`mlflow models serve -m FOLDER` serves it. requirements.txt has all that it needs.\n"
+    )
+    return _card(run, MLFLOW, ["mlflow"], "a list of dicts with those columns") + serving
+
+
+def _card(run: RunFolder, code: str, libraries: Sequence[str], texts: str = JOINED) -> str:
+    backbone = run.record.provenance.model
+    return CARD.format(
+        name=run.spec.name,
+        method=run.spec.method,
+        backbone=f" on `{backbone}`" if backbone else "",
+        libraries=" and ".join(f"`{name}=={version(name)}`" for name in libraries),
+        columns=_literal(list(run.inputs.columns)),
+        template=_literal(run.spec.template if backbone else None),
+        texts=texts,
+        code=code,
+    )
 
 
 def _encoding(run: RunFolder, loaded: LoadedModel) -> str:

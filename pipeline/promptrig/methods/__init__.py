@@ -1,26 +1,38 @@
 """The built-in methods and losses, and the names under which a study lists them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from promptrig.errors import UserError, suggestion
-from promptrig.methods import backbone, lora, spc, virtual_tokens  # noqa: F401
+from promptrig.methods import adapters, backbone, baselines, spc, virtual_tokens  # noqa: F401
 from promptrig.registry import LOSSES, METHODS
 
 Settings = dict[str, Any]
 
 
-def known_methods() -> dict[str, Settings]:
+def known_methods(variants: Mapping[str, Settings] | None = None) -> dict[str, Settings]:
     """Each name, without and with each auxiliary loss, and the settings that it fixes."""
     plain = {
         name: {"family": family, **fixed}
         for family, declared in METHODS.items()
         for name, fixed in ({family: {}} if declared.names is None else declared.names).items()
     }
-    trained = [name for name, fixed in plain.items() if METHODS[fixed["family"]].trains]
-    return plain | {
+    known = _with_losses(plain)
+    for name, variant in (variants or {}).items():
+        if "predictions" in variant:
+            plain[name] = {"family": "predictions", **variant}
+        elif variant["method"] in known:
+            plain[name] = known[variant["method"]]
+    return _with_losses(plain)
+
+
+def _with_losses(plain: dict[str, Settings]) -> dict[str, Settings]:
+    trained = [
+        n for n, fixed in plain.items() if METHODS[fixed["family"]].trains and "loss" not in fixed
+    ]
+    return {
         f"{loss}_{name}": plain[name] | {"loss": loss} for loss in LOSSES for name in trained
-    }
+    } | plain
 
 
 def method_settings(method: str) -> Settings:
@@ -52,10 +64,16 @@ def loss_name(loss: str) -> str:
     return str(LOSSES[loss].title or loss.capitalize())
 
 
-def method_name(method: str) -> str:
-    """As tables show it."""
+def method_name(row: str) -> str:
+    """As tables show a method, with its backbone and size where a study has several."""
+    method, *cell = row.split("/")
     if loss := loss_of(method):
-        return f"{loss_name(loss)}+{method_name(without_loss(method))}"
+        return f"{loss_name(loss)}+{method_name(without_loss(row))}"
     family, *options = [method] if method in METHODS.loaded else method.split("_")
-    title = METHODS[family].title if family in METHODS.loaded else ""
-    return (title or family.capitalize()) + (f" ({', '.join(options)})" if options else "")
+    # A variant keeps the name that its user gave it.
+    if family in METHODS.loaded:
+        method = METHODS[family].title or family.capitalize()
+        method += f" ({', '.join(options)})" if options else ""
+    return ", ".join(
+        [method, *(f"{each} rows" if each.isdigit() or each == "all" else each for each in cell)]
+    )

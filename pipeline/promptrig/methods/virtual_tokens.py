@@ -106,9 +106,10 @@ class Prompt(VirtualTokens):
 
         network = model.network
         if network.encoder and self.virtual_tokens("decoder"):
-            raise UserError(
-                "PEFT has no prompt on the decoder, so it would load this one and give other "
-                "text. A prompt trained with prompt_position encoder can be exported"
+            # PEFT has no prompt there.
+            encoder, decoder = (each.prompt for each in model.method())
+            return Adapter(
+                None, {"encoder": decoder[:0] if encoder is None else encoder, "decoder": decoder}
             )
         stack = network.encoder or network.decoder
         config = PromptTuningConfig(
@@ -155,8 +156,7 @@ class Prefix(VirtualTokens):
 
         if self.virtual_tokens("encoder"):
             raise UserError(
-                "PEFT has no prefix on the encoder, so it would load this one and give other "
-                "text. The prefix_dec methods can be exported"
+                "PEFT has no prefix on the encoder, so it would load this one and give other text"
             )
         prefix = model.method()[1].prefix
         layers, _, heads, _, head_size = prefix.shape

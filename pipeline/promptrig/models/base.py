@@ -368,6 +368,7 @@ class TunedModel(nn.Module, ABC):
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
         self.backbone.train(mode and self.backbone_dropout)
+        self.method.train(mode)
         return self
 
     def trained_weights(self) -> dict[str, Tensor]:

@@ -1,11 +1,10 @@
 """From params.yaml to the plan: one file for each stage, or every mistake at once."""
 
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from promptrig.config.own_tasks import with_label_defaults
-from promptrig.config.params import Params, SearchSettings
+from promptrig.config.own_tasks import with_task_defaults
+from promptrig.config.params import SearchSettings
 from promptrig.console import say
 from promptrig.errors import UserError
 from promptrig.files import staged_folder, write_json
@@ -14,6 +13,7 @@ from promptrig.plan.mistakes import (
     claim_mistakes,
     impossible_runs,
     missing_things,
+    outside_mistakes,
     read_checked,
     refuse,
 )
@@ -23,7 +23,7 @@ from promptrig.scoring import PLANNED
 from promptrig.studies import studies_of
 
 # With a mistake in one of these, the runs cannot be resolved.
-NAMING_KEYS = ("methods:", "transfer_methods:", "own_methods:", "extra_seeds.methods:")
+NAMING_KEYS = ("methods:", "transfer_methods:", "own_methods:", "extra_seeds.methods:", "variants.")
 
 
 def draw_up(params_file: Path, papers: bool = True, pin: bool = False) -> Draft:
@@ -32,7 +32,7 @@ def draw_up(params_file: Path, papers: bool = True, pin: bool = False) -> Draft:
     With `pin`, each model and data set of the hub that has no commit yet gets one.
     """
     params, mistakes = read_checked(params_file)
-    mistakes += [*missing_things(params, papers), *claim_mistakes(params, papers)]
+    mistakes += missing_things(params, papers)
     if any(mistake.startswith("search.") for mistake in mistakes):
         params = params.model_copy(update={"search": SearchSettings()})
     if is_misplaced := papers and params.profile == "own":
@@ -40,9 +40,10 @@ def draw_up(params_file: Path, papers: bool = True, pin: bool = False) -> Draft:
     if is_misplaced or any(mistake.startswith(NAMING_KEYS) for mistake in mistakes):
         refuse(params_file, mistakes)
     pinner = Pinner(add=pin and not mistakes)
-    draft = Draft(
-        _with_label_defaults(pinner.with_pinned_data(params)), partial(pinner.revision, "models")
-    )
+    params = with_task_defaults(pinner.with_pinned_data(params))
+    if about_claims := list(claim_mistakes(params, papers)):
+        refuse(params_file, mistakes + about_claims)
+    draft = Draft(params, partial(pinner.revision, "models"))
     for study in studies_of(papers):
         try:
             draft.add_study(study)
@@ -52,22 +53,11 @@ def draw_up(params_file: Path, papers: bool = True, pin: bool = False) -> Draft:
     mistakes += [
         *_drop_absent_stages(draft, params_file.with_name("dvc.yaml")),
         *impossible_runs(draft),
+        *outside_mistakes(draft),
     ]
     if mistakes:
         refuse(params_file, mistakes)
     return draft
-
-
-def _with_label_defaults(params: Params) -> Params:
-    tasks = dict(params.own_tasks)
-    for name, task in tasks.items():
-        scoped = (
-            each for scope in ("own", name) for each in params.overrides.get(scope, {}).values()
-        )
-        if not any("metric" in settings for settings in scoped):
-            with suppress(UserError):  # The stage that prepares the data says what is wrong.
-                tasks[name] = with_label_defaults(task)
-    return params.model_copy(update={"own_tasks": tasks})
 
 
 def _drop_absent_stages(draft: Draft, dvc_file: Path) -> list[str]:
@@ -76,7 +66,11 @@ def _drop_absent_stages(draft: Draft, dvc_file: Path) -> list[str]:
     for name, stage in list(draft.stages.items()):
         if text is not None and f"{name.partition('@')[0]}:" not in text:
             del draft.stages[name]
-            needed |= {name.partition("@")[0]} if planned_jobs(stage) else set()
+            needed |= (
+                {name.partition("@")[0]}
+                if planned_jobs(stage) or getattr(stage.args, "jobs", None)
+                else set()
+            )
     # `dvc exp run --temp -S` leaves params.yaml as it was, so `upgrade` sees no need.
     hint = ", or `promptrig upgrade --domains` if only `-S` sets a domain"
     advice = "`promptrig upgrade` adds them" + (hint if any("domain" in n for n in needed) else "")

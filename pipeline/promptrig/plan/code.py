@@ -12,7 +12,15 @@ from promptrig.fingerprint import dotted_name
 from promptrig.models.architectures import ARCHITECTURES, get_architecture
 from promptrig.models.refs import model_type
 from promptrig.registry import METHODS
-from promptrig.schema import DomainArgs, Job, PrepareArgs, SearchArgs, StageArgs, TrainArgs
+from promptrig.schema import (
+    DomainArgs,
+    Job,
+    PredictArgs,
+    PrepareArgs,
+    SearchArgs,
+    StageArgs,
+    TrainArgs,
+)
 from promptrig.specs import DataSpec, RunSpec
 
 
@@ -24,6 +32,8 @@ def stage_code(args: StageArgs) -> tuple[str, ...]:
             uses = _ours("stages.data.prepare_dataset", f"data.datasets.DATASETS[{name}]")
         case PrepareArgs():
             uses = _ours("stages.data.prepare_own")
+        case PredictArgs(jobs=jobs):
+            uses = _ours("stages.predict.predict") if jobs else []
         case SearchArgs(jobs=jobs):
             uses = _ours("stages.search.search", "scoring.validation_scores") if jobs else []
             uses += metric_code(job.spec.metric for job in jobs)
@@ -35,6 +45,8 @@ def stage_code(args: StageArgs) -> tuple[str, ...]:
         case _:
             module = "report" if args.step in ("table", "report") else "data"
             uses = _ours(f"stages.{module}.{args.step}")
+    if isinstance(args, PrepareArgs) and args.smaller:
+        uses += _ours("data.samples.write_smaller")
     for job in jobs:
         uses += _ours("stages.search.choose") if job.search else []
         uses += [name for each in (job, *job.twins) for name in run_code(each.spec)]
@@ -47,6 +59,8 @@ def metric_code(metrics: Iterable[str]) -> list[str]:
 
 def run_code(spec: RunSpec) -> tuple[str, ...]:
     """All that trains and predicts. A run compares itself with the untuned model."""
+    if not spec.backbone:
+        return (dotted_name(type(spec.tuning)), *_ours("runs.plain.PlainRunner"))
     parts = filter(None, (spec.tuning, spec.auxiliary, METHODS["untuned"]()))
     uses = [dotted_name(type(part)) for part in parts]
     uses += _ours("runs.runner.Runner", f"tasks.TASKS[{spec.task_type}]")
@@ -67,7 +81,7 @@ def run_code(spec: RunSpec) -> tuple[str, ...]:
 def reachable_type(backbone: str, revision: str | None) -> str | None:
     """None for a model that cannot be reached yet. Its stage reports that, if it is ever run."""
     try:
-        return model_type(backbone, revision)
+        return model_type(backbone, revision) if backbone else None
     except UserError:
         return None
 

@@ -8,9 +8,12 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from promptrig.config.own_tasks import more_test_specs
 from promptrig.config.params import Params
 from promptrig.config.resolve import PinRevision, Resolver
 from promptrig.config.search import SEARCH_SEED, search_for
+from promptrig.data import user
+from promptrig.data.samples import smaller_folder
 from promptrig.errors import UserError
 from promptrig.fingerprint import PACKAGE, dotted_name, fingerprint
 from promptrig.methods import twins
@@ -20,6 +23,7 @@ from promptrig.schema import (
     CHOSEN,
     DomainArgs,
     Job,
+    PredictArgs,
     ReportArgs,
     SearchArgs,
     Stage,
@@ -31,6 +35,7 @@ from promptrig.specs import OF_SCORING, RunSpec, Transfers
 from promptrig.studies import PAPERS, base
 
 PARAMS_COPY = "settings/params.json"
+OF_OWN_CLAIMS = ("own_methods", "own_claims", "variants", "overrides")
 VARIABLE = re.compile(r"\$\{(?:key|item\.(\w+))\}")
 
 # One stage's values of its matrix.
@@ -53,7 +58,7 @@ class Draft:
 
     def add_study(self, study: base.Study) -> None:
         self._study, self._resolver = study, Resolver(self.params, study, self._pin)
-        bare = self.params.model_dump(include={"profile", "own_tasks"})
+        bare = self.params.model_dump(include={"profile", "own_tasks", "variants"})
         self._defaults = Resolver(Params.model_validate(bare), study)
         transfers = (each for each in study.stages if isinstance(each, base.Transfers))
         self._sources = {
@@ -64,6 +69,7 @@ class Draft:
             base.Runs: self._runs,
             base.Transfers: self._transfers,
             base.Domains: self._domains,
+            base.MoreTests: self._more_tests,
             base.Target: self._table,
         }
         for stages in study.stages:
@@ -131,9 +137,15 @@ class Draft:
         paths = {
             key: self._path(path, item) for key, path in {**stages.needs, "out": stages.out}.items()
         }
-        self._add(
-            stages, item, {"step": stages.step, **({"spec": spec} if spec else {}), **paths}, files
-        )
+        args = {"step": stages.step, **paths} | ({"spec": spec} if spec else {})
+        if (own := self.params.own_tasks.get(item.get("task", ""))) and own.sizes[:-1]:
+            args["smaller"] = own.sizes[:-1]
+        self._add(stages, item, args, files)
+
+    def _data_of(self, spec: RunSpec, folder: Path) -> Path:
+        own = self.params.own_tasks.get(spec.task)
+        is_smaller = own and spec.train_rows and spec.train_rows != own.sizes[-1]
+        return smaller_folder(folder, spec.train_rows or 0) if is_smaller else folder
 
     def _search(self, stages: base.Runs, item: Item) -> None:
         assert stages.searches
@@ -143,7 +155,10 @@ class Draft:
         def jobs_of(**changes: str) -> Iterator[Job]:
             for spec in (how.specs or stages.specs)(resolver, **item | changes, seed=SEARCH_SEED):
                 yield Job(
-                    spec=spec, data=data, parent=out, search=search_for(resolver, spec, how.varied)
+                    spec=spec,
+                    data=self._data_of(spec, data),
+                    parent=out,
+                    search=search_for(resolver, spec, how.varied),
                 )
 
         others = [
@@ -164,14 +179,14 @@ class Draft:
         jobs = [
             Job(
                 spec=spec,
-                data=data,
+                data=self._data_of(spec, data),
                 parent=out.parent if out.name == spec.name else out,
                 keep_weights=self._keeps(spec, stages.keeps(spec) or spec.name in self._sources),
                 chosen=searched / CHOSEN if searched and search_for(self._resolver, spec) else None,
             )
             for spec in stages.specs(self._resolver, **item)
         ]
-        self._train(stages, item, stages.group, jobs)
+        self._train(stages, item, stages.group, jobs, None if jobs else out)
 
     def _transfers(self, stages: base.Transfers, item: Item) -> None:
         source = next(job for job in self.jobs if job.out == self._path("runs/${key}", item))
@@ -194,10 +209,19 @@ class Draft:
             search=search_for(self._resolver, spec),
         )
 
-    def _train(self, stages: base.Stages, item: Item, group: str, jobs: list[Job]) -> None:
+    def _train(
+        self,
+        stages: base.Stages,
+        item: Item,
+        group: str,
+        jobs: list[Job],
+        empty: Path | None = None,
+    ) -> None:
         self._groups[_filled(group, item)] += jobs
         self._add(
-            stages, item, TrainArgs(jobs=jobs, receipt=self._path(receipt(stages, group), item))
+            stages,
+            item,
+            TrainArgs(jobs=jobs, empty=empty, receipt=self._path(receipt(stages, group), item)),
         )
 
     def _keeps(self, spec: RunSpec, is_wanted: bool) -> bool:
@@ -212,9 +236,11 @@ class Draft:
     def _domains(self, stages: base.Domains, item: Item) -> None:
         """dvc.yaml cannot leave stages out for one task, so without domains this does nothing."""
         group, out = _filled(stages.runs.group, item), self._path(stages.out, item)
-        whole = next(job for job in self._groups[group] if job.out.name == _filled("${key}", item))
+        whole = next(
+            (j for j in self._groups[group] if j.out.name == _filled("${key}", item)), None
+        )
         source = transfer = None
-        if self._has_domains(whole.spec):
+        if whole and self._has_domains(whole.spec):
             source = whole.model_copy(update={"parent": self._path("runs/${key}-domains", item)})
             if stages.transfers:
                 moved = self._transfer(whole, whole.spec.task, self.params.shots, whole.data, item)
@@ -223,6 +249,14 @@ class Draft:
             self._on_domains.add(out)
         kept = self._path(receipt(stages, group), item)
         self._add(stages, item, DomainArgs(source=source, transfer=transfer, out=out, receipt=kept))
+
+    def _more_tests(self, stages: base.MoreTests, item: Item) -> None:
+        tests = more_test_specs(self.params.own_tasks[item["task"]], self.params)
+        group = self._groups[_filled(stages.group, item)] if tests else []
+        jobs = [job for job in group if job.parent not in self._on_domains]
+        data, out = self._path(f"data/{stages.data}", item), self._path(stages.out, item)
+        files = [file for spec in tests.values() for file in user.local_files(spec)]
+        self._add(stages, item, PredictArgs(jobs=jobs, tests=tests, data=data, out=out), files)
 
     def _table(self, target: base.Target, item: Item) -> None:
         def jobs_in(groups: Sequence[str]) -> list[Job]:
@@ -240,10 +274,8 @@ class Draft:
         # All that its claims depend on.
         of_claims: Any = {"claims": True, "margin": True}
         if own := self.params.own_tasks.get(name):
-            of_claims |= {"own_methods": True, "own_tasks": {name}}
+            of_claims |= {"own_tasks": {name}} | dict.fromkeys(OF_OWN_CLAIMS, True)
         declared = self.params.model_dump(mode="json", include=of_claims, exclude_none=True)
-        if own:  # `overrides` may set it too.
-            declared["own_tasks"][name]["metric"] = jobs[0].spec.metric
         args = TableArgs(
             stage=_filled(stage_name(target), item),
             target=name,
@@ -257,6 +289,9 @@ class Draft:
             sources=[job.out for job in sources],
             prepared=list(dict.fromkeys(job.data for job in (*jobs, *sources))),
             data=self._path(f"data/{target.data}", item) if target.data else None,
+            more_tests=self._path(target.more_tests, item)
+            if own and own.more_tests and target.more_tests
+            else None,
             dataset=own.dataset if own else None,
             overrides=self._changes([job.spec for job in every]),
             specs=specs,
@@ -265,7 +300,9 @@ class Draft:
             search_table=f"{_filled(target.trials, item)}_search" if target.trials else None,
             declared=declared,
         )
-        metrics = metric_code(job.spec.metric for job in every)
+        metrics = metric_code(
+            name for job in every for name in (job.spec.metric, *job.spec.metrics)
+        )
         code = [dotted_name(target.build), "promptrig.evaluation.metrics", *target.code, *metrics]
         self._add(target, item, args, [study.paper_file for study in PAPERS], code)
 
@@ -295,7 +332,7 @@ def _settings(resolver: Resolver, spec: RunSpec) -> dict[str, Any]:
         ignored |= set(Transfers.model_fields)
     if not spec.tuning.trains:
         ignored.add("epochs")
-    settings = resolver.settings(spec.task, spec.method, spec.variant)
+    settings = resolver.settings(spec.task, spec.method, spec.variant, spec.backbone)
     return {key: value for key, value in settings.items() if key not in ignored}
 
 

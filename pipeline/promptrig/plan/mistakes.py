@@ -1,36 +1,43 @@
 """The mistakes in params.yaml that no single value shows: unknown names, and impossible runs."""
 
+import io
 import os
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import redirect_stderr
 from itertools import chain
 from pathlib import Path
 from typing import NoReturn
 
-from promptrig.config.own_tasks import own_data_spec
-from promptrig.config.params import Params, given
+from promptrig.config.own_tasks import more_test_specs, own_data_spec
+from promptrig.config.params import NAME, Params, given
+from promptrig.config.resolve import unused_settings
 from promptrig.config.search import search_mistakes
 from promptrig.config.validate import endless_run_problem, load_yaml, read_params
+from promptrig.data.outside import check_outside
+from promptrig.data.prepared import name_rows
 from promptrig.data.user import check_source
 from promptrig.environment import in_project
 from promptrig.errors import UserError, suggestion
-from promptrig.methods import known_methods
+from promptrig.methods import known_methods, loss_of
 from promptrig.models.architectures import ARCHITECTURES
 from promptrig.plan.code import reachable_type
 from promptrig.plan.draft import Draft
-from promptrig.registry import METHODS
+from promptrig.plan.rows import splits_of
+from promptrig.registry import LOSSES, METHODS
 from promptrig.schema import SearchArgs
 from promptrig.specs import Range, RunSpec
-from promptrig.studies import PAPERS, STUDIES, all_claims
+from promptrig.studies import PAPERS, STUDIES, all_claims, own
 
 # `promptrig run --slurm` and `--dry` set this, since they train nothing on the host that plans.
 TRAINS_ELSEWHERE = "PROMPTRIG_TRAINS_ELSEWHERE"
-TASK_NAME = re.compile(r"[a-z][a-z0-9_]*")
 INTERPOLATED = re.compile(r"\$\{([\w.]+)\}")
 OF_A_FILE = ("validation_file", "test_file", "domain", "group", "id", "encoding", "header")
 SCOPES = {scope: study for study in STUDIES.values() for scope in (*study.scopes, study.name)}
 # The report's files lie beside the tasks' tables.
 OF_THE_REPORT = ("claims", "recommendations", "report")
+# Rows of a table, and keys under `overrides`.
+RESERVED = ("all", "baseline", "copy_source", "commonest_label", "label")
 # So that the plan refuses a prompt that is too long for the papers' models, without fetching them.
 MAX_POSITIONS = {"facebook/bart-base": 1024, "facebook/bart-large": 1024}
 
@@ -73,7 +80,8 @@ def check_for_dvc(path: Path, pipeline: Path) -> None:
 
 
 def _unknown_names(params: Params, own_tasks: list[str]) -> Iterator[str]:
-    methods = known_methods()
+    methods = known_methods(params.variants)
+    yield from _variant_mistakes(params)
     # Every table has the untuned backbone already.
     listable = [method for method in methods if method != "untuned"]
     lists = {
@@ -86,9 +94,13 @@ def _unknown_names(params: Params, own_tasks: list[str]) -> Iterator[str]:
         if len(set(listed)) < len(listed):
             yield f"{key}: a method stands twice."
         for method in listed:
-            if method not in listable:
+            if method not in listable and method not in params.variants:
                 yield f"{key}: no method {method}. {suggestion(method, listable)}"
-            elif key != "own_methods" and not METHODS[methods[method]["family"]].trains:
+            elif (
+                key != "own_methods"
+                and method in methods
+                and not METHODS[methods[method]["family"]].trains
+            ):
                 yield f"{key}: {method} is a baseline for own_methods alone."
             elif key.startswith(("transfer", "extra")) and method not in params.methods:
                 yield f"{key}: {method} must be in methods too."
@@ -113,6 +125,28 @@ def _unknown_names(params: Params, own_tasks: list[str]) -> Iterator[str]:
                 yield f"data_overrides.{name}.{key}: only {owner} has this key."
 
 
+def _variant_mistakes(params: Params) -> Iterator[str]:
+    known = known_methods()
+    for name, variant in params.variants.items():
+        method, files = variant.get("method"), variant.get("predictions")
+        if name in (*known, *RESERVED) or name.startswith("any_") or loss_of(name):
+            yield f"variants.{name}: promptrig uses this name, or its start. Choose another."
+        elif method is None:
+            if isinstance(files, str) and len(params.own_tasks) > 1:
+                yield f"variants.{name}.predictions: with several tasks, give a file by task."
+            for task in files.keys() - params.own_tasks.keys() if isinstance(files, dict) else ():
+                yield f"variants.{name}.predictions.{task}: no such task."
+        elif method not in known:
+            yield f"variants.{name}.method: no method {method}. {suggestion(method, known)}"
+        else:
+            # A loss's settings reach the variant's version with that loss.
+            unused = set.intersection(
+                *(unused_settings(known[method] | {"loss": each}) for each in LOSSES)
+            )
+            for key in sorted(variant.keys() & {*unused, *known[method], "metric"}):
+                yield f"variants.{name}.{key}: {method} does not take this setting."
+
+
 def _own_task_mistakes(params: Params) -> Iterator[str]:
     for name, task in params.own_tasks.items():
         if problem := task_name_problem(name):
@@ -125,10 +159,14 @@ def _own_task_mistakes(params: Params) -> Iterator[str]:
             keys := [key for key in OF_A_FILE if getattr(task, key) is not None]
         ):
             yield f"own_tasks.{name}.{keys[0]}: a built-in dataset does not take this key."
+        if task.domain and (task.sizes[1:] or task.backbones[1:]):
+            yield f"own_tasks.{name}.domain: a task with domains takes one backbone and one size."
+        for test in task.more_tests.keys() & {"train", "validation", "test", "untuned"}:
+            yield f"own_tasks.{name}.more_tests.{test}: promptrig uses this name. Choose another."
 
 
 def task_name_problem(name: str) -> str | None:
-    if not TASK_NAME.fullmatch(name):
+    if not NAME.fullmatch(name):
         return "a task's name is lower-case letters, digits and _, and starts with a letter."
     if (
         name in SCOPES
@@ -151,6 +189,8 @@ def missing_things(params: Params, papers: bool) -> Iterator[str]:
         try:
             if (task.file is None) != (task.hub is None):
                 check_source(own_data_spec(task, params))
+            for spec in more_test_specs(task, params).values():
+                check_source(spec)
         except UserError as error:
             yield f"own_tasks.{name}: {error}"
     for key in ("methods", "transfer_methods") if papers else ():
@@ -165,7 +205,12 @@ def missing_things(params: Params, papers: bool) -> Iterator[str]:
 
 
 def claim_mistakes(params: Params, papers: bool) -> Iterator[str]:
+    if mistakes := list(_own_claim_mistakes(params)):
+        yield from mistakes
+        return
     known = [claim.name for claim in all_claims(params, papers)]
+    for name in sorted({name for name in params.own_claims if known.count(name) > 1}):
+        yield f"own_claims.{name}: another claim has this name."
     for name in params.claims or ():
         if name not in known:
             advice = (
@@ -174,6 +219,36 @@ def claim_mistakes(params: Params, papers: bool) -> Iterator[str]:
             yield f"claims: no claim {name}. {advice}"
     if params.claims and len(set(params.claims)) < len(params.claims):
         yield "claims: a claim stands twice."
+
+
+def _own_claim_mistakes(params: Params) -> Iterator[str]:
+    for name, claim in params.own_claims.items():
+        if claim.task not in params.own_tasks:
+            hint = suggestion(claim.task, params.own_tasks)
+            yield f"own_claims.{name}.task: no such task. {hint}"
+            continue
+        try:
+            own.claim_of(params, name, claim)
+        except UserError as error:
+            yield f"own_claims.{name}: {error}"
+
+
+def outside_mistakes(draft: Draft) -> Iterator[str]:
+    """It reads the data, so that a wrong file is refused before the other rows train."""
+    for method in set(draft.params.own_methods) - {job.spec.method for job in draft.jobs}:
+        if draft.params.own_tasks and any(
+            job.spec.task in draft.params.own_tasks for job in draft.jobs
+        ):
+            yield f"own_methods: {method} suits none of the tasks. tfidf needs one with labels."
+    files = {(job.spec.task, job.spec.method): job.spec.predictions for job in draft.jobs}
+    for (task, method), file in files.items():
+        try:
+            if file:
+                with redirect_stderr(io.StringIO()):  # The data's own stage gives its notes.
+                    ids = name_rows(splits_of(draft.params, task))
+                check_outside(file, ids)
+        except UserError as error:
+            yield f"variants.{method}.predictions: {error}"
 
 
 def impossible_runs(draft: Draft) -> list[str]:
@@ -202,10 +277,8 @@ def _problems(spec: RunSpec) -> Iterator[str]:
     at_once = min(spec.batch_size // spec.devices_per_run, spec.micro_batch_size or spec.batch_size)
     if spec.spc_shuffled and spec.epochs and at_once < 2:
         yield "spc_shuffled: it needs two examples or more in each micro-batch of each device."
-    if (kind := reachable_type(spec.backbone, spec.backbone_revision)) not in (
-        None,
-        *ARCHITECTURES,
-    ):
+    kind = reachable_type(spec.backbone, spec.backbone_revision)
+    if kind and (kind not in ARCHITECTURES or spec.tuning.is_tried):
         from promptrig.runs.model import trainable_weights  # It imports torch.
 
         try:

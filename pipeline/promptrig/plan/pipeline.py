@@ -9,13 +9,13 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedSeq
 
 from promptrig.studies import PAPERS, studies_of
-from promptrig.studies.base import Data, Domains, Runs, Stages, Target, Transfers
+from promptrig.studies.base import Data, Domains, MoreTests, Runs, Stages, Target, Transfers
 
 HEADER = """\
 # `plan` turns params.yaml, the data files and the code into one file for each stage, and a stage
 # runs again only when its file or its inputs change. A training stage leaves a receipt, so that a
 # table can depend on a folder of them, whatever the lists of methods and seeds. A stage for a
-# search or for domains does nothing unless params.yaml asks for it.
+# search, for domains or for more tests does nothing unless params.yaml asks for it.
 # Without `exec`, a shell such as dash stays between DVC and the stage, which then misses signals.
 """
 OF_THE_CHECKOUT = "# `make dvc.yaml` writes this file from pipeline/promptrig/studies.\n"
@@ -101,6 +101,9 @@ def _entries(stages: Stages | None) -> Iterator[tuple[Stages, str, dict[str, lis
                 deps = [deps[0], replace(stages, transfers=False).out]
             outs = [stages.out, receipt(stages, stages.runs.group)]
             yield stages, "train_domains", {"deps": deps, "outs": outs}
+        case MoreTests():
+            deps = [f"data/{stages.data}", f"receipts/{stages.group}"]
+            yield stages, "predict", {"deps": deps, "outs": [stages.out]}
         case Target():
             yield stages, "table", _table_paths(stages)
         case None:
@@ -122,6 +125,7 @@ def _table_paths(target: Target) -> dict[str, list[str]]:
     outs += [f"{folder}/{name}.csv" for folder in target.plots]
     deps = [f"data/{target.data}"] if target.data else []
     deps += [f"receipts/{group}" for group in target.groups]
+    deps += [target.more_tests] if target.more_tests else []
     return {
         "deps": deps,
         "outs": outs,

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import product
 
 from promptrig.claims.rules import Key
 from promptrig.claims.verdicts import Verdict, has_failed
@@ -9,7 +10,7 @@ from promptrig.evaluation.metrics import get_metric, score
 from promptrig.report.page import Difference, Differences, heading, short_name, shortened
 from promptrig.report.table import Table
 from promptrig.runs.folder import RunFolder
-from promptrig.scoring import Scorer, references_of
+from promptrig.scoring import Scorer, examples_of, references_of
 
 EXAMPLES_EACH_WAY = 2
 
@@ -20,6 +21,9 @@ def differences(table: Table, verdicts: Sequence[Verdict], scorer: Scorer) -> li
     for claim, keys in _pairs(table, verdicts):
         ours, theirs = (_by_seed(table.cells[key].runs) for key in keys)
         pairs = [(ours[seed], theirs[seed]) for seed in sorted(ours.keys() & theirs.keys())]
+        # A row without seeds goes with any.
+        if not pairs and not all(run.spec.is_seeded for run in (*ours.values(), *theirs.values())):
+            pairs = list(product(ours.values(), theirs.values()))
         if not pairs or not _share_a_text_task(*pairs[0]):
             continue
         # Two methods can score alike on every example for one seed, and differ for the next.
@@ -31,16 +35,19 @@ def differences(table: Table, verdicts: Sequence[Verdict], scorer: Scorer) -> li
 
 
 def _share_a_text_task(first: RunFolder, second: RunFolder) -> bool:
-    tested_on = {run.record.provenance.data_hash for run in (first, second)}
-    return len(tested_on) == 1 and first.spec.task_type == "text"
+    is_text = first.spec.task_type == second.spec.task_type == "text"
+    return is_text and examples_of(first.predictions()) == examples_of(second.predictions())
 
 
 def _pairs(table: Table, verdicts: Sequence[Verdict]) -> Iterator[tuple[str, Sequence[Key]]]:
     claimed = [each for each in verdicts if each.effect and len(each.cells) == 2]
+    if table.advice:  # The examples are those of the main test set, by the main metric.
+        main = next(iter(table.cells.values())).runs[0].spec.metric
+        claimed = [each for each in claimed if each.cells[0][1] == main]
     validation = {
         row: value
         for (row, column), value in table.values().items()
-        if column == "validation" and not math.isnan(value)
+        if column == "validation" and not math.isnan(value) and (row, "recommended") in table.cells
     }
     if table.advice and len(validation) > 1:
         leader = table.advice.leader

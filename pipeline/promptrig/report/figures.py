@@ -21,7 +21,8 @@ from promptrig.report.table import (
 )
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
-BLUE, ORANGE, GREY = "#0072B2", "#E69F00", "#666666"
+BLUE, ORANGE, GREEN, GREY = "#0072B2", "#E69F00", "#009E73", "#666666"
+PALETTE = (BLUE, ORANGE, GREEN, "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#F0E442")
 # In inches. At a phone's width, the narrow one's text keeps its size.
 WIDE, NARROW = (9, 4), (4, 3.4)
 LETTERS_PER_INCH = 14

@@ -3,6 +3,7 @@
 import base64
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 from statistics import fmean
 
@@ -13,6 +14,7 @@ from markupsafe import Markup
 
 from promptrig.claims.verdicts import Verdict
 from promptrig.report import render
+from promptrig.report.answers import answers, tally
 from promptrig.report.curves import HEIGHT, WIDTH, Curves
 from promptrig.report.page import Curve, Page, RunSummary
 from promptrig.report.table import PAPER, Grid
@@ -33,13 +35,14 @@ def web_page(pages: Sequence[Page], profile: str) -> str:
     environment.globals |= {"layout": render, "places": _places, "row_titles": _row_titles}
     environment.globals |= {"PAPER": PAPER, "WIDTH": WIDTH, "HEIGHT": HEIGHT}
     environment.globals |= {"has_long_cells": _has_long_cells}
-    environment.filters |= {"data_uri": _data_uri, "tally": _tally, "mean": _mean}
+    environment.filters |= {"data_uri": _data_uri, "tally": tally, "mean": _mean}
     parts: dict[str, list[Page]] = {}
-    for page in pages:
+    for page in (page for page in pages if not page.sheet.advice):
         parts.setdefault(page.study, []).append(page)
     return environment.get_template("report.html").render(
         profile=profile,
         pages=pages,
+        answers=answers(pages, profile),
         parts=parts,
         verdicts=[verdict for page in pages for verdict in page.sheet.verdicts],
         runs=_runs(pages),
@@ -75,13 +78,23 @@ def _settings(pages: Sequence[Page]) -> dict[str, list[str]]:
 
 
 def _departures() -> Markup:
-    """The last section of docs/methods.md. Its links would lead nowhere from here."""
+    """The last section of docs/methods.md, without its links, which would lead nowhere."""
     reader = MarkdownIt("js-default")
-    reader.add_render_rule("link_open", lambda *_: "<cite>")
-    reader.add_render_rule("link_close", lambda *_: "</cite>")
+    for rule in ("link_open", "link_close"):
+        reader.add_render_rule(rule, lambda *_: "")
     page = (TEMPLATES / "methods.md").read_text(encoding="utf-8")
     _, body = page.split("\n## Departures from the papers\n")
-    return Markup(reader.render(body))
+    tokens, headings = reader.parse(body), list[str]()
+    for token, following in pairwise(tokens):
+        if token.type == "thead_open":
+            headings = []
+        elif token.type == "th_open":
+            headings.append(following.content)
+        elif token.type == "tr_open":
+            column = iter(headings)
+        elif token.type == "td_open":  # On a phone, each cell stands under its column's name.
+            token.attrSet("data-heading", next(column))
+    return Markup(reader.renderer.render(tokens, reader.options, {}))
 
 
 def _places(verdict: Verdict) -> list[float]:
@@ -114,11 +127,6 @@ def _has_long_cells(grid: Grid) -> bool:
 
 def _mean(curve: Curve) -> float:
     return fmean(value for _, value in curve)
-
-
-def _tally(verdicts: Sequence[Verdict]) -> str:
-    counts = Counter(verdict.label for verdict in verdicts)
-    return ", ".join(f"{count} {word}" for word, count in counts.most_common())
 
 
 def _data_uri(svg: str) -> str:

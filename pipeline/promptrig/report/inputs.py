@@ -54,6 +54,12 @@ class Inputs:
         """A setting's values, in the plan's order."""
         return list(dict.fromkeys(getattr(run.spec, setting) for run in self.where(**settings)))
 
+    def rows(self) -> dict[str, list[RunFolder]]:
+        """The runs on the whole task, by their row. Those that do not train come last."""
+        main = {"kind": "main", "variant": None}
+        runs = {row: self.where(row=row, **main) for row in self.distinct("row", **main)}
+        return dict(sorted(runs.items(), key=lambda each: not each[1][0].spec.epochs))
+
     def score(self, runs: Sequence[RunFolder], metric: str) -> Cell:
         """The mean over the runs' seeds, with its interval."""
         starts = {run.record.provenance.init_from for run in runs}

@@ -178,7 +178,9 @@ def provenance(inputs: Inputs, stage: str, code: str, params: Mapping[str, Any])
         commit=current_commit(),
         table_code=code,
         training_code=_sorted(each.code_hash for each in origins),
-        models=_sorted(f"{_portable(each.model)} {each.model_revision}" for each in origins),
+        models=_sorted(
+            f"{_portable(each.model)} {each.model_revision}" for each in origins if each.model
+        ),
         data=_sorted(data),
         versions=_sorted(f"{k} {v}" for each in origins for k, v in each.versions.items()),
         machines=_sorted(each.machine for each in origins),

@@ -4,6 +4,7 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import fmean
 
+from promptrig.claims.advice import at_full_size
 from promptrig.files import write_text
 from promptrig.report.inputs import Inputs
 from promptrig.report.render import csv_text
@@ -22,8 +23,10 @@ def write_plots(table: Table, inputs: Inputs, results: Path) -> None:
         if column == metric and cell.measured and not cell.is_void
     ]
     write_text(results / f"plots/scores/{table.target}.csv", csv_text(("method", "score"), scores))
-    runs = inputs.where(kind="main", variant=None)
-    methods = list(dict.fromkeys(run.spec.method for run in runs))
+    # DVC's plot has a line for each method: at its full size, on the first backbone.
+    runs, first = at_full_size(inputs.where(kind="main", variant=None)), dict[str, str]()
+    runs = [run for run in runs if first.setdefault(run.spec.method, run.spec.row) == run.spec.row]
+    methods = list(first)
     losses: dict[int, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for run in runs:
         for row in run.history():

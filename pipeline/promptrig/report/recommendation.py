@@ -1,5 +1,6 @@
 """The table of which method to ship, and its advice in words."""
 
+import math
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
@@ -31,26 +32,36 @@ COSTS = [
 Runs = Sequence[RunFolder]
 
 
-def recommend(table: Table, inputs: Inputs, metric: str, baseline: tuple[str, str]) -> Advice:
-    """The table has its test scores already. `baseline` is the trivial answer's key and name."""
-    main = {"kind": "main", "variant": None}
-    runs = {name: inputs.where(method=name, **main) for name in inputs.distinct("method", **main)}
-    for row, seeds in runs.items():
+def recommend(
+    table: Table, inputs: Inputs, runs: Mapping[str, Runs], baseline: tuple[str, str]
+) -> Advice:
+    """One of the rows in `runs`, whose test scores the table has already.
+
+    `baseline` is the trivial answer's key and name.
+    """
+    metric = inputs.runs[0].spec.metric
+    for row, seeds in inputs.rows().items():
         table.cells |= {(row, key): cell for key, cell in _details(inputs, seeds, metric).items()}
     values, margin = table.values(), inputs.margin or DEFAULT_MARGIN
     scores = {row: _measured(table.cells[row, metric]) for row in (*runs, baseline[0])}
+    usable = [row for row in runs if not table.cells[row, metric].is_void]
+    # Another system may have predicted the test set alone, and test data must not choose.
+    unranked = [row for row in usable if (row, "validation") not in values]
     candidates = [
-        _candidate(runs[row], values[row, "validation"], scores[row])
-        for row in runs
-        if not table.cells[row, metric].is_void
+        _candidate(runs[row], values[row, "validation"], scores[row], inputs)
+        for row in usable
+        if row not in unranked
     ]
     candidates.sort(key=lambda each: -each.validation)
     chosen = cheapest_of_the_best(candidates, margin)
-    state, leader = state_of(chosen, scores[baseline[0]].estimate, len(runs)), chosen.row
+    leader = chosen.row
+    rivals = [row for row in unranked if values[row, metric] > values[leader, metric] + margin]
+    chosen = chosen._replace(unranked_rivals=rivals)
+    state = state_of(chosen, scores[baseline[0]].estimate, len(runs))
 
     order = dict.fromkeys([leader, *(each.row for each in candidates), *runs])
     names = {row: method_name(row) for row in order} | {baseline[0]: baseline[1]}
-    for row in [*(each.row for each in candidates if each is not chosen), baseline[0]]:
+    for row in [*(row for row in usable if row != leader), baseline[0]]:
         alpha = baseline_alpha(len(runs))
         if row in runs:
             alpha = inputs.family.alpha(runs[leader][0].spec, runs[row][0].spec, metric)
@@ -59,6 +70,11 @@ def recommend(table: Table, inputs: Inputs, metric: str, baseline: tuple[str, st
     for row in runs:
         table.cells[row, "recommended"] = Cell(int(row == leader and state != "none"))
     _lay_out(table, names, metric, runs, margin)
+    if unranked:
+        table.notes.append(
+            f"Without predictions for validation data, {', '.join(map(method_name, unranked))} "
+            f"cannot be chosen. `{_rows_command(inputs)}` prints those rows."
+        )
 
     lead_cell = table.cells[baseline[0], LEAD]
     standing = _standing(chosen, candidates[0], metric, margin)
@@ -73,23 +89,34 @@ def _measured(cell: Cell) -> Measured:
     return cell.measured
 
 
-def _candidate(runs: Runs, validation: float, test: Measured) -> Candidate:
-    """Cost is the count of trained weights, since times and memory change from run to run."""
-    first = runs[0]
-    cost = (first.record.parameters.trainable, first.spec.in_context, bool(first.spec.loss))
+def _candidate(runs: Runs, validation: float, test: Measured, inputs: Inputs) -> Candidate:
+    """Cost is counted in weights, since times and memory change from run to run."""
+    spec, trainable = runs[0].spec, runs[0].record.parameters.trainable
+    # Each row's total has its method's weights too, so the least is the backbone's own.
+    size: float = min(
+        run.record.parameters.total
+        for run in inputs.where(backbone=spec.backbone)
+        if not run.record.error
+    )
+    if not spec.backbone:
+        size = 0 if trainable else math.inf
+    cost = (size, trainable, spec.in_context, bool(spec.loss))
     return Candidate(
-        row=first.spec.method,
+        row=spec.row,
         validation=validation,
         cost=cost,
         test=test.estimate,
-        searched=not first.spec.epochs or all(run.record.searched for run in runs),
+        searched=not spec.epochs or all(run.record.searched for run in runs),
         healthy=not has_failed(runs),
     )
 
 
 def _details(inputs: Inputs, runs: Runs, metric: str) -> dict[str, Cell]:
-    values: dict[str, float] = {"trainable": runs[0].record.parameters.trainable}
-    if records := [run.record for run in runs if not run.record.error]:
+    first, records = runs[0].record, [run.record for run in runs if not run.record.error]
+    # What another system's predictions have cost is not known.
+    is_ours = first.config.backbone or first.parameters.trainable
+    values: dict[str, float] = {"trainable": first.parameters.trainable} if is_ours else {}
+    if records and is_ours:
         timed = [record.prediction for record in records]
         values |= {
             "training_seconds": fmean(record.training.seconds for record in records),
@@ -98,7 +125,8 @@ def _details(inputs: Inputs, runs: Runs, metric: str) -> dict[str, Cell]:
         }
     cells = {key: Cell(value) for key, value in values.items()}
     validation = fmean(run.record.validation.get(metric, 0) for run in runs)
-    cells["validation"] = Cell(validation, read_from=[] if records else runs)
+    if is_ours or first.validation:
+        cells["validation"] = Cell(validation, read_from=[] if records else runs)
     for run in (run for run in runs if run.spec.is_seeded):
         score = inputs.score([run], metric).value
         cells[f"seed_{run.spec.seed}"] = Cell(score, read_from=[run] if run.record.error else [])
@@ -111,15 +139,16 @@ def _lay_out(
     seeds = sorted({run.spec.seed for each in runs.values() for run in each if run.spec.is_seeded})
     columns = [
         Column("Validation", "validation"),
-        Column(f"Test lead of {next(iter(names.values()))}", LEAD, "+z.2f", "+z.1f"),
-        *(Column(f"Seed {seed}", f"seed_{seed}") for seed in seeds),
+        Column("Test points behind the first", LEAD, "z.2f", "z.1f"),
+        *(Column(f"Test, seed {seed}", f"seed_{seed}") for seed in seeds),
         *COSTS,
     ]
     title = f"Which method to ship, by {metric_name(metric)}"
     table.lay_out(["Method"], {row: [name] for row, name in names.items()}, columns, title=title)
     table.notes.append(
-        f"The first method has the fewest trained parameters of those within {margin:g} of the "
-        "best mean score on validation data. Its leads on test data are paired. That over the "
+        f"Of the methods within {margin:g} of the best mean score on validation data, the first "
+        "has the smallest backbone, and then the fewest trained parameters. Its leads on test "
+        "data are paired, and a row with a figure below zero is ahead of it. Its lead over the "
         f"trivial baseline has a {100 * (1 - baseline_alpha(len(runs))):.4g}% interval, which "
         "corrects for the choice among methods. One that a claim is about has that verdict's, and "
         "any other a 95% interval. Failed runs give none. "
@@ -156,18 +185,26 @@ def _reason(
         doubts.append("it has one seed" if len(runs) == 1 else f"it has only {len(runs)} seeds")
     if failed:
         doubts.append(failed)
+    for rival in map(method_name, chosen.unranked_rivals):
+        doubts.append(f"{rival}, without predictions for validation data, leads it on test data")
     reason = f"It {standing}, and leads {by} by {amount}"
     return f"{reason}, but {' and '.join(doubts)}." if doubts else f"{reason}."
 
 
 def _cost(row: str, runs: Runs, values: Mapping[tuple[str, str], float]) -> str:
+    if (row, "trainable") not in values:
+        return "Its cost is not known here."
     weights, seconds, memory, speed = (values[row, column.key] for column in COSTS)
     predicts = f"predicts {speed:,.1f} rows a second"
     if not weights:
         return f"It needs no training and {memory:,.0f} MB of memory, and {predicts}."
     metric = runs[0].spec.metric
     best = max(runs, key=lambda run: run.record.validation[metric])
-    time = f"{seconds:.0f} seconds" if seconds < 120 else f"{seconds / 60:,.0f} minutes"
+    time = (
+        f"{seconds:.{0 if seconds >= 10 else 1}f} seconds"
+        if seconds < 120
+        else f"{seconds / 60:,.0f} minutes"
+    )
     return (
         f"It trains {BYTES_PER_WEIGHT * weights / 1e6:,.2f} MB of weights in {time} with "
         f"{memory:,.0f} MB of memory, and {predicts}. Its best run on validation data is "
@@ -175,7 +212,13 @@ def _cost(row: str, runs: Runs, values: Mapping[tuple[str, str], float]) -> str:
     )
 
 
+def _rows_command(inputs: Inputs) -> str:
+    return f"promptrig rows {inputs.target} --split validation"
+
+
 def _command(chosen: Candidate, runs: Runs, inputs: Inputs) -> str:
+    if chosen.unranked_rivals:
+        return _rows_command(inputs)
     spec, seeds, changes = runs[0].spec, list(chosen.test.seeds), []
     kinds = {
         summary(each)

@@ -101,6 +101,8 @@ def statements(verdict: Verdict) -> list[str]:
     size = f"That is within {margin}, too small to matter." if verdict.is_negligible else ""
     if verdict.label == "inconclusive":
         size = f"That holds both zero and an effect beyond {margin}."
+    if verdict.threshold:
+        size = f"The claim needs the whole interval to lie above {verdict.threshold:g}."
     found = [f"{verdict.known.capitalize()}.", size]
     if verdict.excludes_paper is not None:
         finding = "rules out" if verdict.excludes_paper else "does not rule out"
@@ -144,7 +146,8 @@ def correction(verdict: Verdict) -> str:
 def rests_on(verdict: Verdict) -> str:
     seeds = f"seed{'s' if len(verdict.seeds) > 1 else ''} {', '.join(map(str, verdict.seeds))}"
     basis = verdict.basis
-    return f"{basis.backbone}; {basis.size}; {seeds}. {basis.unlike_in}".strip()
+    parts = filter(None, (basis.backbone, basis.size, seeds if verdict.seeds else ""))
+    return f"{'; '.join(parts)}. {basis.unlike_in}".strip()
 
 
 def claims_csv(verdicts: Iterable[Verdict]) -> str:
@@ -190,6 +193,16 @@ def markdown(sheet: Sheet) -> str:
     parts += [*map(_titled, sheet.grids), _bullets(notes)]
     if sheet.verdicts:
         parts.append(_verdicts({"Claims": sheet.verdicts}))
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def brief_markdown(sheet: Sheet) -> str:
+    """For a terminal: the numbers and their warnings, and then the answer."""
+    verdicts = [
+        f"{each.says} {each.reading.capitalize()}." for each in sheet.verdicts if each.scope
+    ]
+    parts = [f"## {escape_markdown(sheet.title)}", *map(_titled, sheet.grids)]
+    parts += [_bullets(sheet.warnings), _bullets(verdicts)]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 

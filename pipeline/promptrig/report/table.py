@@ -90,11 +90,14 @@ class Cell:
         return self.measured.runs if self.measured else self.read_from
 
     @property
+    def tested(self) -> Sequence[RunFolder]:
+        """Without the runs that its transfers started from, whose warnings are their own."""
+        return [run for run in self.runs if run.spec.kind == "transfer"] or self.runs
+
+    @property
     def is_void(self) -> bool:
         """Whether all its runs diverged. Its value is then only a stand-in, and is not shown."""
-        # A transfer's cell lists the runs that it started from too.
-        tested = [run for run in self.runs if run.spec.kind == "transfer"] or self.runs
-        return bool(tested) and all(run.record.error for run in tested)
+        return bool(self.tested) and all(run.record.error for run in self.tested)
 
     @classmethod
     def of(cls, measured: Measured) -> Self:
@@ -180,7 +183,7 @@ class Table:
 
 def _shown(cell: Cell, column: Column) -> Text:
     shown = "diverged" if cell.is_void else format(cell.value, column.format)
-    text = Text(shown, marks=marks(cell.runs))
+    text = Text(shown, marks=marks(cell.tested))
     if cell.low is None or cell.high is None or math.isinf(cell.high):
         return text
     return replace(

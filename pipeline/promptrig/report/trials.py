@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from textwrap import fill
 from typing import Any
 
 from promptrig.claims.verdicts import span
@@ -11,7 +12,7 @@ from promptrig.report.render import csv_text
 from promptrig.search import Search
 
 PANELS_IN_A_ROW, PANEL_HEIGHT = 3, 2.6
-MAX_TRANSFER_WARNINGS = 2
+MAX_TRANSFER_WARNINGS, TITLE_LETTERS = 2, 34
 
 
 def trials_csv(searches: Sequence[Search]) -> str:
@@ -19,7 +20,7 @@ def trials_csv(searches: Sequence[Search]) -> str:
     header = ("method", "trial", "learning_rate", *keys, "search", "status")
     lines = (
         (
-            *(each.spec.method, trial.number, repr(trial.settings["learning_rate"])),
+            *(each.spec.row, trial.number, repr(trial.settings["learning_rate"])),
             *(_exact(trial.settings.get(key)) for key in keys),
             *(each.spec.search_name, trial.status, trial.cross_entropy),
             *(trial.steps, trial.score, trial is each.winner),
@@ -85,8 +86,13 @@ def draw_searches(searches: Sequence[Search], figure: Any) -> None:
         axes = figure.add_subplot(rows, columns, number)
         for each in group:
             _draw(axes, each, ORANGE if each.spec.loss else BLUE)
-        axes.set_title(title, fontsize="medium")
+        axes.set_title(fill(title, TITLE_LETTERS), fontsize="medium")
         axes.set(xscale="log", xlabel="Learning rate", ylabel="Validation cross-entropy")
+        # Within a decade, Matplotlib would label every minor tick, and the labels would overlap.
+        low, high = axes.get_xlim()
+        rates = [float(f"{low * (high / low) ** share:.1g}") for share in (0.1, 0.5, 0.9)]
+        axes.set_xticks(rates, [f"{rate:g}" for rate in rates])
+        axes.minorticks_off()
         axes.grid(color=GREY, alpha=0.2)
     keys = {
         "without a loss": {"marker": "s", "color": BLUE},

@@ -138,8 +138,8 @@ def judge(table: Table, inputs: Inputs) -> list[Verdict]:
 
 
 DEMO = (
-    "Demo profile: a few steps on a small sample. This shows the machinery, and is no evidence "
-    "about the papers."
+    "Demo profile: a few steps on a small sample of invented data. This shows the machinery, and "
+    "is no evidence about the papers."
 )
 SMALL = (
     "Small profile: less data and training than the papers had, so compare rows with each other, "
@@ -159,7 +159,8 @@ def common_notes(inputs: Inputs, table: Table) -> list[str]:
     elif inputs.profile == "small" and runs and inputs.published is not None:
         notes.append(SMALL)
     if runs:
-        notes.append(f"Backbone: {_listed(run.spec.backbone for run in runs)}. {_seeds(runs)}")
+        backbones = _listed(filter(None, (run.spec.backbone for run in runs)))
+        notes.append(f"Backbone: {backbones}. {_seeds(runs)}".strip())
         if any(cell.measured for cell in table.cells.values()):
             notes.append(INTERVALS)
         notes += _data(runs)
@@ -180,6 +181,8 @@ def _seeds(runs: list[RunFolder]) -> str:
     for run in runs:
         if run.spec.is_seeded:
             seeds[run.spec.method].add(run.spec.seed)
+    if not seeds:
+        return ""
     methods = defaultdict(list)
     for method, own in seeds.items():
         methods[_listed(sorted(own))].append(method)

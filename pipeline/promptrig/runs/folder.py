@@ -216,7 +216,7 @@ class RunFolder:
         """Those of these inputs' hashes that it has seen."""
         if (seen := self.seen_inputs()) is not None:
             return hashes & seen
-        if not (self.spec.epochs or self.spec.shots):
+        if not (self.record.parameters.trainable or self.spec.shots):
             return set()
         unknown = f"{self.path} has no record of the rows that it has seen"
         rows = self.predictions() if self.has_predictions("") else []

@@ -9,6 +9,7 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
+from promptrig.data.prepared import Output
 from promptrig.data.template import Input, Template
 from promptrig.errors import UserError
 from promptrig.extensions import Method
@@ -25,7 +26,6 @@ from promptrig.models.tokenizer import TextTokenizer, check_embedded
 from promptrig.record import Context
 from promptrig.runs.folder import WEIGHTS, RunFolder
 from promptrig.specs import MIN_LENGTH, Decoding, ModelSpec, RunSpec
-from promptrig.tasks.base import Output
 from promptrig.training.batches import generate, label_probabilities
 
 BACKENDS: dict[str, type[TunedModel]] = {

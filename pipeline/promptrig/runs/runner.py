@@ -3,11 +3,10 @@
 import gc
 import shutil
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 from rapidfuzz.distance import Indel
@@ -16,12 +15,11 @@ from torch import Tensor
 
 from promptrig import stopping
 from promptrig.console import say
-from promptrig.data.prepared import Row, data_hash
-from promptrig.data.repeats import input_hash
+from promptrig.data.prepared import Output, Row
 from promptrig.data.template import Input
 from promptrig.errors import DiskFull, Diverged, UserError
 from promptrig.evaluation.intervals import leads_clearly
-from promptrig.files import read_json, share_like, staged_folder, value_hash, write_jsonl
+from promptrig.files import staged_folder
 from promptrig.models.architectures import ARCHITECTURES
 from promptrig.models.hardware import (
     Hardware,
@@ -31,8 +29,9 @@ from promptrig.models.hardware import (
     tune_process,
 )
 from promptrig.models.refs import find_model
-from promptrig.record import Data, Parameters, Prediction, Provenance, RunRecord, Training
+from promptrig.record import Parameters, Prediction, Provenance, RunRecord, Training
 from promptrig.runs import folder
+from promptrig.runs.base import BaseRunner, Predictions
 from promptrig.runs.folder import UNTUNED, VALIDATION, RunFolder
 from promptrig.runs.model import (
     LoadedModel,
@@ -46,8 +45,7 @@ from promptrig.runs.model import (
 from promptrig.runs.processes import Send, run_on_devices
 from promptrig.runs.provenance import machine, reset_peak_memory
 from promptrig.runs.resume import DiskCheckpointer
-from promptrig.specs import NOT_OF_CHECKPOINTS, OF_SCORING
-from promptrig.tasks.base import Answer, Output, Task
+from promptrig.tasks.base import Answer, Task
 from promptrig.training import distributed
 from promptrig.training.batches import TokenizedExamples
 from promptrig.training.checkpointing import CheckpointFolder
@@ -61,12 +59,9 @@ BF16_NOTE = (
     "tokens may then depend on the other texts in a batch."
 )
 
-# By the name of their file.
-Predictions = dict[str, list[Row]]
 
-
-class Runner:
-    """`record` and `history` grow while it runs, for whoever watches. It holds on to no model."""
+class Runner(BaseRunner):
+    """It holds on to no model."""
 
     def __init__(self, task: Task, code: str, init_from: RunFolder | None = None) -> None:
         ref = find_model(task.spec.backbone, task.spec.backbone_revision)
@@ -74,9 +69,9 @@ class Runner:
         if task.spec.protocol.for_deployment and (shortfall := memory_shortfall(task.spec)):
             raise UserError(f"{shortfall} Choose a smaller backbone, or a larger machine.")
         task = task.fitted()
-        if ref.model_type not in ARCHITECTURES:
+        if ref.model_type not in ARCHITECTURES or task.spec.tuning.is_tried:
             trainable_weights(task.spec)
-        self._task, self._init_from, self.spec = task, init_from, task.spec
+        self.spec = task.spec
         # The analogy paper's GPT-2 continues a question, and its other models fill a mask.
         continues = self.spec.masking is None
         if self.spec.task_type == "analogy" and ref.architecture.decoder_only != continues:
@@ -90,37 +85,7 @@ class Runner:
                 f"{init_from.path} was trained on another model, or another revision of it, "
                 f"than {self.spec.backbone}."
             )
-        manifest = read_json(task.folder / "manifest.json")
-        self._origins: dict[str, Any] = {
-            "model_revision": ref.revision,
-            "data_hash": data_hash(task.folder),
-            "code_hash": code,
-            "init_from": init_from.key if init_from else None,
-        }
-        self.history: list[dict[str, float]] = []
-        self.record = RunRecord(
-            key=self.key_without(()),
-            config=self.spec,
-            decoder_only=ref.architecture.decoder_only,
-            data=Data(
-                **{k: manifest[k] for k in ("description", "notes", "columns") if k in manifest}
-            ),
-            provenance=Provenance(model=ref.name, started=time.time(), **self._origins),
-        )
-
-    def key_without(self, settings: Collection[str]) -> str:
-        # Without unset values, so that a new optional setting changes no run's key.
-        left_out = {*settings, *OF_SCORING}
-        kept = self.spec.model_dump(mode="json", exclude_none=True, exclude=left_out)
-        return value_hash([kept, self._origins])
-
-    @property
-    def checkpoint_key(self) -> str:
-        """A run that needs less memory, or decodes otherwise, goes on from the same checkpoint."""
-        # In a decoder-only model, a longer output takes positions from the source.
-        is_longer = self.spec.max_new_tokens > self.spec.max_target_length
-        takes_room = self.record.decoder_only and is_longer
-        return self.key_without(NOT_OF_CHECKPOINTS - ({"max_new_tokens"} if takes_room else set()))
+        super().__init__(task, code, init_from, ref)
 
     def run(
         self,
@@ -325,19 +290,7 @@ class Runner:
         with staged_folder(out, durable) as draft:
             if weights:
                 save_file(weights, draft / folder.WEIGHTS)
-            for name, rows in predictions.items():
-                folder.write_predictions(draft, name, rows)
-            if self.spec.trial is None:
-                seen = {
-                    input_hash(row["source"], group)
-                    for row in self._task.seen_rows()
-                    for group in {"", str(row.get("group", ""))}
-                }
-                seen |= (self._init_from and self._init_from.seen_inputs()) or set()
-                (draft / folder.SEEN).write_bytes(b"".join(sorted(seen)))
-            write_jsonl(draft / folder.HISTORY, self.history)
-            folder.seal(draft, self.record)
-            share_like(draft / folder.RECORD, draft.glob("*.safetensors"))
+            self._finish(draft, predictions)
 
 
 class _Answerer:

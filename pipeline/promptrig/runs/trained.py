@@ -5,17 +5,22 @@ from collections.abc import Sequence
 import torch
 
 from promptrig.console import say
+from promptrig.data.prepared import Output
 from promptrig.data.template import Input
+from promptrig.extensions import WithoutBackbone
 from promptrig.models.hardware import Hardware, choose_hardware, memory_for
 from promptrig.runs.folder import RunFolder
 from promptrig.runs.model import load_trained
 from promptrig.specs import Decoding
-from promptrig.tasks.base import Output
 
 
 class Predictor:
     def __init__(self, run: RunFolder, device: torch.device | None = None) -> None:
         """By default on any GPU."""
+        self.loaded, self._plain = None, None
+        if isinstance(method := run.spec.tuning, WithoutBackbone):
+            self._plain = method.load(run.path)
+            return
         self.loaded = load_trained(run)
         self._output_limit = run.output_limit
         # In bf16, a text's output would depend on the other texts in its batch.
@@ -31,6 +36,9 @@ class Predictor:
 
         With `to_the_end`, an output that `decoding` cuts off is generated again, with more room.
         """
+        if not self.loaded:
+            assert self._plain
+            return self._plain(inputs)
         tokenizer = self.loaded.tokenizer
         tokenizer.truncated.clear()
         tokenizer.unreadable.clear()

@@ -11,7 +11,7 @@ import shutil
 import socket
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain, count
@@ -58,7 +58,7 @@ class Workplace:
             if kept.name == f"{KINDS[weights]}-{folder_hash(kept)}":
                 if self.key not in (None, key_of(kept)):  # Its memory or decoding is set otherwise.
                     continue
-                link_folder(kept.iterdir(), self.out)
+                link_folder(_files(kept), self.out)
                 return RunFolder.open(self.out, weights=False)
             say(f"Warning: The finished run kept in {kept} is damaged, and is run again.")
             remove(kept)
@@ -69,7 +69,7 @@ class Workplace:
         checkpoints = list(self.folder.glob("checkpoint-*"))
         kept = self.folder / f"{KINDS[weights]}-{folder_hash(self.out)}"
         try:
-            link_folder(self.out.iterdir(), kept, bool(checkpoints))
+            link_folder(_files(self.out), kept, bool(checkpoints))
         except OSError as error:
             say(f"Warning: If this stage is interrupted, {self.out} is run again. {error}")
             return
@@ -307,10 +307,14 @@ def _free_folder(key: str) -> Iterator[Path]:
         yield checkpoints_folder() / name
 
 
-def link_folder(files: Iterable[Path], target: Path, durable: bool = False) -> None:
+def _files(folder: Path) -> dict[str, Path]:
+    return {file.name: file for file in folder.iterdir()}
+
+
+def link_folder(files: Mapping[str, Path], target: Path, durable: bool = False) -> None:
     with staged_folder(target, durable) as draft:
-        for file in files:
+        for name, file in files.items():
             try:
-                (draft / file.name).hardlink_to(file)
+                (draft / name).hardlink_to(file)
             except OSError:  # Another file system, or one without links.
-                shutil.copy(file, draft)
+                shutil.copy(file, draft / name)

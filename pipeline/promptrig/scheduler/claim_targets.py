@@ -7,9 +7,10 @@ from promptrig.claims.rules import CellSource, Claim, Key
 from promptrig.claims.verdicts import Verdict, decide
 from promptrig.config.params import Params
 from promptrig.errors import UserError
+from promptrig.methods import known_methods
 from promptrig.schema import Job, TableArgs, TrainArgs, read_stage
 from promptrig.stages.report import inputs_of
-from promptrig.studies import all_claims
+from promptrig.studies import all_claims, claim_family
 
 
 @dataclass(frozen=True)
@@ -22,13 +23,17 @@ class ClaimTarget:
 
     @property
     def stages(self) -> list[str]:
+        if any("/" in cell.metric for cell in self.cells.values()) and self.table.more_tests:
+            return [f"more_tests@{self.table.target}"]
         return list(dict.fromkeys(stage for stage, _ in self.jobs))
 
     def verdict(self) -> Verdict:
         """The same as its table gives."""
         jobs, prepared = [job for _, job in self.jobs], filter(Path.exists, self.table.prepared)
         sources = sorted({job.init_from for job in jobs if job.init_from})
-        inputs = inputs_of(self.table, [job.out for job in jobs], list(prepared), sources)
+        is_read = self.stages[0].startswith("more_tests@")
+        table = self.table if is_read else self.table.model_copy(update={"more_tests": None})
+        inputs = inputs_of(table, [job.out for job in jobs], list(prepared), sources)
         measured = {}
         for key, source in self.cells.items():
             score = inputs.baseline if source.baseline else inputs.score
@@ -40,21 +45,32 @@ class ClaimTarget:
         )
 
 
-def known_claims(params: Params) -> dict[str, Claim]:
-    return {claim.name: claim for claim in all_claims(params, papers=params.profile != "own")}
+def known_claims(params: Params) -> list[str]:
+    """Their names. The plan reports what is wrong with a user's."""
+    others = params.model_copy(update={"own_claims": {}, "own_methods": _known(params)})
+    return [
+        *(each.name for each in all_claims(others, params.profile != "own")),
+        *params.own_claims,
+    ]
+
+
+def _known(params: Params) -> list[str]:
+    return [each for each in params.own_methods if each in known_methods(params.variants)]
 
 
 def claim_target(name: str, params: Params) -> ClaimTarget:
     """It reads the plan, which must be up to date."""
-    claim = known_claims(params)[name]
     if params.claims is not None and name not in params.claims:
         raise UserError(f"This study does not declare {name}. Add it to `claims` in params.yaml.")
     plan = sorted(Path("results", params.profile, "plan").glob("*.json"))
     stages = {path.stem: read_stage(path).args for path in plan}
     tables = (args for args in stages.values() if isinstance(args, TableArgs))
-    table = next(args for args in tables if args.target == claim.table)
-    # The plan may have given a task of labels another metric.
-    claim = known_claims(Params.model_validate(table.declared))[name]
+    table, claim = next(
+        (args, claim)
+        for args in tables
+        for claim in claim_family(Params.model_validate(args.declared), args.target).claims
+        if (claim.name, claim.table) == (name, args.target)
+    )
     planned = {
         job.out: (stage, job)
         for stage, args in stages.items()

@@ -38,7 +38,7 @@ def list_stale(targets: Sequence[str], timer: Timer | None = None) -> str:
 
 
 def are_claims(targets: Sequence[str]) -> bool:
-    return bool(targets) and known_claims(_read_params()).keys() >= set(targets)
+    return bool(targets) and set(known_claims(_read_params())) >= set(targets)
 
 
 def build(

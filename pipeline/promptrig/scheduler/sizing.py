@@ -66,8 +66,9 @@ def size_study(
 
 def _without_what_cannot_fit(study: Params) -> Params:
     """Full fine-tuning takes several times the memory of the other methods."""
-    (name,) = study.own_tasks
-    if not (shortfall := memory_shortfall(Resolver(study).run(name, "finetune", 0))):
+    ((name, task),) = study.own_tasks.items()
+    runs = (Resolver(study).run(name, "finetune", 0, on=each) for each in task.backbones)
+    if not (shortfall := next(filter(None, map(memory_shortfall, runs)), None)):
         return study
     say(f"{shortfall} So own_methods leaves it out. Add it there to train on a larger machine.")
     methods = [method for method in study.own_methods if method != "finetune"]

@@ -37,6 +37,8 @@ RUNNING = ("RUNNING", "COMPLETING", "SIGNALING")
 # A shared file system may show a file this long after another host wrote it.
 FILE_DELAY_SECONDS = 60
 COMMAND_TIMEOUT_SECONDS = 60
+# As in QOSMaxSubmitJobPerUserLimit. The general text beside it also names limits that never lift.
+SUBMIT_LIMIT = re.compile(r"Submit\w*Limit")
 CONNECTION_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 
 
@@ -60,14 +62,39 @@ class SlurmExecutor:
         self._settings = settings
         self._jobs: dict[str, JobState] = {}
         self._cancelled: set[str] = set()
+        # Those that met the submit limit, with the time of their last try.
+        self._held: dict[str, float] = {}
+        self._refusals: dict[str, str] = {}
         self._polled = -math.inf
         self._answering = True
 
     def start(self, attempt: Attempt) -> None:
-        _submit(self._settings, attempt)
+        try:
+            _submit(self._settings, attempt)
+        except UserError as error:
+            if not SUBMIT_LIMIT.search(str(error)):
+                raise
+            if not self._held:
+                say("Slurm's limit on submitted jobs is reached, so further stages wait here.")
+            self._held[job_name(attempt)] = time.monotonic()
+            return
+        self._held.pop(job_name(attempt), None)
         self._jobs[job_name(attempt)] = JobState("PENDING", time.monotonic())
 
+    def _try_again(self, attempt: Attempt) -> str | None:
+        if (name := job_name(attempt)) in self._cancelled:
+            return None
+        if time.monotonic() - self._held[name] >= self._settings.poll_seconds:
+            try:
+                self.start(attempt)
+            except UserError as error:
+                self._refusals[name] = str(error)
+                return None
+        return "queued"
+
     def state(self, attempt: Attempt) -> str | None:
+        if job_name(attempt) in self._held:
+            return self._try_again(attempt)
         if time.monotonic() - self._polled >= self._settings.poll_seconds:
             self._poll()
         job = self._job(attempt)
@@ -99,6 +126,8 @@ class SlurmExecutor:
 
     def why_no_status(self, attempt: Attempt) -> str:
         """Also copy Slurm's own output to the log, since the attempt's folder is deleted."""
+        if refusal := self._refusals.get(job_name(attempt)):
+            return refusal
         job = self._job(attempt)
         with attempt.log.open("ab") as log:
             for output in sorted(attempt.folder.glob("*_log.out")):
@@ -149,6 +178,8 @@ def sbatch_parameters(settings: SlurmSettings, attempt: Attempt) -> dict[str, An
         "partition": settings.partition,
         "account": settings.account,
         "time": settings.time_minutes,
+        # submitit's own would be refused by a cluster that enforces them.
+        "wckey": None,
         "ntasks_per_node": 1,
         "cpus_per_task": cpus,
         # Since Slurm 22.05, srun does not inherit this from sbatch.

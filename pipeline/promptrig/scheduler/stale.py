@@ -7,7 +7,7 @@ from typing import Any
 
 from promptrig.files import read_json
 from promptrig.scheduler.dvc_adapter import Hashes, Node
-from promptrig.schema import Stage, planned_jobs, read_stage
+from promptrig.schema import PredictArgs, Stage, planned_jobs, read_stage
 
 PLAN = "plan"
 LIST_CHANGES = {
@@ -57,6 +57,8 @@ def planned_stage(node: Node) -> Stage | None:
 
 def devices_needed(stage: Stage | None) -> int:
     """The number of devices that the stage trains on, or 0 if it does not train."""
+    if stage and isinstance(stage.args, PredictArgs) and stage.args.jobs:
+        return 1
     return max((job.spec.devices_per_run for job in planned_jobs(stage)), default=0)
 
 

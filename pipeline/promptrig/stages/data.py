@@ -6,6 +6,7 @@ from pathlib import Path
 
 from promptrig.analogy import mining, parsing, sources, splits
 from promptrig.data import datasets, user
+from promptrig.data.samples import write_smaller
 from promptrig.errors import UserError
 from promptrig.schema import MineArgs, ParseArgs, PrepareArgs, SplitArgs, Stage, input_hashes
 from promptrig.specs import DataSpec, OwnDataSpec
@@ -31,6 +32,8 @@ def prepare(stage: Stage, args: PrepareArgs) -> None:
         prepare_dataset(stage, args.spec, args.out)
     else:
         prepare_own(stage, args.spec, args.out)
+    for rows in args.smaller or ():
+        write_smaller(args.out, rows, isinstance(args.spec, OwnDataSpec) and args.spec.labels)
 
 
 def prepare_dataset(stage: Stage, spec: DataSpec, out: Path) -> None:

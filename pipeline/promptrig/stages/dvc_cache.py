@@ -1,4 +1,4 @@
-"""Drop changed results from DVC's cache, so that their stages run again.
+"""DVC's cache: what a stage left there last time, and dropping results that have changed.
 
 A result is a hard link into the cache, so a forced edit changes the cached copy too. DVC trusts
 any read-only file there, and would restore the edit as the stage's output.
@@ -47,6 +47,29 @@ def drop_changed_results() -> None:
                 is_intact(file["md5"], f"{name}/{file['relpath']}")
     if verified != before:
         write_json(state_folder() / VERIFIED_FILE, {"format": FORMAT, "files": verified})
+
+
+def earlier_outputs(output: Path) -> dict[Path, Path]:
+    """The files that the stage with this output made last time, each with its cached copy.
+
+    DVC deletes all of a stage's outputs when one of its runs is new. None are given if the stage's
+    files are as they were, since it was then forced to run again.
+    """
+    stages = _load(Path("dvc.lock")).get("stages", {}).values()
+    stage = next(
+        (s for s in stages if any(Path(o["path"]) == output for o in s.get("outs", ()))), None
+    )
+    if not stage or not (cache := _cache_folder()):
+        return {}
+    files = [dep for dep in stage.get("deps", ()) if Path(dep["path"]).is_file()]
+    if all(dep.get("md5") == file_hash(Path(dep["path"]), "md5") for dep in files):
+        return {}
+    found: dict[Path, Path] = {}
+    for out in stage["outs"]:
+        if (digest := out.get("md5", "")).endswith(".dir") and _object(cache, digest).exists():
+            listed = read_json(_object(cache, digest))
+            found |= {Path(out["path"], f["relpath"]): _object(cache, f["md5"]) for f in listed}
+    return found
 
 
 def _cache_folder() -> Path | None:

@@ -24,6 +24,7 @@ HEAVY_STEPS = {
     "search": "search",
     "train": "train",
     "train_domains": "train",
+    "predict": "predict",
     "table": "report",
     "report": "report",
 }
@@ -35,7 +36,7 @@ def launch(step: str, arguments: list[str]) -> None:
     turn_telemetry_off()
     if "DVC_STAGE" in os.environ:
         threading.Thread(target=_stop_without, args=[os.getppid()], daemon=True).start()
-    is_heavy = step in HEAVY_STEPS and not _is_idle_search(step, arguments)
+    is_heavy = step in HEAVY_STEPS and not _is_idle(step, arguments)
     try:
         with interrupts_as_stops():
             status = warm_client.delegate(__name__, [step, *arguments]) if is_heavy else None
@@ -45,9 +46,10 @@ def launch(step: str, arguments: list[str]) -> None:
     sys.exit(run([step, *arguments]) if status is None else status)
 
 
-def _is_idle_search(step: str, arguments: list[str]) -> bool:
+def _is_idle(step: str, arguments: list[str]) -> bool:
     with suppress(OSError, LookupError, ValueError):  # `run` reports a bad file.
-        return step == "search" and not json.loads(Path(arguments[0]).read_bytes())["args"]["jobs"]
+        args = json.loads(Path(arguments[0]).read_bytes())["args"]
+        return step in ("search", "predict") and not args["jobs"]
     return False
 
 

@@ -6,13 +6,16 @@ from pathlib import Path
 from promptrig.config.params import Params
 from promptrig.console import say
 from promptrig.files import read_json, write_text
+from promptrig.report.answers import answers, as_text
 from promptrig.report.html import web_page
 from promptrig.report.inputs import Inputs
 from promptrig.report.page import provenance, read_page
 from promptrig.report.plots import write_plots
 from promptrig.report.render import (
     advice_markdown,
+    brief_markdown,
     claims_csv,
+    one_line,
     recommendations_csv,
     verdicts_markdown,
 )
@@ -30,7 +33,7 @@ def inputs_of(
     args: TableArgs, runs: Sequence[Path], prepared: Sequence[Path], sources: Sequence[Path]
 ) -> Inputs:
     """With these of the table's runs, scored afresh."""
-    scorer, declared = Scorer(prepared), Params.model_validate(args.declared)
+    scorer, declared = Scorer(prepared, args.more_tests), Params.model_validate(args.declared)
 
     def judged(folder: Path) -> RunFolder:
         run = RunFolder.open(folder)
@@ -72,7 +75,11 @@ def table(stage: Stage, args: TableArgs) -> None:
     listing = write_table(built, inputs, origin, args.results, args.search_table)
     if built.advice:
         write_plots(built, inputs, args.results)
-    print(listing.with_suffix(".md").read_text(encoding="utf-8"), flush=True)
+    sheet = read_page(args.results / f"pages/{args.target}.json").sheet
+    print(brief_markdown(sheet), flush=True)
+    if sheet.advice:
+        print(f"{advice_markdown(sheet.advice)}\n", flush=True)
+    say(f"{listing.with_suffix('.md')} has this table with its notes.")
     mirror_table(listing, inputs.runs, inputs.searches)
 
 
@@ -89,10 +96,8 @@ def report(stage: Stage, args: ReportArgs) -> None:
     }
     for name, text in texts.items():
         write_text(results / name, text)
-    print(texts["tables/claims.md"], flush=True)
-    for each in advice:
-        print(f"## Which method to ship for {each.task}\n\n{advice_markdown(each)}\n", flush=True)
     # MLflow tells reports apart by what their listing holds, and verdicts alone may be equal.
     runs = list(dict.fromkeys(key for page in pages for key in page.provenance.runs))
     mirror_table(write_listing(results, "report", profile, runs, list(texts)), [])
-    say(f"The report is in {results / 'report.html'}.")
+    lines = [*map(as_text, answers(pages, profile)), f"The report is in {results / 'report.html'}."]
+    print("\n".join(one_line(each) for text in lines for each in text.split("\n")), flush=True)

@@ -14,7 +14,7 @@ from promptrig.search import FORMAT, Search, Settings, run_search
 from promptrig.specs import OF_MEMORY, RunSpec
 
 if TYPE_CHECKING:
-    from promptrig.runs.runner import Runner
+    from promptrig.runs.base import BaseRunner
 
 
 def search(stage: Stage, args: SearchArgs) -> None:
@@ -50,7 +50,7 @@ def _train_trial(job: Job, spec: RunSpec) -> tuple[RunRecord, list[dict[str, flo
     from promptrig.stages.jobs import encoder_cache, run_job
 
     @contextmanager
-    def workplace(runner: "Runner") -> Iterator[Workplace]:
+    def workplace(runner: "BaseRunner") -> Iterator[Workplace]:
         key = runner.checkpoint_key if spec.loss_only else runner.key_without(OF_MEMORY)
         with shared_trial(key) as folder:
             yield Workplace(folder, trial.out)

@@ -9,10 +9,11 @@ from typing import Any
 
 from promptrig.console import say
 from promptrig.files import file_hash, read_json, write_json
-from promptrig.runs.folder import RECORD, RunFolder
-from promptrig.runs.runner import Runner
-from promptrig.runs.workdir import StageState, Workplace, stage_state
+from promptrig.runs.base import BaseRunner
+from promptrig.runs.folder import RECORD, WEIGHTS, RunFolder
+from promptrig.runs.workdir import StageState, Workplace, link_folder, stage_state
 from promptrig.schema import DomainArgs, Job, Stage, TrainArgs
+from promptrig.stages.dvc_cache import earlier_outputs
 from promptrig.stages.jobs import encoder_cache, run_job
 from promptrig.stages.search import choose
 from promptrig.tracking.mirror import mirror_runs
@@ -22,6 +23,8 @@ OF_A_TRANSFER = ("learning_rate", "epochs", "batch_size")
 
 
 def train(stage: Stage, args: TrainArgs) -> None:
+    if args.empty:  # DVC warns of an empty output.
+        write_json(args.empty / "runs.json", [])
     _run_jobs(args.jobs, stage, args.receipt)
 
 
@@ -46,13 +49,13 @@ def _between(source: Job, transfer: Job, start: str, end: str) -> Job:
 
 def _run_jobs(jobs: Sequence[Job], stage: Stage, receipt: Path) -> None:
     with stage_state(stage, receipt) as state:
-        runs = []
+        runs, earlier = [], _earlier_runs(receipt)
         for job in jobs:
             searched = _searched_earlier(job)
             if job.search:
                 searched |= choose(job.with_settings(searched))
             job = job.with_settings(searched)
-            lock = partial(_workplace, state, job)
+            lock = partial(_workplace, state, job, earlier)
             runs.append(run := run_job(job, lock, encoder_cache(), searched, live=True))
             mirror_runs([run])
             _announce(run)
@@ -67,10 +70,25 @@ def _searched_earlier(job: Job) -> dict[str, Any]:
     return dict(read_json(job.chosen)["chosen"][job.spec.search_name]) if job.chosen else {}
 
 
+def _earlier_runs(receipt: Path) -> dict[str, dict[str, Path]]:
+    """By key, the files of the stage's runs from last time, as far as DVC's cache has them all."""
+    folders: dict[Path, dict[str, Path]] = {}
+    for path, cached in earlier_outputs(receipt).items():
+        folders.setdefault(path.parent, {})[path.name] = cached
+    whole = (f for f in folders.values() if RECORD in f and all(map(Path.exists, f.values())))
+    return {read_json(files[RECORD])["key"]: files for files in whole}
+
+
 @contextmanager
-def _workplace(state: StageState, job: Job, runner: Runner) -> Iterator[Workplace]:
+def _workplace(
+    state: StageState, job: Job, earlier: dict[str, dict[str, Path]], runner: BaseRunner
+) -> Iterator[Workplace]:
     with state.run(job, runner.checkpoint_key) as folder:
-        yield Workplace(folder, job.out, runner.record.key)
+        place, files = Workplace(folder, job.out, runner.record.key), earlier.get(runner.record.key)
+        if files and (not job.spec.epochs or job.keep_weights == (WEIGHTS in files)):
+            link_folder(files, job.out)
+            place.keep(job.keep_weights)
+        yield place
 
 
 def _announce(run: RunFolder) -> None:

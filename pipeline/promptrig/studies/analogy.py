@@ -37,14 +37,16 @@ METHODS: dict[str, dict[str, Any]] = {
 
 
 def _phrases(resolver: Resolver) -> tuple[PhraseSpec, list[Path]]:
-    origin = {key: value for key, value in resolver.data_origin().items() if key != "data_seed"}
+    origin = {
+        key: value for key, value in resolver.params.data_origin().items() if key != "data_seed"
+    }
     spec = PhraseSpec(**origin, parser=resolver.params.analogy.parser)
     return spec, sources.local_files(spec)
 
 
 def _sets(resolver: Resolver) -> tuple[AnalogySplitSpec, list[Path]]:
     sentences, sizes = resolver.params.analogy.sentences_file, resolver.data_sizes("analogy")
-    spec = AnalogySplitSpec(**resolver.data_origin(), sentences_file=sentences, **sizes)
+    spec = AnalogySplitSpec(**resolver.params.data_origin(), sentences_file=sentences, **sizes)
     return spec, sources.local_files(spec)
 
 

@@ -89,6 +89,15 @@ class Domains(Stages):
 
 
 @dataclass(frozen=True, kw_only=True)
+class MoreTests(Stages):
+    """What a group's finished runs predict for their task's further test sets."""
+
+    data: str
+    group: str
+    out: str = "more_tests/${key}"
+
+
+@dataclass(frozen=True, kw_only=True)
 class Target(Stages):
     """A table or a figure."""
 
@@ -99,6 +108,7 @@ class Target(Stages):
     only: Callable[[RunSpec], bool] = lambda _: True
     # The data that it describes.
     data: str | None = None
+    more_tests: str | None = None
     # Groups whose runs it describes without reading them, or else a `Resolver`'s specs.
     describes: Sequence[str] | Callable[..., list[RunSpec]] = ()
     # Its searches' trials are listed in `<trials>_search.csv`.

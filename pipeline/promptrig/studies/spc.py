@@ -28,7 +28,9 @@ BY_SIZE = {"task": PARAPHRASE, "size": SIZES, "method": PROMPTS} | SEEDS
 def _data(resolver: Resolver, data: str) -> tuple[DataSpec, list[Path]]:
     params = resolver.params
     corpus: dict[str, Any] = {"domain_corpus": params.domain_corpus} if data == "domains" else {}
-    spec = DataSpec(name=data, **resolver.data_origin(), **resolver.data_sizes(data), **corpus)
+    spec = DataSpec(
+        name=data, **resolver.params.data_origin(), **resolver.data_sizes(data), **corpus
+    )
     return spec, datasets.local_files(spec)
 
 

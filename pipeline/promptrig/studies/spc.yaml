@@ -9,12 +9,14 @@
 claims:
 - name: spc_helps_finetune_qrecc
   says: SPC improves fine-tuning on QReCC.
+  helps: [SPC, fine-tuning on QReCC]
   where: SPC paper, section 4.5 and Table 2
   table: spc_table2
   rule: &finetune {kind: greater, more: [spc_finetune, rouge2], less: [finetune, rouge2]}
 
 - name: spc_helps_prefix_qrecc
   says: SPC improves prefix tuning on QReCC.
+  helps: [SPC, prefix tuning on QReCC]
   where: SPC paper, section 4.5 and Table 2
   table: spc_table2
   rule: &prefix
@@ -24,6 +26,7 @@ claims:
 
 - name: spc_helps_prompt_qrecc
   says: SPC improves prompt tuning on QReCC.
+  helps: [SPC, prompt tuning on QReCC]
   where: SPC paper, section 4.5 and Table 2
   table: spc_table2
   rule: &prompt {kind: greater, more: [spc_prompt_vocab, rouge2], less: [prompt_vocab, rouge2]}
@@ -51,12 +54,14 @@ claims:
 
 - name: spc_helps_finetune_xsum
   says: SPC improves fine-tuning on XSum.
+  helps: [SPC, fine-tuning on XSum]
   where: SPC paper, section 4.5 and Table 3
   table: spc_table3
   rule: *finetune
 
 - name: spc_helps_prefix_xsum
   says: SPC improves prefix tuning on XSum.
+  helps: [SPC, prefix tuning on XSum]
   where: SPC paper, section 4.5 and Table 3
   table: spc_table3
   rule: *prefix
@@ -64,6 +69,7 @@ claims:
 
 - name: spc_helps_prompt_xsum
   says: SPC improves prompt tuning on XSum.
+  helps: [SPC, prompt tuning on XSum]
   where: SPC paper, section 4.5 and Table 3
   table: spc_table3
   rule: *prompt
@@ -97,6 +103,7 @@ claims:
 
 - name: spc_helps_paraphrase
   says: SPC improves prompt tuning for paraphrase detection, averaged over corpora and model sizes.
+  helps: [SPC, prompt tuning for paraphrase detection]
   where: SPC paper, section 4.6 and Table 5
   table: spc_table5
   rule:

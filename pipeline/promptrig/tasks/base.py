@@ -3,27 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
-from promptrig.data.prepared import Row
+from promptrig.data.prepared import Output, Row
 from promptrig.data.template import Input
 from promptrig.models.tokenizer import TextTokenizer
 from promptrig.record import Context
 from promptrig.specs import RunSpec
 from promptrig.training.batches import Batch, Examples
-
-
-class Output(NamedTuple):
-    text: str
-    # Whether it reached max_new_tokens before its end token.
-    cut_off: bool = False
-    # Of each label, where the answer is the likeliest.
-    probabilities: dict[str, float] | None = None
-
-    def as_columns(self) -> Row:
-        optional = {"probabilities": self.probabilities, "cut_off": self.cut_off}
-        return {"prediction": self.text} | {key: value for key, value in optional.items() if value}
-
 
 # Inputs, and the name under which their truncation is counted, to outputs.
 Answer = Callable[[Sequence[Input], str], list[Output]]

@@ -12,8 +12,8 @@ from promptrig.data.labels import MAX_LABELS, known_labels, labels_in
 from promptrig.data.prepared import (
     SPLITS,
     Row,
-    answers_of,
     input_of,
+    prediction_row,
     read_manifest,
     read_split,
     target_of,
@@ -24,7 +24,7 @@ from promptrig.models.refs import find_model
 from promptrig.models.round_trip import MAX_ROWS_CHECKED, check_writable, round_trip_warnings
 from promptrig.models.tokenizer import Example, TextTokenizer
 from promptrig.record import Context
-from promptrig.tasks.base import Answer, Output, Task
+from promptrig.tasks.base import Answer, Task
 from promptrig.training.batches import Batch, TokenizedExamples
 
 HELD_OUT_SHOTS = 0.25
@@ -68,7 +68,7 @@ class TextTask(Task):
         spec = self.spec
         if spec.shots is not None:
             return self.shots() if spec.shots else ()
-        if spec.epochs:
+        if spec.epochs or getattr(spec.tuning, "learns", False):
             return chain(self._share_of("train", spec.train_share), self._validation_rows())
         return ()
 
@@ -153,18 +153,3 @@ def example_of(row: Row) -> Example:
 
 def _examples(rows: Iterable[Row], tokenizer: TextTokenizer, label: str) -> TokenizedExamples:
     return TokenizedExamples(map(example_of, rows), tokenizer, label)
-
-
-def prediction_row(row: Row, output: Output) -> Row:
-    """Of several references, `reference` is the one that the output equals, or else the first."""
-    matching = (text for text in answers_of(row) if text.strip() == output.text.strip())
-    texts = {"source": row["source"], "reference": next(matching, row["target"])}
-    optional = {
-        "references": row.get("references"),
-        "several_labels": row.get("several_labels"),
-        "group": row.get("group"),
-        # A user's ids may repeat, and do not show whether two runs had the same test set.
-        "content_id": row["id"] if "user_id" in row else None,
-    }
-    named = {"id": row.get("user_id", row["id"]), **texts, **output.as_columns()}
-    return named | {key: value for key, value in optional.items() if value}

@@ -8,7 +8,14 @@ from promptrig.files import read_json, read_jsonl
 from promptrig.record import RunRecord
 from promptrig.runs.folder import RECORD, predictions_name
 from promptrig.tracking import fields, predictions
-from promptrig.tracking.experiment import NAME_TAG, Experiment, RunEntry
+from promptrig.tracking.experiment import (
+    KEY_TAG,
+    NAME_TAG,
+    PARENT_TAG,
+    Experiment,
+    RunEntry,
+    oldest_first,
+)
 from promptrig.tracking.names import unique_name
 
 
@@ -18,7 +25,28 @@ def backfill(experiment: Experiment, runs: list[RunEntry]) -> bool:
     for run in runs:
         namesakes = by_name[run.plain_name]
         namesakes.append(run if NAME_TAG in run.tags else _add_fields(experiment, run, namesakes))
-    return any(NAME_TAG not in run.tags for run in runs)
+    return _separate_scores(experiment, runs) or any(NAME_TAG not in run.tags for run in runs)
+
+
+def _separate_scores(experiment: Experiment, runs: list[RunEntry]) -> bool:
+    """Searches and trials once logged a validation score as `score`. Returns whether any did.
+
+    MLflow cannot remove a metric, so a copy takes the place of each.
+    """
+    searches = {run.run_id: run for run in runs if run.tags.get("kind") == "search"}
+    trials = [run for run in runs if run.tags.get("kind") == "trial"]
+    mixed = [
+        run for run in (*searches.values(), *trials) if fields.SCORE in run.metrics and run.is_ours
+    ]
+    for run in mixed:
+        experiment.replace(run, {fields.SCORE: fields.VALIDATION_SCORE})
+    if mixed or any(trial.tags.get(PARENT_TAG) not in searches for trial in trials):
+        entries = experiment.entries()
+        for trial in (run for run in oldest_first(entries) if run.tags.get("kind") == "trial"):
+            parents = entries.get(trial.tags[KEY_TAG].rpartition("-")[0])
+            if parents and trial.tags.get(PARENT_TAG) != parents[-1].run_id:
+                experiment.tag(trial.run_id, {PARENT_TAG: parents[-1].run_id})
+    return bool(mixed)
 
 
 def _add_fields(experiment: Experiment, run: RunEntry, namesakes: list[RunEntry]) -> RunEntry:

@@ -5,6 +5,7 @@ import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from promptrig.config.params import SHARED
 from promptrig.record import RunRecord
 from promptrig.tracking.experiment import (
     DESCRIPTION_TAG,
@@ -23,25 +24,31 @@ CONFIG_TAGS = (
     "variant",
     "source_task",
     "method",
+    "row",
     "seed",
     "metric",
 )
 PROVENANCE_TAGS = ("model_revision", "data_hash", "code_hash", "init_from", "device", "precision")
-SCORE = "score"
+# The first is always on test data.
+SCORE, VALIDATION_SCORE = "score", "validation_score"
 # Unlike `kind`, it counts a transfer's search as a transfer, and both sweeps as one.
 ROLE_TAG = "role"
 MAX_DATASET_NAME, DIGEST_LENGTH = 500, 8
 
 
 def run_params(record: RunRecord) -> dict[str, str]:
-    config = record.config.model_dump(mode="json", exclude={"protocol"})
-    return as_strings(config, config)
+    unused = {"protocol"}
+    if not record.config.epochs:
+        unused |= {key for key, each in SHARED.items() if each.traits.of == "training"} - {"epochs"}
+    config = record.config.model_dump(mode="json", exclude=unused)
+    return as_strings(config, [key for key in config if config[key] not in ("", [])])
 
 
 def origin_tags(record: RunRecord) -> dict[str, str]:
     """A run that is still training has only some of its provenance."""
     provenance = {key: value or None for key, value in record.provenance}
-    return as_strings(dict(record.config), CONFIG_TAGS) | as_strings(provenance, PROVENANCE_TAGS)
+    config = dict(record.config) | {"row": record.config.row}
+    return as_strings(config, CONFIG_TAGS) | as_strings(provenance, PROVENANCE_TAGS)
 
 
 def run_tags(record: RunRecord, with_texts: bool) -> dict[str, str]:
@@ -134,15 +141,15 @@ def run_scores(record: RunRecord) -> dict[str, float]:
 
 
 def main_scores(scores: Mapping[str, float], metric: str) -> dict[str, float]:
-    """The task's metric as `score`, and under a name with a capital letter.
+    """The task's metric as `score` and `validation_score`, and one of them with a capital letter.
 
     The Compare page shows only the first few metrics, and sorts capitals first.
     """
     name = metric_name(metric)
-    for title, key in (("Test", name), ("Validation", f"validation_{name}")):
-        if key in scores:
-            return {SCORE: scores[key], f"{title} {name}": scores[key]}
-    return {}
+    test, validation = scores.get(name), scores.get(f"validation_{name}")
+    found = {SCORE: test, VALIDATION_SCORE: validation}
+    found |= {f"Validation {name}": validation} if test is None else {f"Test {name}": test}
+    return {key: value for key, value in found.items() if value is not None}
 
 
 def as_points(scores: Mapping[str, float], time: float) -> list[MetricPoint]:

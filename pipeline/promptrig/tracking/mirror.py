@@ -28,6 +28,7 @@ from promptrig.tracking.experiment import (
     oldest_first,
 )
 from promptrig.tracking.fields import run_params, run_scores, run_tags
+from promptrig.tracking.links import link_runs
 from promptrig.tracking.names import unique_name
 from promptrig.tracking.store import open_store, warn_on_failure
 from promptrig.tracking.tables import TableListing, add_tables
@@ -89,16 +90,8 @@ def organise(experiment: Experiment) -> Entries:
     entries = experiment.entries()
     if backfill(experiment, oldest_first(entries)):
         entries = experiment.entries()
-    for run in (runs := oldest_first(entries)):
-        # A source may have come after its transfer, or have been trained again.
-        sources = entries.get(run.tags["init_from"]) if "init_from" in run.tags else None
-        if (
-            sources
-            and run.tags["kind"] != "trial"
-            and run.tags.get(PARENT_TAG) != sources[0].run_id
-        ):
-            experiment.tag(run.run_id, {PARENT_TAG: sources[0].run_id})
-    views.save_named_views(experiment, runs)
+    link_runs(experiment, entries)
+    views.save_named_views(experiment, oldest_first(entries))
     return entries
 
 

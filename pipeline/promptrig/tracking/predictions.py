@@ -42,5 +42,6 @@ def _row(row: Row, place: str) -> dict[str, str]:
     source = texts["source"]
     if len(source) > MAX_SHOWN_SOURCE:
         source = f"{source[:MAX_SHOWN_SOURCE]}\N{HORIZONTAL ELLIPSIS}"
-    # The view starts with one column beside the outputs, so that one holds the reference too.
-    return texts | {"example": f"[{place}] {source}\nReference: {texts['reference']}"}
+    # The view starts with one column beside the outputs, and cuts off its end. So that one holds
+    # the reference too, and first.
+    return texts | {"example": f"[{place}] Reference: {texts['reference']}\nInput: {source}"}

@@ -15,6 +15,7 @@ from functools import cache
 from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 
+import psutil
 from filelock import FileLock
 
 from promptrig.config.validate import read_params
@@ -37,11 +38,18 @@ LOCK_SECONDS = 300
 MLFLOW_SETTINGS = {
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
+    # Enough for a server that restarts, and too few to hold a stage up.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
+    "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "10",
     # A pooled connection would keep writing to a database that the user has since deleted.
     "MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool",
 }
+ABOUT_RUNS = (
+    "A run for each method and seed, with its transfers or a search's trials nested under it. "
+    "`score` is on test data, and `validation_score` is what searches and advice choose by."
+)
+ABOUT_TABLES = "Each version of each table, and the report. Each links to the runs behind it."
 
 
 class TrackingError(UserError):
@@ -166,6 +174,14 @@ class LocalStore:
         except Exception:
             self._set_aside_if_damaged("PRAGMA quick_check")
             raise
+        self._put_scores_first()
+
+    def _put_scores_first(self) -> None:
+        """The Compare page plots a run's first metric, which for one logged live is its loss."""
+        with closing(sqlite3.connect(self.database, timeout=20)) as database, database:
+            database.execute(
+                "UPDATE latest_metrics SET rowid = -rowid WHERE key = 'score' AND rowid > 0"
+            )
 
     def _set_aside_if_damaged(self, check: str) -> None:
         # Another name is the user's own choice, and may be a mistake for a file that they need.
@@ -279,17 +295,25 @@ class Store:
     def __init__(self, location: LocalStore | RemoteStore) -> None:
         location.prepare()
         from mlflow import MlflowClient
+        from mlflow.utils.credentials import read_mlflow_creds
 
         self._client = MlflowClient(location.uri)
         self._artifacts = location.artifacts.as_uri() if isinstance(location, LocalStore) else None
         self._log_texts = isinstance(location, LocalStore) or _may_log_texts()
-        self._name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "promptrig"
+        login = None if self._artifacts else read_mlflow_creds().username
+        self._user = login or psutil.Process().username()
+        # On a server with logins, only its creator may write to an experiment.
+        own = f"promptrig-{login}-{project_root().name}" if login else "promptrig"
+        self._name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or own
 
     def runs(self) -> Experiment:
-        return Experiment(self._client, self._name, self._artifacts, self._log_texts)
+        return self._experiment(self._name, ABOUT_RUNS)
 
     def tables(self) -> Experiment:
-        return Experiment(self._client, f"{self._name}-tables", self._artifacts, self._log_texts)
+        return self._experiment(f"{self._name}-tables", ABOUT_TABLES)
+
+    def _experiment(self, name: str, about: str) -> Experiment:
+        return Experiment(self._client, name, about, self._artifacts, self._log_texts, self._user)
 
 
 @cache

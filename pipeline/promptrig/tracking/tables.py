@@ -178,6 +178,8 @@ def _description(page: str, run_id: str) -> str:
     # It knows fewer backslash escapes than the standard has.
     page = re.sub(r"\\(\W|_)", lambda found: f"&#{ord(found[1])};", page)
     page = re.sub("-{4,}", "---", re.sub(" {2,}", " ", page))
+    # It draws a table without any room between the cells.
+    page = re.sub(r"(?m)(?<=[^-|:]) \| (?=.*\|$)", " | \N{EM SPACE}", page)
     if len(page) <= MAX_TAG_LENGTH:
         return page
     return page[: MAX_TAG_LENGTH - len(TRUNCATED)].rpartition("\n")[0].rstrip() + TRUNCATED

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from promptrig.tracking.experiment import Experiment, RunEntry, oldest_first
-from promptrig.tracking.fields import CONFIG_TAGS, ROLE_TAG, SCORE
+from promptrig.tracking.fields import CONFIG_TAGS, ROLE_TAG, SCORE, VALIDATION_SCORE
 
 VIEW_TAG = "mlflow.sharedViewState."
 MAIN_VIEW = "scores"
@@ -15,7 +15,7 @@ MAIN_VIEW = "scores"
 NAMED_VIEWS = {MAIN_VIEW: ("Scores", ""), "main": ("Main runs only", f"tags.{ROLE_TAG} = 'main'")}
 MAX_SETTINGS = 4
 # The name or another column says these already.
-NOT_COLUMNS = {*CONFIG_TAGS, "family", "spc", "loss", "prompt_start", "backbone_revision"}
+NOT_COLUMNS = {*CONFIG_TAGS, "family", "spc", "loss", "prompt_start", "backbone_revision", "cell"}
 NOT_COLUMNS -= {"profile"}
 FIRST_COLUMNS = ("profile", "learning_rate", "prompt_length", "backbone", "epochs")
 # In pixels.
@@ -41,7 +41,7 @@ def main_state(experiment: Experiment) -> Any:
 
 def save_named_views(experiment: Experiment, runs: Sequence[RunEntry]) -> None:
     for view, (name, condition) in NAMED_VIEWS.items():
-        _save_named(experiment, view, name, _state(runs, condition), runs)
+        _save_named(experiment, view, name, json.dumps(_state(runs, condition)), runs)
 
 
 def save_tables_view(experiment: Experiment) -> None:
@@ -62,8 +62,9 @@ def _save_named(
 def save_linked_view(
     experiment: Experiment, view: str, runs: Sequence[RunEntry], condition: str
 ) -> None:
-    """Without a name, only a link leads to it."""
-    experiment.set_own_tag(VIEW_TAG + view, _state(runs, condition))
+    """Only a link leads to it. In this order, no transfer is hidden under its source."""
+    state = _state(runs, condition) | {"orderByKey": f"metrics.`{SCORE}`"}
+    experiment.set_own_tag(VIEW_TAG + view, json.dumps(state))
 
 
 def varying_settings(runs: Sequence[RunEntry]) -> list[str]:
@@ -81,14 +82,14 @@ def varying_settings(runs: Sequence[RunEntry]) -> list[str]:
     return sorted(varying, key=lambda key: (key not in changed, usual.get(key, len(usual)), key))
 
 
-def _state(runs: Sequence[RunEntry], condition: str) -> str:
+def _state(runs: Sequence[RunEntry], condition: str) -> dict[str, Any]:
     shown = [run for run in runs if run.tags.get(ROLE_TAG) in ("main", "sweep")] or runs
     settings = varying_settings(shown)[:MAX_SETTINGS]
     if any(run.tags.get(ROLE_TAG) == "trial" for run in runs):
         settings = list(dict.fromkeys([*settings, "learning_rate"]))
     widths = {f"metrics.`{SCORE}`": 90}
-    if any(run.tags.get("scored_on") == "validation" for run in runs):
-        widths["tags.`scored_on`"] = 100
+    if any(VALIDATION_SCORE in run.metrics for run in runs):
+        widths[f"metrics.`{VALIDATION_SCORE}`"] = _width(VALIDATION_SCORE)
     widths |= {f"params.`{key}`": max(_width(key), 90) for key in settings}
     widths["tags.`metric`"] = 90
     widths |= {"metrics.`warnings`": 95, "attributes.`Dataset`": 240, "attributes.`Version`": 90}
@@ -99,7 +100,7 @@ def _state(runs: Sequence[RunEntry], condition: str) -> str:
         # Or else MLflow sorts its own sections before this one.
         "isAccordionReordered": True,
     }
-    return json.dumps(_layout(name_width, widths, condition) | charts)
+    return _layout(name_width, widths, condition) | charts
 
 
 def _layout(name_width: int, widths: dict[str, int], condition: str) -> dict[str, Any]:

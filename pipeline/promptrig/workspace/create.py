@@ -64,8 +64,8 @@ def create_workspace(
     if taken := [name for name in ("params.yaml", "dvc.yaml", ".dvc") if (folder / name).exists()]:
         raise UserError(f"{folder} has {taken[0]} already. Name another folder.")
     task = {key: value for key, value in settings.items() if value is not None}
-    if "backbone" in task and (model := Path(task["backbone"]).expanduser()).is_dir():
-        task["backbone"] = str(model.resolve())
+    if models := list(map(_from_anywhere, task.get("backbone", ()))):
+        task["backbone"] = models if models[1:] else models[0]
     with tempfile.TemporaryDirectory(prefix="promptrig-") as scratch:
         if data is None:
             with writing(sample := Path(scratch) / "sample.csv"):
@@ -88,6 +88,10 @@ def create_workspace(
     return name
 
 
+def _from_anywhere(model: str) -> str:
+    return str(folder.resolve()) if (folder := Path(model).expanduser()).is_dir() else model
+
+
 @contextmanager
 def _all_or_nothing(folder: Path) -> Iterator[None]:
     """Half a workspace would make the same command fail again, even with room on the disk."""
@@ -102,11 +106,10 @@ def _all_or_nothing(folder: Path) -> Iterator[None]:
         raise
 
 
-def _learns_in_context(task: dict[str, Any]) -> bool:
+def _learns_in_context(task: OwnTask) -> bool:
     """A template suggests a model that follows instructions. The default, BART, follows none."""
-    if "template" in task:
-        return True
-    return "backbone" in task and get_architecture(model_type(task["backbone"])).decoder_only
+    kinds = (get_architecture(model_type(each)) for each in task.backbones if each)
+    return task.template is not None or any(each.decoder_only for each in kinds)
 
 
 def _default_study(name: str, data: Path, keys: dict[str, Any], prepared: Path) -> Params:
@@ -116,8 +119,10 @@ def _default_study(name: str, data: Path, keys: dict[str, Any], prepared: Path) 
     except ValidationError as error:
         raise UserError(" ".join(f"--{describe(fault)}" for fault in error.errors())) from None
     study = read_params(TEMPLATES / "params.yaml")[0].model_copy(update={"own_tasks": {name: task}})
-    prepare(own_data_spec(task, study), prepared)
-    if not _learns_in_context(keys):
+    prepare(spec := own_data_spec(task, study), prepared)
+    if spec.labels:
+        study = study.model_copy(update={"own_methods": ["tfidf", *study.own_methods]})
+    if not _learns_in_context(task):
         return study
     shots = min(study.shots, read_manifest(prepared)["splits"]["train"]["rows"])
     return study.model_copy(

@@ -24,8 +24,14 @@ margin: 1
 
 own_tasks: {}
 
-# Other methods are few_shot, prefix_dec_vocab, spc_prefix_dec_vocab, spc_finetune and more. shots
-# are the examples in few_shot's context, and those that a transfer between domains sees.
+# Further names for own_methods: {lora_r32: {method: lora, lora_rank: 32}},
+# {ia3: {method: peft, peft: {peft_type: IA3}}}, or another system's {api: {predictions: api.csv}}.
+variants: {}
+# Such as {larger_wins: {task: my_task, better: lora_r32, than: lora}}, or no_worse for better.
+own_claims: {}
+
+# Other methods are tfidf, few_shot, prefix_dec_vocab, spc_prefix_dec_vocab, spc_finetune and more.
+# shots are the examples in few_shot's context, and those that a transfer between domains sees.
 own_methods: [finetune, lora, spc_lora, prompt_vocab, spc_prompt_vocab]
 shots: 16
 

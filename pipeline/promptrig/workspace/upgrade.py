@@ -10,7 +10,7 @@ from promptrig.errors import UserError
 from promptrig.plan.pipeline import pipeline_text
 from promptrig.workspace.create import TEMPLATES
 
-NEW_KEYS = ("search", "claims", "margin", "mlflow")
+NEW_KEYS = ("search", "claims", "margin", "mlflow", "variants", "own_claims")
 
 
 def upgrade_workspace(root: Path, domains: bool = False) -> list[str]:

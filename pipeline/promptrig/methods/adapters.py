@@ -1,8 +1,11 @@
-"""LoRA (Hu et al., 2022) through PEFT, on the query and value projections of every attention."""
+"""The methods that PEFT builds: LoRA, and any config of the user's."""
 
+import json
 from copy import deepcopy
+from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
+from promptrig.errors import UserError, suggestion
 from promptrig.extensions import Adapter, Method, method
 from promptrig.settings import setting
 
@@ -12,6 +15,8 @@ if TYPE_CHECKING:
 
 @method("lora")
 class Lora(Method):
+    """Hu et al. (2022), on the query and value projections of every attention."""
+
     title = "LoRA"
     defaults = {"all": {"learning_rate": 1e-3}}
 
@@ -57,3 +62,50 @@ class Lora(Method):
             if weight.requires_grad
         }
         return Adapter(deepcopy(model.backbone.peft_config["default"]), tensors)
+
+
+def _from_json(value: Any) -> Any:
+    """As a flag gives it."""
+    return json.loads(value) if isinstance(value, str) else value
+
+
+@method("peft")
+class Peft(Method):
+    title = "PEFT"
+    # The packed backend runs the layers itself, and would pass by whatever else an adapter wraps.
+    names = {"peft": {"backend": "transformers"}}
+    defaults = {"all": {"learning_rate": 1e-3}}
+    is_tried = True
+
+    peft: dict[str, Any] | None = setting(
+        None, "The keys of a PEFT config, with its `peft_type`.", cost=True, parse=_from_json
+    )
+
+    def config(self) -> Any:
+        from promptrig.models.adapters import config_class
+
+        keys = dict(self.peft or {})
+        kind = config_class(keys.pop("peft_type", None))
+        if unknown := sorted(keys.keys() - (known := {each.name for each in fields(kind)})):
+            raise UserError(
+                f"{kind.__name__} has no key {unknown[0]}. {suggestion(unknown[0], known)}"
+            )
+        try:
+            return kind(**keys)
+        except (TypeError, ValueError) as error:
+            raise UserError(f"PEFT refuses this {kind.__name__}: {error}") from None
+
+    def has_key(self, setting: str, key: str) -> bool:
+        return key in {each.name for each in fields(self.config())}
+
+    def build(self, network: "Network") -> "Steerer":
+        from promptrig.models.adapters import PeftSteerer
+
+        return PeftSteerer(network, self.config())
+
+    def export(self, model: "TunedModel") -> Adapter:
+        from peft import get_peft_model_state_dict
+
+        wrapper: Any = model.method.wrapper
+        tensors = get_peft_model_state_dict(wrapper, save_embedding_layers=False)
+        return Adapter(deepcopy(wrapper.active_peft_config), tensors)
