@@ -155,7 +155,8 @@ def _definition(dotted: str) -> tuple[str, list[str]]:
     dotted = entry["table"] if entry else dotted
     if not _roots(top := dotted.partition(".")[0]):
         return "" if top == PLUGINS else "a library's", []
-    if whole := _module(dotted):
+    # A name that ends in a dot stands for a module's statements that bind nothing.
+    if not dotted.endswith(".") and (whole := _module(dotted)):
         names = [*whole.statements, *(whole.imports if top != "promptrig" else ())]
         return "a module", [f"{dotted}.{name}" for name in names]
     home, _, name = dotted.rpartition(".")

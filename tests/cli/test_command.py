@@ -50,7 +50,7 @@ def test_train_prints_its_scores_and_predict_gives_its_predictions(train, comman
         "backbone_dropout": True,
         "prompt_position": "decoder",
     }
-    assert flags.items() <= run.record.config.items()
+    assert flags.items() <= run.spec.model_dump().items()
     rows = run.predictions()
     assert len({row["group"] for row in rows}) == 1
 
@@ -151,7 +151,8 @@ def test_a_model_that_cannot_generate_is_refused_by_name(train, command, project
 
 def test_export_writes_an_adapter_or_says_why_not(train, command, project):
     train()
-    assert_refused(command("export", "run", "export"), "no prompt on the decoder")
+    assert_refused(command("export", "run", "export", "--merge"), "adds tokens")
+    assert_refused(command("export", "run", "export", "--format", "onnx"), "not onnx")
     train("--prompt-position", "encoder")
     assert command("export", "run", "export").code == 0
     assert len({path.stat().st_mode for path in (project / "export").iterdir()}) == 1

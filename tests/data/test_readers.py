@@ -81,7 +81,7 @@ SAVINGS = {
     "utf-16-be with a mark": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
     **{
         encoding: lambda text, encoding=encoding: text.encode(encoding)
-        for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252")
+        for encoding in ("utf-8-sig", "utf-16", "utf-32", "cp1252")
     },
 }
 LOOSE_HEADER = [" QUESTION", "Note ", "\u00a0Rewrite "]

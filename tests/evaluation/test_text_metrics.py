@@ -17,6 +17,7 @@ from promptrig.compare import compare
 from promptrig.errors import UserError
 from promptrig.evaluation.metrics import METRICS, get_metric, score, score_examples
 from promptrig.files import write_jsonl
+from promptrig.scoring import references_of
 from support.studies import Study
 
 # Each script's letters, and what it puts between words.
@@ -175,7 +176,7 @@ def test_tables_and_compare_use_every_reference(tmp_path):
     (line,) = compare(str(ours.path), str(theirs.path))
     assert (line.metric, line.a, line.b) == ("bleu", 100, 0)
     assert study.inputs("task").score([ours], "bleu").value == 100
-    (note,) = study.inputs("task").metric_notes()
+    (note,) = get_metric("bleu").notes(list(map(references_of, ours.predictions())))
     assert "nrefs:var|case:mixed|eff:no|tok:13a|smooth:exp" in note
 
     fewer = answered(study, "prefix", [{"reference": row["reference"]} for row in rows], **settings)
