@@ -74,6 +74,7 @@ def method_name(row: str) -> str:
     if family in METHODS.loaded:
         method = METHODS[family].title or family.capitalize()
         method += f" ({', '.join(options)})" if options else ""
-    return ", ".join(
-        [method, *(f"{each} rows" if each.isdigit() or each == "all" else each for each in cell)]
+    places = (
+        f"with {each} rows" if each.isdigit() or each == "all" else f"on {each}" for each in cell
     )
+    return " ".join([method, *places])

@@ -9,7 +9,8 @@ from promptrig.report.page import Page
 
 DEMO = "The demo cannot say. Its data is invented, and it trains for only a few steps."
 NOT_TESTED = "That was not tested. List a method in own_methods both with and without spc_."
-SURE = {"ship": "Settled", "provisional": "Provisional", "none": "Nothing to ship"}
+CANNOT_SAY = "This study cannot say."
+SURE = {"ship": "Settled", "provisional": "Provisional", "none": "No clear lead"}
 # Past this many, a sentence counts the verdicts instead of naming each.
 MOST_NAMED = 3
 
@@ -68,16 +69,16 @@ def _of_a_task(page: Page, where: str) -> Iterator[Answer]:
     for loss, tested in losses.items():
         yield _of_a_loss(f"Does {loss} help{where}?", tested)
     for each in (each for each in verdicts if not each.helps):
-        effect = f": the difference is {_points(each)}" if each.scope else ""
-        yield Answer(
-            f"Your claim: {each.says}", f"{each.label.capitalize()}{effect}.", *_how_sure([each])
-        )
+        sentence = CANNOT_SAY
+        if each.scope:
+            sentence = f"{each.label.capitalize()}: the difference is {_points(each)}."
+        yield Answer(f"Your claim: {each.says}", sentence, *_how_sure([each]))
 
 
 def _of_a_loss(question: str, verdicts: Sequence[Verdict]) -> Answer:
     judged = [each for each in verdicts if each.scope]
     if not judged:
-        sentence = "This study cannot say."
+        sentence = CANNOT_SAY
     elif len(judged) > MOST_NAMED:
         sentence = f"Of {len(judged)} claims that it does: {tally(judged)}."
     else:

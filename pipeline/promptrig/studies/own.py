@@ -158,7 +158,7 @@ def claim_of(params: Params, name: str, own: OwnClaim, says: str = "") -> Claim:
         "the trivial baseline" if each == BASELINE else method_name(each)
         for each in (ours, own.than)
     ]
-    says = (says or f"{names[0]} {relation} {names[1]}") + f" on {own.task}"
+    says = f"{says} on {own.task}" if says else f"On {own.task}, {names[0]} {relation} {names[1]}"
     says += f", tested on {own.test}" if own.test else ""
     says += f", by {get_metric(metric).title}" if own.metric else ""
     says += f", on average over {len(backbones)} backbones" if backbones else ""
