@@ -35,6 +35,10 @@ def _spec(task: str, method: str, **settings: Any) -> RunSpec:
     return RunSpec.model_validate(names | usual | fixed | settings)
 
 
+def _peft(backbone: str = BART, **config: Any) -> RunSpec:
+    return _spec("qrecc", "peft", backbone=backbone, peft=config, learning_rate=1e-3)
+
+
 PREFIX = _spec("xsum", "prefix_dec_vocab", prompt_length=100, learning_rate=1e-4, epochs=10)
 SPC = _spec(
     "qrecc",
@@ -97,6 +101,9 @@ CASES = {
     "llama_lora": Case(
         "Llama LoRA", _spec("qrecc", "lora", backbone=LLAMA, lora_rank=8, learning_rate=1e-3)
     ),
+    "dora": Case("`peft`: DoRA on BART", _peft(peft_type="LORA", use_dora=True), batches=4),
+    "ia3": Case("`peft`: IA3 on T5", _peft(T5, peft_type="IA3"), batches=4),
+    "llama_vera": Case("`peft`: VeRA on Llama", _peft(LLAMA, peft_type="VERA", r=64)),
     "llama_4_shots": Case("Llama generation, 4 examples", FEW_SHOT, 1, generates=True, shots=4),
     "llama_16_shots": Case("Llama generation, 16 examples", FEW_SHOT, 1, generates=True, shots=16),
 }

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from promptrig.methods.adapters import Lora
+from promptrig.methods.adapters import Lora, Peft
 from promptrig.models.hf import network_of
 from promptrig.models.virtual_tokens import HIDDEN_WIDTH
 from promptrig.runs.model import attach_method
@@ -19,6 +19,10 @@ IGNORED = -100
 @torch.no_grad()
 def peer_model(backbone: Any, spec: RunSpec) -> nn.Module:
     torch.manual_seed(spec.seed)
+    if isinstance(spec.tuning, Peft):
+        config = spec.tuning.config()
+        config.task_type = "SEQ_2_SEQ_LM" if backbone.config.is_encoder_decoder else "CAUSAL_LM"
+        return peft.get_peft_model(backbone, config)
     if not backbone.config.is_encoder_decoder:
         return _decoder_only(backbone, spec)
     # It also freezes the backbone, but for the layers that fine-tuning trains.

@@ -1,9 +1,23 @@
 """An export, loaded by its own README's code where promptrig cannot be imported."""
 
+import re
+import shutil
+import sys
+from unittest.mock import patch
+
 import pytest
 
 from promptrig import UserError, export_run, load_run
-from support.engine import KINDS, SOURCES, TARGETS, outputs_without_promptrig, prepare, run, spec_of
+from support.engine import (
+    KINDS,
+    SOURCES,
+    TARGETS,
+    backbone,
+    outputs_without_promptrig,
+    prepare,
+    run,
+    spec_of,
+)
 
 PAIRS = list(zip(SOURCES, TARGETS, strict=True))
 TEXTS = [*SOURCES, "never seen", "far too long " * 9, "spells </s> and <mask>"]
@@ -12,6 +26,12 @@ EXPORTED = [
     *((kind, method, 3) for kind in KINDS for method in METHODS),
     ("bart", "prefix_decoder", 1),
     ("gpt2", "causal", 1),
+    *((kind, method, 3) for kind in KINDS for method in ("prompt_decoder", "prompt_both")),
+    ("bart", "prompt_decoder", 1),
+    ("t5", "untuned", 1),
+    ("gpt2", "few_shot", 1),
+    ("bart", "lora", "merged"),
+    ("llama", "lora", "merged"),
 ]
 
 
@@ -26,10 +46,15 @@ def texts_of(data, tmp_path_factory):
     ours, folders = [], []
     for kind, method, num_beams in EXPORTED:
         folder = tmp_path_factory.mktemp(method)
-        settings = {"learning_rate": 0.01, "epochs": 2, "num_beams": num_beams}
-        run(spec_of(kind, method, spc=kind != "gpt2", **settings), data, folder / "run")
+        merge, trains = num_beams == "merged", method not in ("untuned", "few_shot")
+        settings = {
+            "learning_rate": 0.01,
+            "epochs": 2 if trains else 0,
+            "num_beams": 1 if merge else num_beams,
+        }
+        run(spec_of(kind, method, spc=trains and kind != "gpt2", **settings), data, folder / "run")
         ours.append(load_run(folder / "run", "cpu").generate(TEXTS))
-        folders.append(export_run(folder / "run", folder / "export"))
+        folders.append(export_run(folder / "run", folder / "export", merge=merge))
     theirs = outputs_without_promptrig(TEXTS, folders)
     return dict(zip(EXPORTED, zip(ours, theirs, strict=True), strict=True))
 
@@ -41,21 +66,22 @@ def test_an_export_gives_the_same_text(case, texts_of):
     assert len(set(ours)) > 1
 
 
-@pytest.mark.parametrize(
-    ("method", "reason"),
-    [
-        ("prompt_decoder", "no prompt on the decoder.*load_run"),
-        ("prompt_both", "no prompt on the decoder.*load_run"),
-        ("prefix_encoder", "no prefix on the encoder.*load_run"),
-        ("prefix_both", "no prefix on the encoder.*load_run"),
-        ("untuned", "trained nothing"),
-    ],
-)
-def test_what_peft_would_run_differently_is_refused(method, reason, data, tmp_path):
-    run(spec_of("t5", method), data, tmp_path / "run")
-    with pytest.raises(UserError, match=reason):
+def test_what_peft_would_run_differently_is_refused_and_mlflow_takes_it(data, tmp_path):
+    model = shutil.copytree(backbone("t5"), tmp_path / "model")
+    run(spec_of("t5", "prefix_both", backbone=str(model)), data, tmp_path / "run")
+    with pytest.raises(UserError, match=r"no prefix on the encoder.*--format mlflow"):
         export_run(tmp_path / "run", tmp_path / "export")
     assert not (tmp_path / "export").exists()
+    expected = load_run(tmp_path / "run", "cpu").generate(TEXTS)
+    folder = export_run(tmp_path / "run", tmp_path / "export", format="mlflow")
+    shutil.rmtree(model)
+    assert not list(folder.glob("data/**/*.jsonl"))
+    names = {"folder": folder, "texts": [{"source": text} for text in (" ", *TEXTS)]}
+    with patch("sys.path", sys.path.copy()):
+        exec(
+            re.search("```python(.*?)```", (folder / "README.md").read_text(), re.DOTALL)[1], names
+        )
+    assert names["outputs"] == ["", *expected]
 
 
 def test_a_run_whose_weights_were_not_kept_is_refused(data, tmp_path):

@@ -40,11 +40,12 @@ METHODS = {
         for family in ("prompt", "prefix")
         for position in ("encoder", "decoder", "both")
     },
+    "peft": {"family": "peft", "backend": "transformers"},
     "untuned": {"family": "untuned"},
     "few_shot": {"family": "few_shot", "shots": 2, "epochs": 0},
     "causal": {"family": "causal", "paper": "analogy"},
 }
-TUNED = [name for name in METHODS if name not in ("untuned", "few_shot", "causal")]
+TUNED = [name for name in METHODS if name not in ("peft", "untuned", "few_shot", "causal")]
 SOURCES = ["the cat", "a long way to the north", "x", "Who wrote it?", "seven of nine", "no, 2"]
 TARGETS = ["purrs a lot", "cold", "why not", "I", "borg", "yes, 3"]
 WITHOUT_PROMPTRIG = """

@@ -82,7 +82,7 @@ class Peft(Method):
     )
 
     def config(self) -> Any:
-        from promptrig.models.adapters import config_class
+        from promptrig.models.adapters import REQUIRED, config_class
 
         keys = dict(self.peft or {})
         kind = config_class(keys.pop("peft_type", None))
@@ -90,10 +90,16 @@ class Peft(Method):
             raise UserError(
                 f"{kind.__name__} has no key {unknown[0]}. {suggestion(unknown[0], known)}"
             )
+        if missing := [key for key in REQUIRED if key in known and not keys.get(key)]:
+            raise UserError(f"{kind.__name__} needs {' and '.join(missing)}.")
         try:
             return kind(**keys)
         except (TypeError, ValueError) as error:
             raise UserError(f"PEFT refuses this {kind.__name__}: {error}") from None
+
+    def virtual_tokens(self, side: str | None = None) -> int:
+        """A prompt stands before the input, on whichever side reads that."""
+        return 0 if side else int((self.peft or {}).get("num_virtual_tokens", 0))
 
     def has_key(self, setting: str, key: str) -> bool:
         return key in {each.name for each in fields(self.config())}

@@ -15,11 +15,15 @@ REFUSED = {
     "ADALORA": "its training loop must move its ranks and add its own loss",
     "CARTRIDGE": "it is distilled from a long context",
     "CPT": "it needs its own token masks and loss",
+    "LILY": "its router averages over a whole batch, so training would see the answers",
     "MULTITASK_PROMPT_TUNING": "it needs a task's number with every example",
     "POLY": "it needs a task's number with every example",
     "PREFIX_TUNING": "the prefix_dec methods are that, and export as it",
+    "SHADOW": "it runs a second network, which needs a cache of its own",
     "XLORA": "it mixes adapters that are trained already",
 }
+# PEFT has no default for these, and would fail without naming them.
+REQUIRED = ("adapter_layers", "adapter_len", "num_virtual_tokens", "token_indices")
 
 
 def config_class(peft_type: Any) -> Any:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from promptrig.data import user
 from promptrig.data.datasets.domains import DOMAINS
+from promptrig.data.samples import smaller_folder
 from promptrig.errors import UserError
 from promptrig.files import read_json, scratch_folder
 from promptrig.plan.code import reachable_type
@@ -237,6 +238,10 @@ class _DataSizes:
         """None for a user's own data that has not been prepared yet."""
         if (folder := self.prepared(job.data)) and (folder / "manifest.json").exists():
             return DataSize.of(folder)
+        rows, whole = job.spec.train_rows, job.data.parent.parent
+        if rows and job.data == smaller_folder(whole, rows):
+            size = self.of(job.model_copy(update={"data": whole}))
+            return size and size._replace(train_rows=min(rows, size.train_rows))
         sizes = self._specs.get(job.data) or self._specs.get(job.data.parent, Sizes())
         # A user's task may be on a built-in data set.
         task = job.spec.task if job.spec.task in OFFICIAL else getattr(sizes, "name", "")
