@@ -9,7 +9,7 @@ stages:
     cmd: exec python3 -m stages.plan
     always_changed: true
     params:
-    - params.yaml:
+    - params.yaml: null
     outs:
     - results/${profile}/plan
 

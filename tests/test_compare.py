@@ -78,7 +78,10 @@ def test_seeds_with_other_settings_are_not_averaged(study, setting):
 
 def test_a_failed_seed_counts_and_leaves_no_interval(study, capsys):
     study.add("lora", range(400)).add("lora", (), seed=1)
-    write_json(study.runs[1].path / "run.json", study.runs[1].record | {"warnings": [DIVERGED]})
+    write_json(
+        study.runs[1].path / "run.json",
+        study.runs[1].record.model_dump(mode="json") | {"warnings": [DIVERGED]},
+    )
     with pytest.raises(SystemExit):
         main(["compare", "lora", "baseline"])
     line = capsys.readouterr().out.splitlines()[1].split("\t")

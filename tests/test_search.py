@@ -4,6 +4,7 @@ import math
 
 import pytest
 
+from promptrig.record import RunRecord
 from promptrig.search import Search, run_search, training_steps
 from promptrig.specs import Range, RunSpec, SearchSpec
 
@@ -25,16 +26,18 @@ def search(
     def train(spec):
         trained.append(spec)
         history = [{"step": 0, "validation_cross_entropy": START}, {"step": 1}]
-        record = {"key": spec.name, "config": spec.model_dump(), "validation": {}}
+        record = RunRecord(key=spec.name, config=spec, provenance={})
         if (value := loss(spec)) is None:
-            return record | {"error": "The loss is not finite."}, history[:1]
+            record.error = "The loss is not finite."
+            return record, history[:1]
         if not spec.loss_only:
-            record["validation"] = {"rouge2": score(spec) if score else 90 / value}
-        return record | {"training": {"validation_cross_entropy": value}}, history
+            record.validation = {"rouge2": score(spec) if score else 90 / value}
+        record.training.validation_cross_entropy = value
+        return record, history
 
     asked = SearchSpec(trials=trials, space=space, widens=widens)
     own, *twin = (RunSpec(**NAMES, method=each, batch_size=1, seed=SEED) for each in methods)
-    return run_search(own, asked, steps, train, (twin[0], asked) if twin else None), trained
+    return run_search(own, asked, steps, train, [(each, asked) for each in twin]), trained
 
 
 def rates(found):

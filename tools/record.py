@@ -1,7 +1,7 @@
 """Record a study's tables in docs/results: python -m tools.record RESULTS_FOLDER.
 
 It takes whichever tables are built, keeps those recorded before, and fills each marked part of
-docs/results.md. That page lists the parts.
+that folder's README.
 """
 
 import csv
@@ -16,7 +16,7 @@ import yaml
 from pydantic import TypeAdapter
 
 from promptrig.claims.verdicts import Verdict
-from promptrig.errors import UserError, suggestion
+from promptrig.errors import UserError
 from promptrig.files import read_json, staged, write_text
 from promptrig.report.page import Page, read_page
 from promptrig.report.render import claims_csv, markdown, verdicts_markdown
@@ -34,25 +34,22 @@ def record(results: Path, docs: Path) -> list[str]:
     if not found:
         raise UserError(f"{results} has no table of the papers. Name a folder like results/small.")
     pages = [read_page(results / f"pages/{target}.json") for target in found]
-    folder, text = docs / "results", (docs / "results.md").read_text(encoding="utf-8")
+    folder = docs / "results"
+    text = (folder / "README.md").read_text(encoding="utf-8")
     _check_profiles(pages, folder)
     files = {name: each for page in pages for name, each in _texts(page, results).items()}
     for name, content in files.items():
         if path := ABSOLUTE_PATH.search(content):
             raise UserError(f"{name} would hold {path[0]}, a path of this machine.")
-    known = _parts(folder)
-    if unknown := [name for _, name, _ in PART.findall(text) if name not in known]:
-        raise UserError(
-            f"results.md has an unknown part {unknown[0]}. {suggestion(unknown[0], known)}"
-        )
     for name, content in files.items():
         write_text(folder / name, content)
     for name in (f"figures/{page.sheet.target}.png" for page in pages if page.figure):
         with staged(folder / name) as draft:
             draft.write_bytes((results / name).read_bytes())
-    write_text(folder / "tables/claims.csv", claims_csv(_verdicts(folder)))
+    write_text(folder / "tables/claims.csv", claims_csv(verdicts := _verdicts(folder)))
+    write_text(folder / "tables/claims.md", f"## Verdicts\n\n{verdicts_markdown(verdicts)}\n")
     parts = _parts(folder)
-    write_text(docs / "results.md", PART.sub(lambda m: f"{m[1]}\n{parts[m[2]]}\n\n{m[3]}", text))
+    write_text(folder / "README.md", PART.sub(lambda m: f"{m[1]}\n{parts[m[2]]}\n\n{m[3]}", text))
     return found
 
 
@@ -105,14 +102,7 @@ def _parts(folder: Path) -> dict[str, str]:
     """What each marked part holds, from all that is recorded."""
     recorded = [target for target in targets() if (folder / f"tables/{target}.md").exists()]
     missing = ", ".join(f"`{target}`" for target in targets() if target not in recorded)
-    parts = dict.fromkeys(targets(), "Not recorded yet.")
-    for target in recorded:
-        page = (folder / f"tables/{target}.md").read_text(encoding="utf-8")
-        # The verdicts have their own part.
-        table = page.partition("\n### Claims\n")[0].replace("](../figures/", "](results/figures/")
-        parts[target] = re.sub("(?m)^#", "##", table).strip()
-    return parts | {
-        "verdicts": verdicts_markdown(_verdicts(folder)),
+    return {
         "missing": f"Not recorded yet: {missing}." if missing else "Every target is recorded.",
         "provenance": _index(folder, recorded),
     }
@@ -124,8 +114,8 @@ def _index(folder: Path, recorded: list[str]) -> str:
         origin = read_json(folder / f"provenance/{target}.json")
         commit = origin["commit"][:7] + (" with edits" if "," in origin["commit"] else "") or "none"
         lines.append(
-            f"| [{target}](results/tables/{target}.md) "
-            f"| [{commit}](results/provenance/{target}.json) | {origin['runs']} "
+            f"| [{target}](tables/{target}.md) "
+            f"| [{commit}](provenance/{target}.json) | {origin['runs']} "
             f"| {origin['run_seconds'] / 60:.0f} | {'; '.join(origin['machines'])} |"
         )
     note = "Minutes are the runs' working time."

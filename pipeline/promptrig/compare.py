@@ -3,6 +3,7 @@
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -262,6 +263,8 @@ def _measured(a: Side, b: Side, name: str) -> Iterator[Measured]:
                 f"The seeds of {runs[0].spec.search_name} differ in code. Run `dvc repro`."
             )
         alike = [run.with_settings({"protocol": protocol}) for run in runs]
-        yield Measured(
-            scorer.estimate(alike, name, bool(baseline), first), () if baseline else runs
-        )
+        estimate = scorer.estimate(alike, name, bool(baseline), first)
+        # Two single runs are paired by example, whatever their seeds.
+        if len(runs) == 1:
+            estimate = replace(estimate, seeds=())
+        yield Measured(estimate, () if baseline else runs)

@@ -144,6 +144,8 @@ def _bound_names(statement: ast.stmt) -> list[str]:
             return [name]
         case ast.Assign([ast.Name(name)]) | ast.AnnAssign(ast.Name(name)):
             return [name]
+        case ast.Assign([ast.Tuple(parts)]) if all(isinstance(each, ast.Name) for each in parts):
+            return list(map(ast.unparse, parts))
     # Any other statement may change what the module's names mean, so it counts for them all.
     return [""]
 

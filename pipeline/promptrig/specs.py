@@ -119,7 +119,11 @@ class ModelSpec(Spec):
         cost=True,
     )
     max_target_length: int = setting(
-        64, "The same for targets.", ge=MIN_LENGTH, of="task", cost=True
+        64,
+        "Of a target, in tokens. On your own data, the default is what it needs.",
+        ge=MIN_LENGTH,
+        of="task",
+        cost=True,
     )
 
     @property
@@ -205,7 +209,7 @@ class Transfers(Spec):
         None, "Of a few-shot transfer from this task.", ge=1, searchable=False, flag=False
     )
     transfer_learning_rate: float | None = setting(
-        None, "The same. Unset, it is `learning_rate`.", gt=0, flag=False
+        None, "Of a transfer from this task. Unset, it is `learning_rate`.", gt=0, flag=False
     )
 
 
@@ -295,12 +299,14 @@ class RunSpec(TrainingSpec, Decoding, ModelSpec):
         1.0, "The fraction of the training split to use.", gt=0, le=1, searchable=False
     )
     validation_share: float = setting(
-        1.0, "The same of the validation split.", gt=0, le=1, searchable=False
+        1.0, "The fraction of the validation split to use.", gt=0, le=1, searchable=False
     )
     source_language: str | None = setting(
         None, "For mBART, NLLB and M2M-100, such as `en_XX`.", of="task"
     )
-    target_language: str | None = setting(None, "The same of the targets.", of="task")
+    target_language: str | None = setting(
+        None, "For mBART, NLLB and M2M-100, such as `de_DE`.", of="task"
+    )
     all_positions: bool | None = setting(
         None,
         "`false` tests the analogies' masking schemes on D alone, in a quarter of the time.",

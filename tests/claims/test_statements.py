@@ -9,6 +9,7 @@ import pytest
 from scipy import stats
 
 from benchmarks.calibration import NOISES, statement_rates
+from promptrig.claims.rules import Family
 from promptrig.claims.verdicts import Effect
 from promptrig.evaluation.intervals import GRADED, measure, study_size
 from promptrig.evaluation.metrics import Score
@@ -45,7 +46,9 @@ def inputs(tmp_path):
 
 
 def test_only_declared_claims_are_judged_and_corrected_for(inputs):
-    declared = replace(inputs, claims=[CLAIM, "length_matters"], margin=1)
+    declared = replace(
+        inputs, family=Family.of(inputs.family.claims, [CLAIM, "length_matters"]), margin=1
+    )
     (verdict,) = judge(methods_table(inputs), declared)
     assert (verdict.word, verdict.confidence) == ("inconclusive", 97.5)
     assert verdict.label == "too small to matter"
@@ -73,7 +76,9 @@ def test_a_tiny_effect_shows_no_minus_sign_and_asks_for_a_margin(inputs):
 
 
 def test_one_seed_rules_nothing_out(inputs):
-    single = replace(inputs, runs=inputs.runs[:2], claims=[CLAIM], margin=1)
+    single = replace(
+        inputs, runs=inputs.runs[:2], family=Family.of(inputs.family.claims, [CLAIM]), margin=1
+    )
     (verdict,) = judge(methods_table(single), single)
     assert verdict.effect.high < 1 and verdict.label == "inconclusive"
     assert (verdict.excludes_paper, verdict.within_margin, verdict.needed) == (None, None, None)

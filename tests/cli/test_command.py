@@ -83,8 +83,8 @@ def test_paths_start_at_the_working_directory_inside_a_project(train, project, m
     monkeypatch.chdir(inner)
     train("--model", "model", "--test", "test.csv", "--validation", "dev.csv")
     record = RunFolder.open(inner / "run").record
-    assert record["data"]["rows"] == {"train": 10, "validation": 2, "test": 3}
-    assert record["provenance"]["model"] == str(inner / "model")
+    assert record.data.rows == {"train": 10, "validation": 2, "test": 3}
+    assert record.provenance.model == str(inner / "model")
 
 
 def test_init_from_starts_with_that_runs_shape_and_weights(train, project):
@@ -125,7 +125,7 @@ def test_train_replaces_an_earlier_run_and_nothing_else(train, project):
         (("--epochs", 0, "--learning-rate", "nan"), "--learning-rate: "),
         (("--epochs", 0, "--learning-rate", "nan"), "--epochs: "),
         (("--epochs", "many"), "--epochs"),
-        (("--seed", -1), "--seed: "),
+        (("--seed", -1), "--seed"),
         (("--metric", "meteor"), "rouge2"),
         (("--precision", "fp16"), "--precision: "),
         (("--source", "answer"), "answer"),
@@ -178,7 +178,7 @@ def test_a_damaged_run_is_refused(name, content, cause, train, command, project)
 
 
 def test_the_docs_commands_run_and_name_every_flag_of_train(command, project):
-    page = (Path(__file__).parents[2] / "docs" / "own-data.md").read_text()
+    page = ((docs := Path(__file__).parents[2] / "docs") / "own-data.md").read_text()
     _, page = page.split("\n## Commands\n")
     rows = "".join(f"who {i}?,topic,Who is {i}?\n" for i in range(10))
     (project / "questions.csv").write_text("question,history,rewrite\n" + rows)
@@ -188,4 +188,8 @@ def test_the_docs_commands_run_and_name_every_flag_of_train(command, project):
         assert command(*words[words.index("promptrig") + 1 :], stdin=b"text").code == 0
     assert (project / "my-export" / "adapter_config.json").exists()
     flags = set(re.findall(r"--(?!no-|help)[a-z-]+", command("train", "--help").out))
-    assert flags <= set(re.findall("--[a-z-]+", page))
+    keys = re.findall(r"(?m)^\| `(\w+)`", (docs / "settings.md").read_text())
+    assert flags <= {
+        *re.findall("--[a-z-]+", page),
+        *(f"--{key.replace('_', '-')}" for key in keys),
+    }

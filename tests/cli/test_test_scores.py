@@ -126,7 +126,7 @@ def test_shots_are_drawn_evenly_over_labels(train, project):
 @pytest.mark.parametrize(
     "arguments",
     [
-        ("init", "study", "--model", "one", "--model", "other"),
+        ("init", "study", "--target", "one", "--target", "other"),
         ("predict", "run", "--num-beams=1", "--num-beams", 2),
         ("analogy", "solve", "a", "b", "c", "--run", "one", "--run", "other"),
     ],

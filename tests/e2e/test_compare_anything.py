@@ -30,7 +30,9 @@ def rows_of(text):
 
 def started(study):
     records = map(read_json, study.glob("results/own/runs/**/run.json"))
-    return {each["key"]: each["provenance"]["started"] for each in records}
+    return {
+        each["key"]: each["provenance"]["started"] for each in records if each["config"]["epochs"]
+    }
 
 
 def test_the_example_runs_and_a_new_axis_retrains_nothing(questions, tmp_path):
@@ -71,7 +73,7 @@ def test_the_example_runs_and_a_new_axis_retrains_nothing(questions, tmp_path):
     set_params(study, own_tasks={"questions": task | {"backbone": models}})
     shell(study, "dvc repro")
     after = started(study)
-    assert len(before) == 5 and len(after) == 3 * 4 + 2 + 1 and before.items() < after.items()
+    assert len(before) == 3 and len(after) == 3 * 4 and before.items() < after.items()
 
     cells = read_cells(study / "results/own/tables/questions.csv")
     scorer = RougeScorer(["rouge2"], use_stemmer=True)

@@ -11,6 +11,7 @@ import pytest
 
 from promptrig.runs.folder import RunFolder
 from support.checkout import ROOT, blocks, read_cells, set_params, shell, stages_run
+from tools.settings import table
 
 RECIPES = ("Add a metric", "Add a method", "Add an auxiliary loss")
 
@@ -51,7 +52,7 @@ def test_from_a_csv_to_a_table_with_the_wheel(installed, questions, tiny_bart, t
     methods = {"finetune", "lora", "spc_lora", "prompt_vocab", "spc_prompt_vocab"}
     assert rows == methods | {"untuned", "copy_source"}
     assert "SPC improves LoRA on questions." in (study / "results/own/report.html").read_text()
-    assert "<h2>Which method to ship" in (study / "results/own/report.html").read_text()
+    assert "<h2>What to ship?" in (study / "results/own/report.html").read_text()
     assert len((study / "results/own/tables/questions_search.csv").read_text().splitlines()) >= 11
     assert (study / "adapter/adapter_model.safetensors").exists()
     assert RunFolder.open(study / "my-prompt").spec.loss
@@ -105,7 +106,7 @@ def test_every_link_has_a_target():
         headings = re.findall(r"(?m)^#+ (.*)$", page.read_text())
         return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
 
-    for page in (ROOT / "README.md", ROOT / "CHANGELOG.md", *(ROOT / "docs").glob("*.md")):
+    for page in (ROOT / "README.md", ROOT / "CHANGELOG.md", *(ROOT / "docs").rglob("*.md")):
         for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / name if name else page
             assert target.exists(), f"{page.name} links to {name}"
@@ -134,3 +135,7 @@ def test_a_clone_of_a_half_run_workspace_goes_on(questions, tiny_bart, tmp_path)
     untuned = "results/own/runs/questions-untuned-0/run.json"
     assert (clone / untuned).read_bytes() == (study / untuned).read_bytes()
     assert (clone / "results/own/tables/questions.md").exists()
+
+
+def test_the_table_of_settings_is_current():
+    assert table() in (ROOT / "docs/settings.md").read_text(), "Run `python -m tools.settings`."

@@ -122,7 +122,9 @@ def test_baselines_and_analogies_are_scored_as_their_runs_scored_them(study):
         ("analogy_models", "sa/gpt2", "distance"): ("analogy-gpt2-0", "metrics", "sa/distance"),
     }
     for (target, *key), (name, section, metric) in origins.items():
-        expected = RunFolder.open(study[0] / "results/demo/runs" / name).record[section][metric]
+        expected = getattr(RunFolder.open(study[0] / "results/demo/runs" / name).record, section)[
+            metric
+        ]
         assert expected > 0
         assert float(cells(study, target)[tuple(key)]["value"]) == pytest.approx(expected, abs=1e-5)
 

@@ -101,7 +101,7 @@ def test_a_prompt_on_scaled_embeddings_acts_as_tokens_and_has_no_export(kind, me
     tokens = np.concatenate([np.arange(loaded.spec.prompt_length), sources[0]])
     expected = loaded.model.backbone.eval()(**inputs_of([tokens], targets)).logits[0]
     assert_close(loaded.model.eval().teacher_force(sources, targets)[0], expected, tolerance=1e-4)
-    with pytest.raises(UserError, match="scales its embeddings"):
+    with pytest.raises(UserError, match="give other text"):
         export_run(trained.path, tmp_path / "export")
 
 

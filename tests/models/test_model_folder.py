@@ -15,6 +15,7 @@ from promptrig.cli.standalone import resolve
 from promptrig.config.params import OwnTask
 from promptrig.errors import UserError
 from promptrig.models.refs import find_model
+from promptrig.record import RunRecord
 from promptrig.runs.folder import RunFolder
 from promptrig.runs.model import build_model
 from support.engine import SOURCES, TARGETS, backbone, prepare, run, spec_of
@@ -117,7 +118,7 @@ def test_a_readme_retrains_nothing(model):
 def test_training_starts_from_a_run_of_the_release_whose_model_has_moved(model):
     add(model, "README.md")
     used = {"model": "/where/it/was", "model_revision": release_hash(model)}
-    record = {"config": spec_of("bart", "lora").model_dump(), "provenance": used}
+    record = RunRecord(key="", config=spec_of("bart", "lora"), provenance=used)
     spec = resolve(TASK, "lora", str(model), {"seed": 0}, RunFolder(Path(), record))
     assert find_model(spec.backbone, spec.backbone_revision).revision == used["model_revision"]
 

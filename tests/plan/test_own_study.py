@@ -24,7 +24,7 @@ def study(plan, project):
 
     def make(task=None, **changes):
         keys = {"file": "q.csv", "source": "q", "target": "a", "backbone": str(backbone("t5"))}
-        usual = {"profile": "own", "own_tasks": {"q": keys | (task or {})}, "own_methods": ["lora"]}
+        usual = {"own_tasks": {"q": keys | (task or {})}, "own_methods": ["lora"]}
         return plan(**usual | changes)
 
     return make

@@ -4,6 +4,7 @@ import pytest
 
 from promptrig.errors import UserError
 from promptrig.plan.pick import Candidate, keep_winner, rank
+from promptrig.record import RunRecord
 from promptrig.runs.folder import RunFolder
 from promptrig.specs import RunSpec
 
@@ -19,7 +20,7 @@ def run(validation, data="same", started=1, method="lora", **settings):
         "metrics": {"rouge2": 100 - validation},
         "provenance": {"data_hash": data, "code_hash": "c", "started": started},
     }
-    return RunFolder(Path(), record)
+    return RunFolder(Path(), RunRecord(**record))
 
 
 def test_the_mean_validation_score_decides_among_comparable_runs():

@@ -2,6 +2,7 @@ import math
 
 import pytest
 
+from promptrig.config.resolve import Resolver
 from promptrig.methods.spc import SPC
 
 
@@ -114,7 +115,7 @@ def test_small_trains_and_tests_at_least_as_much_as_it_promises(plan):
     for job in draft.jobs:
         if job.spec.kind == "main" and job.spec.epochs:
             data = job.data.relative_to(draft.results / "data").parts[0]
-            sizes = draft.resolver.data_sizes(data)
+            sizes = Resolver(draft.params).data_sizes(data)
             steps = job.spec.epochs * math.ceil(sizes["train_rows"] / job.spec.batch_size)
             assert steps >= (50 if data == "domains" else 100)
             assert sizes["test_rows"] >= (50 if data == "domains" else 200)

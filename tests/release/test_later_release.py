@@ -45,7 +45,15 @@ def test_its_page_opens(stored):
 def test_mirroring_keeps_its_mlflow_runs_and_adds_no_copy(stored, tmp_path):
     workspace = copied(stored, "workspace", tmp_path)
     assert "Added 0 runs and 0 tables" in shell(workspace, "promptrig mirror")
-    assert usage.mlflow_runs(workspace) == usage.read_json(stored / "mlflow_runs.json")
+    before, after = usage.read_json(stored / "mlflow_runs.json"), usage.mlflow_runs(workspace)
+    assert after.keys() == before.keys()
+    for run_id, parts in before.items():
+        # That release logged a search's and a trial's validation score as `score`.
+        if parts["tags"].get("scored_on") == "validation" and "score@0" in parts["points"]:
+            parts["points"]["validation_score@0"] = parts["points"].pop("score@0")
+        assert parts["tags"].items() <= after[run_id]["tags"].items()
+        assert after[run_id] | {"tags": {}} == parts | {"tags": {}}
+    assert any("validation_score@0" in run["points"] for run in after.values())
 
 
 def test_compare_reads_its_runs(stored, tmp_path, monkeypatch):

@@ -47,6 +47,6 @@ def test_latex_shows_text_as_it_is(tmp_path):
 
 def test_a_spreadsheet_gets_no_formula_and_numbers_stay_numbers(tmp_path):
     cells = {("a", "text"): Cell("=1+1"), ("a", "number"): Cell(-1.5), ("a", "none"): Cell(None)}
-    write_table(Table("mine", "Mine", cells), Inputs("mine", "own"), Provenance(), tmp_path)
+    write_table(Table("mine", "Mine", cells=cells), Inputs("mine", "own"), Provenance(), tmp_path)
     lines = read_cells(tmp_path / "tables/mine.csv").values()
     assert [line["value"] for line in lines] == ["'=1+1", "-1.5", ""]

@@ -2,10 +2,12 @@
 
 import csv
 import io
+from dataclasses import replace
 
 import pytest
 
 from benchmarks.calibration import NOISES, ship_rate
+from promptrig.claims.rules import Family
 from promptrig.compare import compare
 from promptrig.evaluation.health import CUT_OFF, DIVERGED
 from promptrig.files import write_json
@@ -26,9 +28,9 @@ def study_of(folder, seeds=3, searched=True, **methods):
             answers = range(seed, right + 2 * seed)
             study.add(method, answers, seed=seed, paper="own", task="mine", **kind)
             record = study.runs[-1].record
-            record |= {"validation": {"rouge2": validation}}
-            record |= {"parameters": {"trainable": WEIGHTS[method]}}
-            record["searched"] = {"learning_rate": 0.1} if searched and not kind else {}
+            record.validation = {"rouge2": validation}
+            record.parameters.trainable = WEIGHTS[method]
+            record.searched = {"learning_rate": 0.1} if searched and not kind else {}
     return study
 
 
@@ -104,9 +106,10 @@ def test_one_contrast_has_one_interval(project):
     listed = ["lora", "spc_lora", "finetune"]
     claims = ["mine_spc_lora_helps", "another"]
     params = {"profile": "own", "seeds": [0, 1, 2], "own_methods": listed, "claims": claims}
+    params["own_tasks"] = {"mine": {"file": "a.csv", "source": "a", "target": "b"}}
     write_json(project / "params.yaml", params)
     inputs = study_of(project / "results/own", **methods).inputs("mine")
-    object.__setattr__(inputs, "claims", claims)
+    inputs = replace(inputs, family=Family.of(inputs.family.claims, claims))
     table = own_task(inputs)
     levels = {"lora": 97.5, "finetune": 95, "copy_source": 97.5}
     for row, level in levels.items():

@@ -11,14 +11,14 @@ from promptrig.report.writing import write_table
 from support.studies import Study
 from tools.record import record
 
-PARTS = ("verdicts", "missing", "provenance", "spc_table2", "spc_figure2")
+PARTS = ("missing", "provenance")
 PAGE = "".join(f"My prose.\n<!-- generated: {part} -->\nstale\n<!-- end -->\n" for part in PARTS)
 
 
 @pytest.fixture
 def docs(tmp_path):
-    (folder := tmp_path / "docs").mkdir()
-    (folder / "results.md").write_text(PAGE)
+    ((folder := tmp_path / "docs") / "results").mkdir(parents=True)
+    (folder / "results/README.md").write_text(PAGE)
     return folder
 
 
@@ -34,14 +34,14 @@ def everything(docs):
 def test_each_target_is_added_to_those_recorded_before(tmp_path, docs):
     params = {"data_dir": str(tmp_path / "corpora")}
     record(study(tmp_path / "a").write("spc_table2", spc.methods_table, params), docs)
-    assert "`spc_figure2`" in (docs / "results.md").read_text()
+    assert "`spc_figure2`" in (docs / "results/README.md").read_text()
     figure = study(tmp_path / "b").write("spc_figure2", figures.ablation)
     assert record(figure, docs) == ["spc_figure2"]
-    page = (docs / "results.md").read_text()
+    page = (docs / "results/README.md").read_text()
     assert page.count("My prose.") == len(PARTS) and "stale" not in page
     assert "`spc_table3`" in page and "`spc_figure2`" not in page
-    assert page.count("supported in this run only") == 1 and "### Table 2" in page
-    assert "](results/figures/spc_figure2.png)" in page
+    assert (docs / "results/tables/claims.md").read_text().count("supported in this run only") == 1
+    assert "](tables/spc_figure2.md)" in page
     assert (docs / "results/figures/spc_figure2.png").read_bytes().startswith(b"\x89PNG")
     assert "spc_helps_finetune_qrecc,supported," in (docs / "results/tables/claims.csv").read_text()
     origin = read_json(docs / "results/provenance/spc_table2.json")
@@ -65,17 +65,15 @@ def test_phrases_of_the_corpus_stay_behind(tmp_path, docs):
 
 
 @pytest.mark.parametrize(
-    ("settings", "part", "message"),
+    ("settings", "message"),
     [
-        ({"profile": "demo"}, "verdicts", "no evidence"),
-        ({"profile": "paper"}, "verdicts", "mix paper and small"),
-        ({"backbone": "/home/me/model"}, "verdicts", "/home/me/model, a path"),
-        ({}, "verdict", "Did you mean verdicts"),
+        ({"profile": "demo"}, "no evidence"),
+        ({"profile": "paper"}, "mix paper and small"),
+        ({"backbone": "/home/me/model"}, "/home/me/model, a path"),
     ],
 )
-def test_a_refusal_changes_nothing(tmp_path, docs, settings, part, message):
+def test_a_refusal_changes_nothing(tmp_path, docs, settings, message):
     record(study(tmp_path / "a").write("spc_table2", spc.methods_table), docs)
-    (docs / "results.md").write_text(PAGE.replace("verdicts", part))
     results = study(tmp_path / "b", **settings).write("spc_table2", spc.methods_table, {"a": 1})
     before = everything(docs)
     with pytest.raises(UserError, match=message):

@@ -81,7 +81,7 @@ def test_the_report_opens_offline_and_shows_markup_as_text(report):
         assert page.locator("img").evaluate_all(
             "all => all.map(each => each.naturalWidth > 0)"
         ) == [True]
-        assert page.locator("section").first.get_attribute("id") == "verdicts"
+        assert page.locator("section").first.get_attribute("id") == "answers"
         headline, single, *_ = page.locator(".claim .word").all_inner_texts()
         assert headline.split() == ["contradicted", "over", "3", "seeds"]
         assert " ".join(single.split()) == "supported in this run only"

@@ -11,7 +11,8 @@ from promptrig import files, load_run
 from promptrig.compare import compare
 from promptrig.errors import UserError
 from promptrig.files import read_json, write_json
-from promptrig.runs.folder import SEEN, RunFolder, holds_only_a_run, write_record
+from promptrig.record import RunRecord
+from promptrig.runs.folder import SEEN, RunFolder, holds_only_a_run, seal
 from support.engine import SOURCES, TARGETS, prepare, run, spec_of
 
 FILES = ("predictions.jsonl", "history.jsonl", "weights.safetensors")
@@ -39,7 +40,12 @@ def flip_a_bit(path):
 
 def test_the_checksums_are_those_of_sha256sum(trained):
     record = read_json(trained / "run.json")
-    assert record["format"] == 3 and record["checksums"].keys() == {*FILES, SEEN, "run.json"}
+    assert record["format"] == 3 and record["checksums"].keys() == {
+        *FILES,
+        SEEN,
+        "run.json",
+        "outputs.untuned.jsonl",
+    }
     for name in FILES:
         digest = hashlib.sha256((trained / name).read_bytes()).hexdigest()
         assert record["checksums"][name] == digest
@@ -91,8 +97,8 @@ def test_a_run_still_predicts_without_its_test_data_and_with_notes_beside_it(tra
 
 def test_any_file_that_a_run_writes_is_covered(copy):
     write_json(more := copy / "labels.json", ["yes", "no"])
-    write_record(copy, read_json(copy / "run.json") | {"by_size": {2: 0.5, 10: float("nan")}})
-    assert RunFolder.open(copy).metrics and holds_only_a_run(copy)
+    seal(copy, RunRecord(**read_json(copy / "run.json"), by_size={2: 0.5, 10: float("nan")}))
+    assert RunFolder.open(copy).record.metrics and holds_only_a_run(copy)
     more.unlink()
     with pytest.raises(UserError, match=r"it has no labels\.json"):
         RunFolder.open(copy)
@@ -100,7 +106,7 @@ def test_any_file_that_a_run_writes_is_covered(copy):
 
 def test_weights_that_the_run_did_not_write_are_refused(trained, copy):
     (copy / "weights.safetensors").unlink()
-    write_record(copy, read_json(copy / "run.json"))
+    seal(copy, RunRecord(**read_json(copy / "run.json")))
     shutil.copy(trained / "weights.safetensors", copy)
     with pytest.raises(UserError, match=r"weights\.safetensors is damaged"):
         RunFolder.open(copy)

@@ -133,7 +133,7 @@ def test_a_loss_that_is_not_finite_is_a_failed_run(capsys):
     (out,) = planned(long_spec("t5", "finetune", learning_rate=1e30))
     assert run_stage() == 0 and not left_behind()
     assert "Warning: Training diverged: The loss is not finite" in capsys.readouterr().err
-    assert "learning_rate" in RunFolder.open(out).error
+    assert "learning_rate" in RunFolder.open(out).record.error
 
 
 @pytest.mark.parametrize(

@@ -68,7 +68,7 @@ def test_the_advice_for_generating_trains_nothing_again(monkeypatch, advised):
         assert run_stage() == 2
     (out,) = planned(long_spec(**{"num_beams": 2} | advised))
     assert steps_to_finish(monkeypatch) == 0
-    assert advised.items() <= RunFolder.open(out).record.config.items()
+    assert advised.items() <= RunFolder.open(out).spec.model_dump().items()
 
 
 def test_a_disk_without_room_for_the_weights_is_found_before_training(monkeypatch, capsys):

@@ -230,7 +230,7 @@ def test_another_run_s_checkpoint_is_never_used_and_stays(change, monkeypatch):
     planned(long_spec(epochs=1))
     stop_at(monkeypatch, 3)
     if change == "code":
-        for module in ("promptrig.fingerprint", "support.stages"):
+        for module in ("promptrig.fingerprint", "promptrig.stages.jobs", "support.stages"):
             monkeypatch.setattr(f"{module}.fingerprint", lambda _: "edited")
     planned(long_spec(epochs=1, learning_rate=0.01 if change == "settings" else 0.05))
     if change == "data":

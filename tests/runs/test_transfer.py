@@ -51,7 +51,7 @@ def test_every_method_sees_the_same_shots_and_nothing_else(target, tmp_path, cal
         spec = spec_of("bart", method, shots=4, epochs=2, **QUICK, **settings)
         spec = spec.model_copy(update={"kind": "transfer"})
         record = run(spec, target, tmp_path / "run").record
-        assert (record["data"]["rows"]["train"], record["training"]["examples_seen"]) == (4, 8)
+        assert (record.data.rows["train"], record.training.examples_seen) == (4, 8)
         assert len(calls) == 2
         return {source for sources, _ in calls for source in sources}
 
@@ -112,7 +112,7 @@ def test_a_diverged_run_has_no_model_and_neither_has_its_transfer(tmp_path):
     source = run(spec, data := prepare(tmp_path / "data", PAIRS[:2]), tmp_path / "run")
     moved = spec.model_copy(update={"kind": "transfer", "shots": 1, "learning_rate": 1e-4})
     for failed in (source, run(moved, data, tmp_path / "moved", source)):
-        assert failed.error and {row["prediction"] for row in failed.predictions()} == {""}
+        assert failed.record.error and {row["prediction"] for row in failed.predictions()} == {""}
         with pytest.raises(UserError, match="has no model"):
             load_run(failed.path)
 
@@ -121,5 +121,5 @@ def test_a_run_says_that_its_sources_were_shortened(tmp_path):
     spec = spec_of("bart", "prompt_encoder", max_source_length=1024, **QUICK)
     data = prepare(tmp_path / "data", [("x" * 1018, "cut"), ("x" * 1017, "fits")], test=PAIRS[:1])
     record = run(spec, data, tmp_path / "run").record
-    assert "truncated at 1019 tokens" in record["notes"][0]
-    assert record["data"]["truncated"] == {"train sources": 1}
+    assert "truncated at 1019 tokens" in record.notes[0]
+    assert record.data.truncated == {"train sources": 1}

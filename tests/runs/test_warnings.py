@@ -63,7 +63,13 @@ def test_a_run_that_learned_nothing_is_set_against_the_untuned_models_own_score(
     ],
 )
 def test_bad_outputs_are_counted(tmp_path, token, metric, problem):
-    spec = spec_of("bart", "lora", backbone=favouring(token, tmp_path / "model"), metric=metric)
+    spec = spec_of(
+        "bart",
+        "lora",
+        backbone=favouring(token, tmp_path / "model"),
+        metric=metric,
+        labels=metric == "f1",
+    )
     done = run(spec, prepare(tmp_path / "data", PAIRS), tmp_path / "run")
     expected = [health.NO_BETTER_THAN_UNTUNED, health.NO_BETTER_THAN_BASELINE, problem]
     assert kinds(done.record.warnings) == expected

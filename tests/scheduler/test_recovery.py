@@ -8,6 +8,7 @@ from dvc.repo import Repo
 
 from promptrig.cli.main import main
 from promptrig.config.validate import edit_params
+from promptrig.plan.pipeline import pipeline_text
 from scheduler.toys import make, run, stage, trace
 from support.checkout import ROOT, shell
 
@@ -73,8 +74,8 @@ def test_a_whole_lock_file_and_a_merge_conflict_are_left_alone(built, capsys):
 )
 def test_a_key_that_dvc_fails_on_is_named(key, value, message, project, capsys):
     make(project)
-    for name in ("dvc.yaml", "params.yaml"):
-        shutil.copy(ROOT / "pipeline/promptrig/workspace" / name, project)
+    shutil.copy(ROOT / "pipeline/promptrig/workspace/params.yaml", project)
+    (project / "dvc.yaml").write_text(pipeline_text(papers=False))
     with edit_params(Path("params.yaml")) as params:
         params["own_tasks"] = {"mine": {"file": "in", "source": "a", "target": "b"}}
         params[key] = value

@@ -1,12 +1,15 @@
 """`--slurm` on a real Slurm. The stages' own traces show how often each was started."""
 
+import os
 import signal
+from dataclasses import replace
 
 import pytest
 import yaml
 
 from promptrig.config.params import SlurmSettings
 from promptrig.config.validate import read_params
+from promptrig.errors import UserError
 from promptrig.scheduler.attempts import Attempt
 from promptrig.scheduler.resources import on_slurm
 from promptrig.scheduler.slurm import SlurmExecutor, job_name, sbatch_parameters
@@ -48,6 +51,31 @@ def test_mistakes_in_the_settings_are_named(tmp_path):
     mistakes = "\n".join(read_params(tmp_path / "params.yaml")[1])
     assert "Did you mean partition?" in mistakes and "slurm.account: should be one line" in mistakes
     assert "slurm.options.job-name" in mistakes
+
+
+def test_a_stage_waits_at_the_submit_limit_and_names_no_wckey(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    attempt = replace(ATTEMPT, state_folder=str(tmp_path))
+    executor = SlurmExecutor(SlurmSettings(poll_seconds=1e-9))
+
+    def answer(script):
+        for name, text in {
+            "sbatch": script,
+            "srun": "",
+            "squeue": f"echo 7 RUNNING {job_name(attempt)}",
+        }.items():
+            (tmp_path / name).write_text(f"#!/bin/sh\n{text}\n")
+            (tmp_path / name).chmod(0o755)
+
+    answer("echo 'sbatch: error: QOSMaxSubmitJobPerUserLimit' >&2; exit 1")
+    executor.start(attempt)
+    assert executor.state(attempt) == "queued"
+    answer(f"cp $1 {tmp_path}/script; echo Submitted batch job 7")
+    assert [executor.state(attempt) for _ in range(2)] == ["queued", "running"]
+    assert "wckey" not in (tmp_path / "script").read_text()
+    answer("echo 'sbatch: error: QOSMaxWallDurationPerJobLimit' >&2; exit 1")
+    with pytest.raises(UserError, match="Slurm refused it"):
+        executor.start(attempt)
 
 
 def test_a_job_is_not_taken_for_lost_while_squeue_is_down(tmp_path, monkeypatch, capfd):

@@ -84,7 +84,7 @@ def test_an_interrupted_search_repeats_no_step(study, monkeypatch):
     taken = at_step(monkeypatch, 0, None)
     assert stage(SEARCH) == 0
     assert len(taken) == 60 - 15 and outcome(stored()) == expected
-    assert not list(Path(".promptrig/checkpoints").iterdir())
+    assert not list(Path(".promptrig").glob("**/checkpoint-*"))
 
 
 def test_a_pair_trains_each_of_its_trials_once(study, monkeypatch):

@@ -41,9 +41,9 @@ METHODS = {
         for position in ("encoder", "decoder", "both")
     },
     "peft": {"family": "peft", "backend": "transformers"},
-    "untuned": {"family": "untuned"},
+    "untuned": {"family": "untuned", "epochs": 0},
     "few_shot": {"family": "few_shot", "shots": 2, "epochs": 0},
-    "causal": {"family": "causal", "paper": "analogy"},
+    "causal": {"family": "causal"},
 }
 TUNED = [name for name in METHODS if name not in ("peft", "untuned", "few_shot", "causal")]
 SOURCES = ["the cat", "a long way to the north", "x", "Who wrote it?", "seven of nine", "no, 2"]

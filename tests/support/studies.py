@@ -3,6 +3,7 @@
 from promptrig.config.params import Params
 from promptrig.data.prepared import read_manifest, write_prepared
 from promptrig.files import value_hash, write_json, write_jsonl
+from promptrig.methods import known_methods
 from promptrig.report.inputs import Inputs
 from promptrig.report.page import provenance
 from promptrig.report.writing import write_table
@@ -30,7 +31,7 @@ class Study:
             for n in range(examples)
         ]
         details = {"description": "Made up", "read": examples, "dropped": {}, "inputs": {}}
-        write_prepared(folder / "data", {"test": self.rows}, **details)
+        write_prepared(folder / "data", {"train": self.rows, "test": self.rows}, **details)
 
     def add(self, method, right, wrong="no", **settings):
         """`right` are the numbers of the examples that it gets right."""
@@ -69,9 +70,11 @@ class Study:
             "metric": self.runs[0].spec.metric,
         }
         methods = list(dict.fromkeys(run.spec.method for run in self.runs))
+        methods = [each for each in methods if each in known_methods()]
         params = Params(own_tasks={target: task}, own_methods=methods) if is_own else Params()
         return Inputs(
             *(target, self.profile, self.runs),
+            data=self.folder / "data" if is_own else None,
             scorer=Scorer([self.folder / "data"]),
             family=claim_family(params, target),
             published=None if is_own else published(target),

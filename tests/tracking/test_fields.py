@@ -50,7 +50,7 @@ def test_runs_on_analogies_share_their_examples_whatever_their_prompts(project, 
         write_jsonl(run.path / "predictions.pa.jsonl", [row | {"prediction": "e"}])
         mirror_runs([run])
     examples = [row["example"] for run in view.runs() for row in loaded(view, run)]
-    assert examples == ["[pa] a : b :: c : x\nReference: d"] * 2
+    assert examples == ["[pa] Reference: d\nInput: a : b :: c : x"] * 2
 
 
 def test_a_later_run_of_one_name_says_what_differs_and_keeps_its_name(project, view):
@@ -58,7 +58,7 @@ def test_a_later_run_of_one_name_says_what_differs_and_keeps_its_name(project, v
     changes += [{"prompt_length": 120, "code": "ed17ed"}, {"prompt_length": 120}]
     for started, settings in enumerate(changes, 1):
         mirror_runs([finished_run(project, started=started, **settings)])
-    key = starting_record(**changes[4])["key"][:6]
+    key = starting_record(**changes[4]).key[:6]
     suffixes = ["", " (code=ed17ed)", " (profile=small)", f" (prompt_length=120, key={key})"]
     assert names(view) == [NAME + each for each in (*suffixes, " (prompt_length=120)")]
     assert len(view.runs(f"tags.name = '{NAME}'")) == 5
@@ -92,7 +92,11 @@ def test_a_transfer_and_its_search_stay_under_their_source(project, view):
         children = view.runs(f"tags.`{PARENT}` = '{top.info.run_id}'")
         assert [run.data.tags["kind"] for run in children] == ["transfer", "search"]
         trials = view.runs(f"tags.`{PARENT}` = '{children[1].info.run_id}'")
-        assert [run.data.metrics["score"] for run in (children[1], *trials)] == [21, 21, 20]
+        assert [run.data.metrics["validation_score"] for run in (children[1], *trials)] == [
+            21,
+            21,
+            20,
+        ]
         # Trained again, the source is another MLflow run.
         runs = [finished_run(project, started=3000), transfer]
         mirror_table(table_listing(project, runs), runs)
@@ -120,7 +124,12 @@ def test_each_version_of_a_table_finds_its_own_runs(project, view):
     }
     saved = view.client.get_experiment_by_name("promptrig").tags["mlflow.sharedViewState.scores"]
     columns = json.loads(json.loads(saved)["state"])["selectedColumns"]
-    assert columns[:3] == ["metrics.`score`", "params.`prompt_length`", "params.`metric`"]
+    assert columns[:4] == [
+        "metrics.`score`",
+        "metrics.`validation_score`",
+        "params.`prompt_length`",
+        "tags.`metric`",
+    ]
 
 
 def test_a_long_table_is_described_by_its_first_whole_rows(project, view):
@@ -129,3 +138,24 @@ def test_a_long_table_is_described_by_its_first_whole_rows(project, view):
     text = view.tables()[0].data.tags["mlflow.note.content"]
     assert len(text) <= 5000 and "| row 300 |" in text
     assert text.endswith(" |\n\nThe rest is in the Markdown file under Artifacts.")
+
+
+def test_a_search_and_its_seeds_lead_to_each_other(project, view):
+    mirror_searches([finished_search()])
+    runs = [finished_run(project, seed=seed, learning_rate=0.3) for seed in (0, 1)]
+    runs.append(finished_run(project, seed=2, learning_rate=0.5))
+    mirror_table(table_listing(project, runs), runs)
+    (search,) = view.runs("tags.kind = 'search'")
+    seeds = view.runs(f"tags.search = '{search.info.run_id}' and tags.kind = 'main'")
+    assert sorted(run.data.tags["seed"] for run in seeds) == ["0", "1"]
+    assert f"runs/{search.info.run_id})" in seeds[0].data.tags["mlflow.note.content"]
+    assert "The runs with its settings (2)" in search.data.tags["mlflow.note.content"]
+    assert {run.data.tags["kind"] for run in view.runs("metrics.score > 0")} == {"main"}
+
+
+def test_a_run_that_does_not_train_shows_no_settings_of_training(project, view):
+    mirror_runs([finished_run(project, method="untuned", family="untuned", loss=None, epochs=0)])
+    assert not {"learning_rate", "batch_size", "warmup"} & view.only_run().data.params.keys()
+    assert (
+        "test data" in view.client.get_experiment_by_name("promptrig").tags["mlflow.note.content"]
+    )

@@ -52,7 +52,7 @@ def test_curves_show_while_it_trains_and_it_stays_one_run(project, view, long_ru
 def test_a_short_run_that_fails_is_shown_without_scores(view):
     record = starting_record()
     with pytest.raises(UserError, match="disk"), watched(record, HISTORY):
-        record["metrics"] = {"rouge2": 1.0}
+        record.metrics = {"rouge2": 1.0}
         raise UserError("The disk is full.")
     run = view.only_run()
     assert run.info.status == "FAILED" and "disk is full" in run.data.tags["error"]
@@ -134,3 +134,11 @@ def test_real_trainings_are_shown_and_a_non_finite_loss_fails_its_run(project, v
     assert [each.info for each in view.runs("tags.seed = '1'")] == [failed.info]
     assert "not finite" in failed.data.tags["error"]
     assert failed.info.status == "FAILED" and "rouge2" not in failed.data.metrics
+
+
+def test_the_score_of_a_run_that_was_logged_live_is_its_first_metric(project, view, monkeypatch):
+    monkeypatch.setattr("promptrig.tracking.live.FIRST_UPDATE_SECONDS", 0)
+    with watched(starting_record(), HISTORY) as watcher:
+        wait_for(lambda: view.runs("metrics.cross_entropy > 0"))
+        watcher.finish(finished_run(project))
+    assert next(iter(view.client.get_run(view.only_run().info.run_id).data.metrics)) == "score"

@@ -91,13 +91,12 @@ def test_deleted_artifacts_come_back(project, view):
     assert "run.json" in view.files(view.only_run())
 
 
-def test_a_deleted_experiment_comes_back_with_one_run_for_each(project, view):
-    runs = [finished_run(project, started=1), finished_run(project, started=2)]
-    for run in runs:
-        mirror_runs([run])
-    view.client.delete_experiment(view.only_run().info.experiment_id)
-    mirror_runs(runs)
-    assert view.only_run().info.start_time == 2000
+def test_a_deleted_experiment_stays_deleted(project, view, capsys):
+    mirror_runs([finished_run(project)])
+    view.client.delete_experiment(deleted := view.only_run().info.experiment_id)
+    mirror_runs([finished_run(project, seed=1)])
+    assert view.client.get_experiment(deleted).lifecycle_stage == "deleted"
+    assert "was deleted. Name another in MLFLOW_EXPERIMENT_NAME" in capsys.readouterr().err
 
 
 def test_metric_names_that_mlflow_refuses_are_spelt_out(project, view):

@@ -54,7 +54,10 @@ def test_any_message_loses_an_address_s_credentials(capsys):
 def test_a_server_gets_texts_only_if_the_project_asks(project, tmp_path_factory, monkeypatch):
     run = finished_run(project, answer="SECRET")
     run.record.data |= {"notes": ["Such as 'SECRET'."], "labels": ["SECRET"]}
-    write_json(run.path / "run.json", run.record | {"context": {"examples": [["SECRET", "b"]]}})
+    write_json(
+        run.path / "run.json",
+        run.record.model_dump(mode="json") | {"context": {"examples": [["SECRET", "b"]]}},
+    )
     tables = project / "results/demo/tables"
     cells = "row,column,value\nlora,f1,41.5\nlabel/SECRET,lora/f1,3\nlora,output,SECRET\n"
     files = {"tables/t.csv": cells, "tables/t.md": "SECRET", "report.html": "SECRET"}

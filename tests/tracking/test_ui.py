@@ -64,12 +64,16 @@ def fill(root):
     """A search, a run and its transfer, the same run at another length, and their tables."""
     started = 2_000_000_000
     mirror_searches([finished_search(started)])
-    runs = [finished_run(root, started=started + 100, prompt_length=5, answer="Where was he?")]
+    runs = [
+        finished_run(
+            root, started=started + 100, prompt_length=5, learning_rate=0.3, answer="Where was he?"
+        )
+    ]
     moved = {"kind": "transfer", "task": "xsum", "source_task": "qrecc", "shots": 4}
     moved |= {"source": runs[0].key, "prompt_length": 5, "under": "transfers"}
     runs.append(finished_run(root, started=started + 200, **moved))
     mirror_table(table_listing(root, runs), runs)
-    changed = {"prompt_length": 120, "metrics": {"rouge2": 57.25}}
+    changed = {"prompt_length": 120, "learning_rate": 0.3, "metrics": {"rouge2": 57.25}}
     runs = [finished_run(root, started=started + 300, **changed)]
     mirror_table(table_listing(root, runs, r"57.25 \<b\>"), runs)
     study = Study(root / "study", 20).add("finetune", [0]).add("spc_finetune", [1, 2])
@@ -162,7 +166,8 @@ def test_the_first_screen_has_scores_and_settings_and_nests_the_rest(server, mov
     shown = [(cell(row, "score"), cell(row, "prompt_length")) for row in rows.values()]
     assert shown[:2] == [("57.25", "120"), ("41.5", "5")]
     on_screen(page.get_by_text("57.25"))
-    assert cell(rows[SEARCH], "scored_on") == "validation" and is_whole(link(page, LONG))
+    assert (cell(rows[SEARCH], "score"), cell(rows[SEARCH], "validation_score")) == ("-", "21")
+    assert is_whole(link(page, LONG))
     for parent in (SEARCH, PLAIN):
         row_of(page, parent).locator("button").click()
     trials = [f"qrecc-spc_prompt_vocab-trial_{number}" for number in (1, 0)]
@@ -218,12 +223,33 @@ def test_a_table_leads_to_its_runs_and_the_report_s_links_work(server, page):
     assert cell(grid(opened.value, LONG)[LONG], "score") == "57.25"
     opened.value.close()
     page.go_back()
+    link(page, "spc_table2").click()
+    with page.expect_popup() as opened:
+        link(page, "The runs behind it (2)").click()
+    on_screen(link(opened.value, TRANSFER))
+    opened.value.close()
+    page.go_back()
     link(page, "report").click()
     page.get_by_role("tab", name="Artifacts").click()
     page.get_by_text("report.html", exact=True).first.click()
     report = page.frame_locator("iframe")
     link(report, "Curves").first.click()
     on_screen(report.locator("#curves-1"))
+
+
+def test_a_group_s_score_is_on_test_data_and_a_search_leads_to_its_runs(server, page):
+    page.goto(server)
+    link(page, SEARCH).click()
+    with page.expect_popup() as opened:
+        link(page, "The runs with its settings (2)").click()
+    grid(opened.value, LONG, PLAIN)
+    opened.value.close()
+    page.go_back()
+    page.get_by_role("button", name="Group by").click()
+    page.get_by_role("menuitemcheckbox", name="method").first.click()
+    page.keyboard.press("Escape")
+    # The mean of 41.5, 41.5 and 57.25. The trials have 20 and 21.
+    on_screen(page.get_by_text("46.75").first)
 
 
 def test_a_team_s_server_shows_a_run_live_then_failed_then_resumed(

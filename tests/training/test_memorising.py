@@ -94,4 +94,4 @@ def test_a_long_target_with_a_repeated_trigram_comes_back_exactly(num_beams, tmp
         "min_new_tokens": 0,
         "length_penalty": 1,
     }
-    assert logged.items() <= done.record.config.items()
+    assert logged.items() <= done.spec.model_dump().items()

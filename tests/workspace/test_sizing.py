@@ -10,7 +10,7 @@ from scipy import stats
 from promptrig.cli.main import main
 from promptrig.config.validate import read_params
 from promptrig.plan.build import draw_up
-from promptrig.scheduler import timing
+from promptrig.scheduler import probe, timing
 from promptrig.scheduler.sizing import detectable_effect
 from support.commands import COLUMNS, write_csv
 from support.engine import backbone
@@ -34,7 +34,7 @@ def known_speed(monkeypatch):
     """An example takes 0.2 s to train on, and nothing else takes any time."""
     monkeypatch.setattr(timing, "FORWARD_SHARE", 0)
     monkeypatch.setattr("promptrig.scheduler.sizing.STAGE_SECONDS", 0)
-    monkeypatch.setattr(timing, "_measure", lambda *_: timing.Rates(0, 0, 0.2, {1: 0, 4: 0}, 1))
+    monkeypatch.setattr(probe, "measure", lambda *_: probe.Measurement(0, 0, 0.2, {1: 0, 4: 0}, 1))
 
 
 def test_it_times_the_study_without_the_model_s_weights(init, project, tiny_bart):

@@ -74,6 +74,8 @@ class Setup:
     # The top-level keys of params.yaml that reach its runs, and the settings that no search may.
     top_level: tuple[str, ...] = tuple(TOP_LEVEL)
     not_searched: tuple[str, ...] = ()
+    # The settings that mean nothing on its tasks.
+    unused: tuple[str, ...] = ("all_positions",)
 
 
 class Resolver:
@@ -87,12 +89,15 @@ class Resolver:
         self.methods = self.setup.methods or known_methods(params.variants)
 
     def run(
-        self, task: str, method: str, seed: int, variant: str | None = None, **fixed: Any
+        self,
+        task: str,
+        method: str,
+        seed: int,
+        variant: str | None = None,
+        on: str | None = None,
+        **fixed: Any,
     ) -> RunSpec:
-        setup, values = (
-            self.setup,
-            self.settings(task, method, variant, fixed.pop("on", None)) | fixed,
-        )
+        setup, values = self.setup, self.settings(task, method, variant, on) | fixed
         values = {key: value for key, value in values.items() if key not in Transfers.model_fields}
         if setup.protocol.fits_data and values.get("backbone"):
             values["open_lengths"] = _open_lengths(self.chosen(task, method, variant) | fixed)
@@ -151,7 +156,7 @@ class Resolver:
         values |= defaults | chosen
         values.setdefault("max_new_tokens", values["max_target_length"])
         values["backbone_revision"] = self._revision(values["backbone"], chosen)
-        unused = unused_settings(fixed)
+        unused = {*unused_settings(fixed), *self.setup.unused}
         values = {key: value for key, value in values.items() if key not in unused}
         shots = {"shots": self.params.shots} if tuning.in_context else {}
         return values | ({} if tuning.trains else {"epochs": 0}) | shots | fixed

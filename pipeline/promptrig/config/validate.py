@@ -113,10 +113,14 @@ def flag(key: str) -> str:
 def edit_params(path: Path) -> Iterator[Any]:
     yaml = YAML()
     yaml.width = 4096
-    yaml.representer.add_representer(
-        type(None), lambda dumper, _: dumper.represent_scalar("tag:yaml.org,2002:null", "null")
-    )
+    spell_null(yaml)
     bare, comments = take_comments(path.read_text(encoding="utf-8-sig"))
     yield (params := yaml.load(bare))
     yaml.dump(params, text := io.StringIO())
     write_text(path, put_comments(text.getvalue(), comments))
+
+
+def spell_null(yaml: YAML) -> None:
+    yaml.representer.add_representer(
+        type(None), lambda dumper, _: dumper.represent_scalar("tag:yaml.org,2002:null", "null")
+    )

@@ -77,7 +77,7 @@ class Pinner:
         for record in _stored("*/*/*/run.json", "*/*/*/*/run.json"):
             with suppress(KeyError, TypeError):
                 asked = (record["config"]["backbone"], record["config"]["backbone_revision"])
-                runs.setdefault(asked, []).append(record.provenance.model_revision)
+                runs.setdefault(asked, []).append(record["provenance"]["model_revision"])
         return runs
 
 

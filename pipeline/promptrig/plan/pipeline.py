@@ -8,6 +8,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedSeq
 
+from promptrig.config.validate import spell_null
 from promptrig.studies import PAPERS, studies_of
 from promptrig.studies.base import Data, Domains, MoreTests, Runs, Stages, Target, Transfers
 
@@ -29,6 +30,7 @@ def pipeline_text(papers: bool, domains: bool = True) -> str:
     """A workspace has the domain stages only if it uses them, since they are many."""
     yaml, entries = YAML(), pipeline(papers, domains)
     yaml.width = 100
+    spell_null(yaml)
 
     def dumped(value: Any) -> str:
         yaml.dump(value, text := io.StringIO())

@@ -151,7 +151,9 @@ def kinds_of_run(specs: Sequence[RunSpec]) -> list[RunSpec]:
     for spec in sorted(specs, key=lambda spec: spec.tuning.virtual_tokens()):
         # The size of a forward pass sets the memory, so it distinguishes kinds too.
         rows = spec.epochs and min(spec.batch_size, spec.micro_batch_size or spec.batch_size)
-        kinds[spec.cost_kind, rows, spec.loss, spec.num_beams, spec.devices_per_run] = spec
+        kinds[spec.task, spec.cost_kind, rows, spec.loss, spec.num_beams, spec.devices_per_run] = (
+            spec
+        )
     return list(kinds.values())
 
 

@@ -115,6 +115,7 @@ STUDY = Study(
     protocol=AS_PUBLISHED,
     scopes={"analogy": ()},
     methods=METHODS,
+    unused=(),
     # The other keys there are the SPC paper's search space.
     top_level=("devices_per_run",),
     stages=STAGES,

@@ -45,7 +45,7 @@ def _at_length(resolver: Resolver, task: str, seed: int, **length: int) -> list[
         "train_share": FIGURE3_TRAIN_SHARES[task],
         "validation_share": FIGURE3_VALIDATION_SHARE,
     }
-    return [resolver.run(task, SWEPT, seed, None, kind="length", **shares, **length)]
+    return [resolver.run(task, SWEPT, seed, None, None, kind="length", **shares, **length)]
 
 
 def _lengths(resolver: Resolver, task: str, seed: int) -> list[RunSpec]:

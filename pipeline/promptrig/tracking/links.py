@@ -63,8 +63,11 @@ def _chose_for(search: RunEntry, run: RunEntry) -> bool:
 
 def _link(experiment: Experiment, run: RunEntry, search: str, link: str) -> None:
     rest = LINK.sub("", run.tags.get(DESCRIPTION_TAG, ""))
-    description = f"{link}\n\n{rest}".strip()[:MAX_TAG_LENGTH]
-    _tag(experiment, run, {SEARCH_TAG: search, DESCRIPTION_TAG: description})
+    tags = {SEARCH_TAG: search}
+    # A run of an earlier release, which has no `row`, keeps any description that it has.
+    if "row" in run.tags or not rest:
+        tags[DESCRIPTION_TAG] = f"{link}\n\n{rest}".strip()[:MAX_TAG_LENGTH]
+    _tag(experiment, run, tags)
 
 
 def _tag(experiment: Experiment, run: RunEntry, tags: dict[str, str]) -> None:

@@ -13,7 +13,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import quote, quote_plus, unquote, urlsplit
 
 import psutil
 from filelock import FileLock
@@ -56,6 +56,8 @@ class TrackingError(UserError):
     def __init__(self, where: str, cause: Exception) -> None:
         reason = str(cause).strip().partition("\n")[0].rstrip(".") or type(cause).__name__
         reason = without_credentials(reason)
+        if login := os.environ.get("MLFLOW_TRACKING_USERNAME"):  # An experiment's name has it.
+            reason = reason.replace(f"promptrig-{quote_plus(login)}-", "promptrig-USER-")
         super().__init__(f"Cannot write to MLflow at {where}: {reason}.")
         self.where = where
 
@@ -210,7 +212,7 @@ class LocalStore:
     def prepare(self) -> None:
         """Call with the store's lock held."""
         if self.database.exists():
-            self._update_artifact_paths()
+            self._migrate()
         else:
             self._create()
 
@@ -224,27 +226,38 @@ class LocalStore:
             SqlAlchemyStore(draft.uri, self.artifacts.as_uri()).engine.dispose()
             draft.database.replace(self.database)
 
-    def _update_artifact_paths(self) -> None:
-        """Follow a moved project. MLflow stores absolute paths, and has no call to change them."""
-        current = self.artifacts.as_uri()
+    def _migrate(self) -> None:
+        """MLflow has no call for either of these."""
         with closing(sqlite3.connect(self.database, timeout=20)) as database, database:
             if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'runs'").fetchone():
                 return
-            moved = database.execute(
-                "SELECT experiment_id, artifact_location FROM experiments "
-                "WHERE artifact_location LIKE ? AND artifact_location != ?",
-                (f"file:%/{ARTIFACTS}", current),
+            self._follow_a_move(database)
+            # In place, unlike on a server, so that each run keeps its id.
+            for table in ("latest_metrics", "metrics"):
+                database.execute(
+                    f"UPDATE OR REPLACE {table} SET key = 'validation_score' WHERE key = 'score' "
+                    "AND run_uuid IN (SELECT run_uuid FROM tags WHERE key = 'scored_on' "
+                    "AND value = 'validation')"
+                )
+
+    def _follow_a_move(self, database: sqlite3.Connection) -> None:
+        """MLflow stores absolute paths."""
+        current = self.artifacts.as_uri()
+        moved = database.execute(
+            "SELECT experiment_id, artifact_location FROM experiments "
+            "WHERE artifact_location LIKE ? AND artifact_location != ?",
+            (f"file:%/{ARTIFACTS}", current),
+        )
+        for experiment, previous in moved.fetchall():
+            database.execute(
+                "UPDATE runs SET artifact_uri = replace(artifact_uri, ?, ?) "
+                "WHERE experiment_id = ?",
+                (previous, current, experiment),
             )
-            for experiment, previous in moved.fetchall():
-                database.execute(
-                    "UPDATE runs SET artifact_uri = replace(artifact_uri, ?, ?) "
-                    "WHERE experiment_id = ?",
-                    (previous, current, experiment),
-                )
-                database.execute(
-                    "UPDATE experiments SET artifact_location = ? WHERE experiment_id = ?",
-                    (current, experiment),
-                )
+            database.execute(
+                "UPDATE experiments SET artifact_location = ? WHERE experiment_id = ?",
+                (current, experiment),
+            )
 
 
 @dataclass(frozen=True)
