@@ -37,7 +37,7 @@ def test_a_variant_s_settings_beat_general_ones_and_are_not_searched(study):
         overrides={"own": {"all": {"lora_rank": 2}}},
         search={"trials": 2, "space": {"lora_rank": [1, 4], "peft": {"r": [2, 6]}}},
     )
-    jobs = {job.spec.method: job for job in draft.jobs}
+    jobs = {job.spec.method: job for job in draft.jobs if job.spec.task == "q"}
     assert [jobs[name].spec.lora_rank for name in ("lora", "spc_wide")] == [2, 32]
     assert jobs["spc_wide"].spec.loss == "spc"
     searched = {
@@ -51,7 +51,9 @@ def test_a_variant_s_settings_beat_general_ones_and_are_not_searched(study):
 def test_a_new_metric_test_set_or_claim_changes_no_training_stage(study, project):
     def training(draft):
         return {
-            name: each.to_json() for name, each in draft.stages.items() if each.args.step == "train"
+            name: each.to_watched_json()
+            for name, each in draft.stages.items()
+            if each.args.step == "train"
         }
 
     write_csv(project / "later.csv", [("new", "text", "1")], ("q", "a", "id"))

@@ -70,7 +70,8 @@ def test_bad_outputs_are_counted(tmp_path, token, metric, problem):
         metric=metric,
         labels=metric == "f1",
     )
-    done = run(spec, prepare(tmp_path / "data", PAIRS), tmp_path / "run")
+    pairs = [(source, "yes" if len(source) % 2 else "no") for source, _ in PAIRS]
+    done = run(spec, prepare(tmp_path / "data", pairs), tmp_path / "run")
     expected = [health.NO_BETTER_THAN_UNTUNED, health.NO_BETTER_THAN_BASELINE, problem]
     assert kinds(done.record.warnings) == expected
     assert "6 of 6" in done.record.warnings[-1]

@@ -30,7 +30,7 @@ class Study:
             | {"baseline": f"answer number {n}" if n % 4 == 0 else "", "group": n // group_size}
             for n in range(examples)
         ]
-        details = {"description": "Made up", "read": examples, "dropped": {}, "inputs": {}}
+        details = {"description": "Made up", "read": 2 * examples, "dropped": {}, "inputs": {}}
         write_prepared(folder / "data", {"train": self.rows, "test": self.rows}, **details)
 
     def add(self, method, right, wrong="no", **settings):

@@ -72,7 +72,7 @@ FORMATTED_SOURCE = """
 sys.path.insert(0, str(folder))
 from {module} import Formatter
 
-formatter = Formatter(tokenizer, **{settings})
+formatter = Formatter(tokenizer, **{settings}){examples}
 FIELDS = {fields}
 
 
@@ -164,10 +164,11 @@ def _encoding(run: RunFolder, loaded: LoadedModel) -> str:
         return PLAIN_SOURCE
     settings = {each.name: getattr(formatter, each.name) for each in fields(formatter)}
     del settings["tokenizer"]
-    start, end = loaded.tokenizer.frames["source"]
+    (start, end), shown = loaded.tokenizer.frames["source"], loaded.context.examples
     return FORMATTED_SOURCE.format(
         module=FORMATTING,
         settings=_literal(settings),
+        examples=f"\nformatter.show({_literal(shown)}, None)" if shown else "",
         fields=_literal(run.inputs.fields),
         separator=_literal(SEPARATOR),
         start=start,
