@@ -40,9 +40,10 @@ def test_a_variant_s_settings_beat_general_ones_and_are_not_searched(study):
     jobs = {job.spec.method: job for job in draft.jobs if job.spec.task == "q"}
     assert [jobs[name].spec.lora_rank for name in ("lora", "spc_wide")] == [2, 32]
     assert jobs["spc_wide"].spec.loss == "spc"
-    searched = {
-        name: set(job.search.space) - {"learning_rate"} for name, job in jobs.items() if job.search
-    }
+    searches = (
+        draft.stages[f"search_own@q-{name}"].args.jobs[0] for name in ("lora", "spc_wide", "dora")
+    )
+    searched = {job.spec.method: set(job.search.space) - {"learning_rate"} for job in searches}
     assert searched == {"lora": {"lora_rank"}, "spc_wide": set(), "dora": {"peft.r"}}
     config = jobs["dora"].spec.model_copy(update={"peft.r": 6}).tuning.config()
     assert (config.r, config.use_dora) == (6, True)

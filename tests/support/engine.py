@@ -20,7 +20,7 @@ from promptrig.runs.folder import write_record
 from promptrig.runs.model import build_model
 from promptrig.runs.runner import Runner
 from promptrig.scoring import Scorer
-from promptrig.specs import AS_PUBLISHED, RunSpec
+from promptrig.specs import RunSpec
 from promptrig.tasks.text import TextTask
 from support.tiny import PAD, save_tiny
 
@@ -43,7 +43,7 @@ METHODS = {
     "peft": {"family": "peft", "backend": "transformers"},
     "untuned": {"family": "untuned", "epochs": 0},
     "few_shot": {"family": "few_shot", "shots": 2, "epochs": 0},
-    "causal": {"family": "causal", "protocol": AS_PUBLISHED},
+    "causal": {"family": "causal", "paper": "analogy"},
 }
 TUNED = [name for name in METHODS if name not in ("peft", "untuned", "few_shot", "causal")]
 SOURCES = ["the cat", "a long way to the north", "x", "Who wrote it?", "seven of nine", "no, 2"]
@@ -127,10 +127,10 @@ def prepare(folder, train, validation=(), test=None):
 
 
 def run(spec, data, out, init_from=None, **options):
-    finished = Scorer([data]).judged(
-        Runner(TextTask(data, spec), "code", init_from).run(out, **options)
-    )
-    write_record(out, finished.record)
+    finished = Runner(TextTask(data, spec), "code", init_from).run(out, **options)
+    if spec.task_type == "text":
+        finished = Scorer([data]).judged(finished)
+        write_record(out, finished.record)
     return finished
 
 

@@ -30,7 +30,8 @@ def link_runs(experiment: Experiment, entries: Entries) -> None:
     searches = {run.run_id: run for run in runs if run.tags.get("kind") == "search"}
     for run_id, seeds in _seeds(list(searches.values()), runs).items():
         search, view = searches[run_id], f"search-{run_id}"
-        views.save_linked_view(experiment, view, seeds, f"tags.{SEARCH_TAG} = '{run_id}'")
+        condition = f"tags.{SEARCH_TAG} = '{run_id}' and tags.kind != 'search'"
+        views.save_linked_view(experiment, view, seeds, condition)
         forth = views.view_address(experiment.id, view)
         _link(experiment, search, run_id, f"[The runs with its settings ({len(seeds)})]({forth})")
         back = f"#/experiments/{experiment.id}/runs/{run_id}"
