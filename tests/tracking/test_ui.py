@@ -186,7 +186,7 @@ def test_two_lengths_are_compared_by_score_curve_and_prediction(server, page):
     grid(page, LONG, PLAIN)
     switch_to(page, "CHART")
     for name in (PLAIN, LONG):
-        on_screen(page.get_by_text(f"{name} (validation_cross_entropy)"))
+        page.get_by_text(f"{name} (validation_cross_entropy)").wait_for()
     switch_to(page, "ARTIFACT")
     example = on_screen(page.get_by_text(f"Reference: {EXAMPLE['reference']}"))
     assert EXAMPLE["source"] in example.inner_text()

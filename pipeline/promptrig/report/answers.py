@@ -8,9 +8,9 @@ from promptrig.claims.verdicts import NEGLIGIBLE, Verdict
 from promptrig.report.page import Page
 
 DEMO = "The demo cannot say. Its data is invented, and it trains for only a few steps."
-NOT_TESTED = "That was not tested. List a method in own_methods both with and without spc_."
+HOW_TO_TEST = "List a method in own_methods both with and without spc_."
 CANNOT_SAY = "This study cannot say."
-SURE = {"ship": "Settled", "provisional": "Provisional", "none": "No clear lead"}
+SURE = {"ship": "Settled", "provisional": "Not settled", "none": "No clear lead"}
 # Past this many, a sentence counts the verdicts instead of naming each.
 MOST_NAMED = 3
 
@@ -65,7 +65,7 @@ def _of_a_task(page: Page, where: str) -> Iterator[Answer]:
         if each.helps:
             losses.setdefault(each.helps[0], []).append(each)
     if not losses:
-        yield Answer(f"Does SPC help{where}?", NOT_TESTED, "", "", "verdicts")
+        yield Answer(f"Does SPC help{where}?", CANNOT_SAY, "Not tested", HOW_TO_TEST, "verdicts")
     for loss, tested in losses.items():
         yield _of_a_loss(f"Does {loss} help{where}?", tested)
     for each in (each for each in verdicts if not each.helps):
@@ -127,8 +127,11 @@ def tally(verdicts: Sequence[Verdict]) -> str:
 
 def as_text(answer: Answer) -> str:
     """For a terminal."""
-    sure = f"[{answer.sure}]" if answer.sure else ""
-    lines = [answer.question, " ".join(filter(None, (answer.sentence, sure, answer.because)))]
+    lines = [
+        answer.question,
+        answer.sentence,
+        ". ".join(filter(None, (answer.sure, answer.because))),
+    ]
     if answer.command:
         lines.append(f"To settle it, run `{answer.command}`.")
     return "\n  ".join(lines)

@@ -34,7 +34,7 @@ class Overview:
         is_narrow = (width := figure.get_figwidth()) <= NARROW[0]
         letters = NARROW_LABEL if is_narrow else WIDE_LABEL
         labels = [
-            fill(f"{at}. {method_name(row)}", letters) for at, row in enumerate(self._ranked, 1)
+            fill(f"{at}. {self._name(row)}", letters) for at, row in enumerate(self._ranked, 1)
         ]
         lines = 0.6 + max(len(label.splitlines()) for label in labels)
         curves = self._curves()
@@ -59,6 +59,11 @@ class Overview:
         if handles:
             style = {"frameon": False, "fontsize": "small", "ncols": 2 if is_narrow else 4}
             bottom.legend(handles.values(), handles, loc="outside lower center", **style)
+
+    def _name(self, row: str) -> str:
+        """Without its size, which all of these share."""
+        has_size = row.partition("/")[0] in self._sized_methods()
+        return method_name(row.rpartition("/")[0] if has_size else row)
 
     def _score(self, row: str) -> float:
         return self._values[row, self._metric]
@@ -85,7 +90,12 @@ class Overview:
 
     def _draw_costs(self, axes: Any) -> None:
         """A point has its row's number, since names would cover each other."""
+        # The rows far behind would squeeze the others together.
+        ahead = [row for row in self._ranked if self._score(row) > self._score(self._baseline[0])]
+        trained = [row for row in ahead if self._colour(row) != GREY]
         for at, row in reversed(list(enumerate(self._ranked, 1))):
+            if trained[1:] and row not in trained and self._score(row) < self._score(trained[-1]):
+                continue
             if (seconds := self._values.get((row, "training_seconds"))) is not None:
                 point = seconds, self._score(row)
                 axes.plot(

@@ -208,7 +208,7 @@ def _cost(row: str, runs: Runs, values: Mapping[tuple[str, str], float]) -> str:
     return (
         f"It trains {BYTES_PER_WEIGHT * weights / 1e6:,.2f} MB of weights in {time} with "
         f"{memory:,.0f} MB of memory, and {predicts}. Its best run on validation data is "
-        f"{best.spec.name}."
+        f"{best.path.as_posix()}."
     )
 
 

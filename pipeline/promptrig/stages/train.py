@@ -97,5 +97,7 @@ def _announce(run: RunFolder) -> None:
     if metric in record.metrics and not record.error:
         score, baseline = record.metrics[metric], record.baseline[metric]
         say(f"{run.spec.name}: {metric} {score:.2f} (trivial baseline {baseline:.2f})")
+    # With an axis, a stage has several runs.
+    whose = f"{run.spec.name}: " if run.spec.cell else ""
     for warning in record.warnings:
-        say(f"Warning: {warning}")
+        say(f"Warning: {whose}{warning}")

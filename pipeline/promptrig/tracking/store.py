@@ -45,10 +45,7 @@ MLFLOW_SETTINGS = {
     # A pooled connection would keep writing to a database that the user has since deleted.
     "MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool",
 }
-ABOUT_RUNS = (
-    "A run for each method and seed, with its transfers or a search's trials nested under it. "
-    "`score` is on test data, and `validation_score` is what searches and advice choose by."
-)
+ABOUT_RUNS = "A run for each method and seed. `score` is on test data, and trials have none."
 ABOUT_TABLES = "Each version of each table, and the report. Each links to the runs behind it."
 
 

@@ -171,15 +171,16 @@ def _age(table: TableListing, entries: Entries) -> int:
 def _description(page: str, run_id: str) -> str:
     """The table's Markdown in MLflow's dialect, with as many whole lines as a tag holds."""
     page = re.sub(
-        r"\]\(\.\./figures/([^)]+)\)",
-        lambda found: f"](get-artifact?run_uuid={run_id}&path={quote(found[1])})",
+        r"\]\(\.\./figures/([^)]+)\.png\)",
+        # It draws an image at its own size, and the PNG is wider than the page.
+        lambda found: f"](get-artifact?run_uuid={run_id}&path={quote(found[1])}.svg)",
         page,
     )
     # It knows fewer backslash escapes than the standard has.
     page = re.sub(r"\\(\W|_)", lambda found: f"&#{ord(found[1])};", page)
     page = re.sub("-{4,}", "---", re.sub(" {2,}", " ", page))
     # It draws a table without any room between the cells.
-    page = re.sub(r"(?m)(?<=[^-|:]) \| (?=.*\|$)", " | \N{EM SPACE}", page)
+    page = re.sub(r"(?m)(?<=[^-|:]) \| (?=.*\|$)", " |&emsp;", page)
     if len(page) <= MAX_TAG_LENGTH:
         return page
     return page[: MAX_TAG_LENGTH - len(TRUNCATED)].rpartition("\n")[0].rstrip() + TRUNCATED

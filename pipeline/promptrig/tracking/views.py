@@ -19,7 +19,7 @@ NOT_COLUMNS = {*CONFIG_TAGS, "family", "spc", "loss", "prompt_start", "backbone_
 NOT_COLUMNS -= {"profile"}
 FIRST_COLUMNS = ("profile", "learning_rate", "prompt_length", "backbone", "epochs")
 # In pixels.
-LETTER_WIDTH, MAX_NAME_WIDTH = 7, 420
+LETTER_WIDTH, MAX_NAME_WIDTH, MAX_SETTING_WIDTH = 7, 420, 200
 # In two columns, a legend has room for whole names.
 SECTION = {"uuid": "main", "name": "Scores and losses", "display": True, "columns": 2}
 CHARTS = {SCORE: "BAR", "validation_cross_entropy": "LINE", "cross_entropy": "LINE"}
@@ -90,7 +90,9 @@ def _state(runs: Sequence[RunEntry], condition: str) -> dict[str, Any]:
     widths = {f"metrics.`{SCORE}`": 90}
     if any(VALIDATION_SCORE in run.metrics for run in runs):
         widths[f"metrics.`{VALIDATION_SCORE}`"] = _width(VALIDATION_SCORE)
-    widths |= {f"params.`{key}`": max(_width(key), 90) for key in settings}
+    for key in settings:
+        longest = max(_width(text) for run in runs for text in (key, run.params.get(key, "")))
+        widths[f"params.`{key}`"] = min(max(longest, 90), MAX_SETTING_WIDTH)
     widths["tags.`metric`"] = 90
     widths |= {"metrics.`warnings`": 95, "attributes.`Dataset`": 240, "attributes.`Version`": 90}
     name_width = max((_width(run.name) + 30 for run in runs), default=0)
