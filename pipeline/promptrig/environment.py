@@ -1,6 +1,7 @@
 """Where the project lives, and the environment that every entry point sets first."""
 
 import os
+import subprocess
 from pathlib import Path
 
 QUIET = {
@@ -51,3 +52,14 @@ def in_project(name: str) -> Path:
 def state_folder() -> Path:
     """What DVC does not track: the MLflow store, downloads and caches."""
     return project_root() / ".promptrig"
+
+
+def git(*arguments: str, cwd: Path | None = None) -> str:
+    """What it prints. Empty if it fails, as it does outside a repository, or is not installed."""
+    try:
+        done = subprocess.run(
+            ["git", "--no-optional-locks", *arguments], cwd=cwd, capture_output=True
+        )
+    except FileNotFoundError:
+        return ""
+    return "" if done.returncode else done.stdout.decode(errors="replace")

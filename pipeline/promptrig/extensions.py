@@ -1,6 +1,6 @@
 """What a method and an auxiliary loss declare. The plan reads them, so they import torch late."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 
@@ -124,6 +124,10 @@ class Loss(Extension):
 
     def training(self) -> LossTraining:
         return LossTraining()
+
+    def notes(self, decoder_only: bool) -> Iterable[str]:
+        """For its runs' tables. `{methods}` stands for those that have the same note."""
+        return ()
 
 
 Declared = TypeVar("Declared", bound=type[Extension])

@@ -41,7 +41,16 @@ NOT_FOLLOWED = tuple(
 )
 DECLARE_FIELDS = ("promptrig.specs", "promptrig.schema")
 # What a method or a loss says with these is in the plan, or plays no part in a run.
-ONLY_DESCRIBE = ("title", "names", "defaults", "check", "has_key", "export", "export_files")
+ONLY_DESCRIBE = (
+    "title",
+    "names",
+    "defaults",
+    "check",
+    "notes",
+    "has_key",
+    "export",
+    "export_files",
+)
 MESSAGE_CALLS = ("say", "progress", "memory_for")
 # The sentences in a function, variable or argument with such a name are messages too.
 MESSAGE_NAME = re.compile("(^|_)(notes?|warnings?|error|advice|title)$", re.IGNORECASE)

@@ -206,10 +206,8 @@ class Scorer:
                 yield from health.score_warnings(
                     health.NO_BETTER_THAN_BASELINE, metric, *scores, len(rows)
                 )
-            outputs, cut_off = (
-                [row["prediction"] for row in rows],
-                ["cut_off" in row for row in rows],
-            )
+            outputs = [row["prediction"] for row in rows]
+            cut_off = ["cut_off" in row for row in rows]
             yield from health.output_warnings(outputs, cut_off, _allowed_labels(run, rows))
         yield from health.curve_warnings(run.history())
 

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from promptrig.data.readers import NotATable, decode_table, read_columns, read_table
+from promptrig.data.readers import NotATable, decode_table, read_columns
 from promptrig.errors import UserError
 
 NAMES = ["id", "Question", "note"]
@@ -73,7 +73,7 @@ def test_any_text_survives_each_format(tmp_path_factory, name, pairs):
         illegal = dict.fromkeys({*range(32), 0xFFFE, 0xFFFF} - {9, 10})
         rows = [[text.translate(illegal) for text in row] for row in rows]
     (path := tmp_path_factory.getbasetemp() / name).write_bytes(WRITERS[name]([NAMES, *rows]))
-    table = read_table(path, ["question"])
+    table = decode_table(path.read_bytes(), str(path), ["question"])
     assert (table.names, table.rows) == (NAMES, rows)
     assert table.fields == read_columns(path, ["question"]) == [{"question": r[1]} for r in rows]
 

@@ -5,6 +5,7 @@ import io
 
 import pytest
 
+from promptrig.data.outside import read_outside
 from promptrig.data.writers import csv_lines
 from promptrig.errors import UserError
 from promptrig.plan.rows import handed_out
@@ -85,6 +86,10 @@ def test_a_new_metric_test_set_or_claim_changes_no_training_stage(study, project
         ),
         ({"own_claims": {"c": {"task": "q", "better": "lora", "than": "lora"}}}, "with itself"),
         ({"own_claims": {"c": {"task": "q", "than": "lora"}}}, "either better or no_worse"),
+        (
+            {"task": {"train_rows": [5, 30]}, "own_methods": ["few_shot"]},
+            "exceeds the 5 train_rows",
+        ),
         ({"task": {"train_rows": [5, 5]}}, "list of different values"),
     ],
 )
@@ -114,3 +119,27 @@ def test_outside_predictions_must_have_the_ids_that_were_handed_out(study, proje
             study(**changes)
     else:
         assert "vendor" in {job.spec.method for job in study(**changes).jobs}
+
+
+def test_ids_survive_a_spreadsheet_that_takes_them_for_numbers(project):
+    ids = ["123456789012", "007", "1234567890e1", "abc"]
+    write_csv(
+        project / "v.csv",
+        zip(("1.23457E+11", "7", "1.23E+10", "abc"), ids, strict=True),
+        ("id", "prediction"),
+    )
+    assert read_outside("v.csv", {"test": ids}) == {each: each for each in ids}
+
+
+def test_a_twin_may_leave_the_axis_and_a_further_metric_repeats_no_search(study):
+    def searches(**task):
+        draft = study(
+            {"backbone": [str(backbone("t5")), str(backbone("bart"))], **task},
+            own_methods=["lora", "spc_lora"],
+            overrides={"q": {"spc_lora": {"backbone": str(backbone("t5"))}}},
+            search={"trials": 2},
+        )
+        return [draft.stages[f"search_own@q-{name}"] for name in ("lora", "spc_lora")]
+
+    assert [len(stage.args.jobs) for stage in searches()] == [2, 1]
+    assert searches(metrics=["chrf"]) == searches()

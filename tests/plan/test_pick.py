@@ -1,3 +1,4 @@
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,7 @@ BASE = {"paper": "spc", "profile": "small", "task": "qrecc", "family": "lora", "
 
 
 def run(validation, data="same", started=1, method="lora", **settings):
-    config = RunSpec(**BASE, method=method, **settings).model_dump()
+    config = RunSpec(**BASE | settings, method=method).model_dump()
     record = {
         "key": repr([config, data]),
         "config": config,
@@ -72,3 +73,22 @@ def test_writing_the_winner_leaves_each_comment_above_its_key(before, after, tmp
     (path := tmp_path / "params.yaml").write_text(f"# By task.\n{before}{LATER}")
     keep_winner(path, "qrecc", "lora", Candidate({"learning_rate": 0.2}, 60, 1))
     assert path.read_text() == f"# By task.\n{after}{LATER}"
+
+
+def test_an_axis_is_no_setting_and_a_peft_config_is_one():
+    runs = [
+        run(
+            rank + rows,
+            method="dora",
+            family="peft",
+            peft={"r": rank},
+            backbone=model,
+            cell=f"{model}/{rows}",
+            train_rows=rows,
+        )
+        for rank, model, rows in product((2, 8), "ab", (50, 5))
+    ]
+    with pytest.raises(UserError, match="Name one of its rows: dora/a/50, dora/b/50"):
+        rank(runs, "small", "qrecc", "dora")
+    found = [(each.settings, each.score) for each in rank(runs, "small", "qrecc", "dora/b")]
+    assert found == [({"peft": {"r": 8}}, 58), ({"peft": {"r": 2}}, 52)]

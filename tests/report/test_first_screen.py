@@ -42,7 +42,7 @@ def pages_of(folder, outcome):
     study = Study(folder, 400, profile="own")
     for seed in range(seeds):
         add(study, "lora", plain, seed=seed, **settings)
-        add(study, "spc_lora", with_spc, seed=seed, loss="spc", spc_weight=1, **settings)
+        add(study, "spc_lora", with_spc, seed=seed, loss="spc", **settings)
     return [read_page(study.write("mine", own_task) / "pages/mine.json")]
 
 

@@ -9,11 +9,13 @@ import pytest
 from benchmarks.calibration import NOISES, ship_rate
 from promptrig.claims.rules import Family
 from promptrig.compare import compare
+from promptrig.data.prepared import write_prepared
 from promptrig.evaluation.health import CUT_OFF, DIVERGED
 from promptrig.files import write_json
 from promptrig.report.own import own_task
 from promptrig.report.render import recommendations_csv
 from promptrig.report.writing import judge
+from promptrig.scoring import Scorer
 from support.studies import Study
 
 WEIGHTS = {"untuned": 0, "prompt_vocab": 10, "lora": 1000, "spc_lora": 1100, "finetune": 10**6}
@@ -125,3 +127,15 @@ def test_without_a_true_lead_it_seldom_says_ship(noise):
     # 5%, and one standard error of so few studies.
     assert ship_rate(NOISES[noise], seeds=5, lead=0, studies=300) <= 6.3
     assert ship_rate(NOISES[noise], seeds=5, lead=15, studies=30) > 90
+
+
+def test_the_baseline_is_that_of_the_whole_training_data(tmp_path):
+    whole, small = (Study(tmp_path / name, 40, profile="own") for name in "ab")
+    rows = [row | {"baseline": "a rare label"} for row in small.rows]
+    details = {"description": "Made up", "read": 40, "dropped": {}, "inputs": {}}
+    write_prepared(small.folder / "data", {"test": rows}, **details)
+    for study, size in ((small, 5), (whole, 40)):
+        study.add("lora", range(30), paper="own", task="mine", train_rows=size, cell=str(size))
+    scorer = Scorer([each.folder / "data" for each in (small, whole)])
+    table = own_task(replace(whole.inputs("mine"), runs=small.runs + whole.runs, scorer=scorer))
+    assert table.cells["copy_source", "rouge2"].value == 25

@@ -198,10 +198,8 @@ def _canonical(rows: np.ndarray) -> np.ndarray:
     """`definition.canonical`, for indices of sorted phrases."""
     a, b, c, d = rows.T
     ends, means = (np.minimum(a, d), np.maximum(a, d)), (np.minimum(b, c), np.maximum(b, c))
-    kept, swapped = (
-        np.stack([ends[0], *means, ends[1]], 1),
-        np.stack([means[0], *ends, means[1]], 1),
-    )
+    kept = np.stack([ends[0], *means, ends[1]], 1)
+    swapped = np.stack([means[0], *ends, means[1]], 1)
     return np.where((ends[0] < means[0])[:, None], kept, swapped)
 
 

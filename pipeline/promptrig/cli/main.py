@@ -23,9 +23,8 @@ def build_app() -> "Typer":
     from promptrig.cli import analogy, project
     from promptrig.cli.options import EachFlagOnce, with_settings
     from promptrig.cli.own_data import init, inspect, train
-    from promptrig.cli.project import run
+    from promptrig.cli.project import check, clean, run
     from promptrig.cli.trained import evaluate, export, predict
-    from promptrig.cli.upkeep import check, clean
 
     app = typer.Typer(
         no_args_is_help=True,
@@ -43,10 +42,8 @@ def build_app() -> "Typer":
     ) -> None:
         """Compare prompt-learning methods, on two papers' tasks or on your own data."""
 
-    languages, lengths = (
-        ("source_language", "target_language"),
-        ("max_source_length", "max_target_length"),
-    )
+    languages = ("source_language", "target_language")
+    lengths = ("max_source_length", "max_target_length")
     app.command(cls=with_settings(*languages))(init)
     app.command(cls=with_settings(*lengths, "chat_template", *languages))(inspect)
     app.command(cls=with_settings())(train)

@@ -5,7 +5,7 @@ import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Context, Exit, Option
+from typer import Argument, Context, Option
 
 from promptrig.cli.options import (
     Encoding,
@@ -23,7 +23,7 @@ from promptrig.cli.options import (
     settings_in,
 )
 from promptrig.console import say
-from promptrig.errors import Stopped, UserError
+from promptrig.errors import UserError
 
 if TYPE_CHECKING:
     from promptrig.config.params import Params
@@ -207,15 +207,9 @@ def train(
         header=header,
         **{key: str(path.expanduser().absolute()) for key, path in splits.items() if path},
     )
-    try:
-        with on_signals():
-            settings = (
-                settings_in(ctx) | {"seed": seed} | ({} if shots is None else {"shots": shots})
-            )
-            run = train_on_files(task, method, model, settings, init_from, out, overwrite)
-    except Stopped as stop:
-        say(str(stop))
-        raise Exit(stop.status) from None
+    settings = settings_in(ctx) | {"seed": seed} | ({} if shots is None else {"shots": shots})
+    with on_signals():
+        run = train_on_files(task, method, model, settings, init_from, out, overwrite)
     say(f"Saved in {out}. Scores on {run.record.data.rows['test']:,} test rows:")
     baseline = run.record.baseline
     print_scores(

@@ -53,7 +53,8 @@ def train_on_files(
                 place.check_free(runner.record.key, overwrite)
                 checkpoints = place.checkpoints(runner.checkpoint_key, overwrite)
                 replaces = ", and replaces the run there" if holds_only_a_run(folder) else ""
-                say(f"Training {method} on {spec.backbone}. It goes to {out}{replaces}.")
+                on = f" on {spec.backbone}" if spec.backbone else ""
+                say(f"Training {method}{on}. It goes to {out}{replaces}.")
                 yield Workplace(checkpoints, place.run, runner.record.key)
 
             job = Job(
@@ -102,6 +103,8 @@ def resolve(
         flag(key) for key, value in settings.items() if getattr(spec, key, None) != value
     ]:
         raise UserError(f"{method} does not use {' or '.join(unused)}.")
+    if not spec.backbone and (model or start):
+        raise UserError(f"{method} does not use {'--model' if model else '--init-from'}.")
     if spec.score_labels and "num_beams" in settings:
         raise UserError("This run chooses among labels, so it does not use --num-beams.")
     if start and (targets := start.as_trained.lora_targets):

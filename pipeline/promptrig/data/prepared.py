@@ -164,10 +164,8 @@ def name_rows(splits: Mapping[str, Sequence[Row]]) -> dict[str, list[str]]:
     """
     named, taken = {}, set[str]()
     for split, rows in splits.items():
-        own, hashes = (
-            [str(row.get("user_id", row["id"])).strip() for row in rows],
-            [row["id"] for row in rows],
-        )
+        own = [str(row.get("user_id", row["id"])).strip() for row in rows]
+        hashes = [row["id"] for row in rows]
         fits = (ids for ids in (own, hashes) if len(set(ids) - taken) == len(rows))
         named[split] = next(fits, None) or [f"{split}-{each}" for each in hashes]
         taken.update(named[split])

@@ -91,15 +91,6 @@ def _may_hold(text: str, column: str) -> bool:
     return not name.isascii() or bool(re.search(rf"(?i)(?<!\w){re.escape(name)}(?!\w)", text))
 
 
-def read_table(path: Path, columns: Sequence[str], encoding: str | None = None) -> Table:
-    """What `read_columns` gives, and beside it all of the file's columns as text.
-
-    It raises NotATable for a text file without `columns`, and a plain UserError for a bad table.
-    """
-    check_encoding(encoding)
-    return _read(_decoded(read_bytes(path), str(path), encoding), str(path), columns, whole=True)
-
-
 def decode_table(
     content: bytes,
     name: str,
@@ -107,7 +98,10 @@ def decode_table(
     encoding: str | None = None,
     header: bool = True,
 ) -> Table:
-    """Like `read_table`, for bytes that are already in memory. Messages call them `name`."""
+    """What `read_columns` gives, and beside it all of the file's columns as text.
+
+    It raises NotATable for a text file without `columns`, and a plain UserError for a bad table.
+    """
     check_encoding(encoding)
     return _read(_decoded(decompress(content, name), name, encoding), name, columns, True, header)
 

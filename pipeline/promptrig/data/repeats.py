@@ -2,7 +2,7 @@
 
 import hashlib
 import unicodedata
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import regex
@@ -35,3 +35,11 @@ def sample_groups(rows: Sequence[Mapping[str, Any]]) -> list[Hashable]:
         first.setdefault(input_key(row["source"]), row.get("group", ("row", at)))
         for at, row in enumerate(rows)
     ]
+
+
+def seen_hashes(rows: Iterable[Mapping[str, Any]]) -> set[bytes]:
+    return {
+        input_hash(row["source"], group)
+        for row in rows
+        for group in {"", str(row.get("group", ""))}
+    }

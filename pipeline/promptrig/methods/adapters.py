@@ -28,7 +28,7 @@ class Lora(Method):
         from peft import LoraConfig
         from transformers.pytorch_utils import Conv1D
 
-        from promptrig.models.projections import query_and_value_projections
+        from promptrig.models.adapters import query_and_value_projections
 
         model = network.model
         targets = list(self.lora_targets or query_and_value_projections(network))
@@ -47,8 +47,8 @@ class Lora(Method):
     def build(self, network: "Network") -> "Steerer":
         from peft import inject_adapter_in_model
 
+        from promptrig.models.adapters import projection_name
         from promptrig.models.base import Steerer
-        from promptrig.models.projections import projection_name
 
         config, built = self.config(network), Steerer()
         built.adapted = sorted(set(map(projection_name, config.target_modules)))

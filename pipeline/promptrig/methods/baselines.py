@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from promptrig.data.label_sets import split_labels
+from promptrig.data.labels import MAX_LABELS
 from promptrig.data.outside import predictions_for, read_outside
 from promptrig.data.prepared import Output, Row, input_of, name_rows
 from promptrig.data.template import SEPARATOR, Input
@@ -45,6 +46,8 @@ class Tfidf(WithoutBackbone):
             )
             for name in ("train", "validation")
         )
+        if (count := len({label for each in train[1] for label in each})) > MAX_LABELS:
+            raise UserError(f"tfidf takes up to {MAX_LABELS:,} labels, and the data has {count:,}.")
         model, strength = linear_model.fit(train, validation, several)
         model.save(folder)
         count = model.weights["matrix"].size + model.weights["bias"].size
@@ -111,8 +114,8 @@ class Outside(WithoutBackbone):
     def answers(
         self, task: str, splits: dict[str, list[Row]], name: str, folder: Path
     ) -> list[Output] | None:
-        file = str(self.file(task))
-        found = predictions_for(read_outside(file), name_rows(splits)[name], file, name)
+        file, ids = str(self.file(task)), name_rows(splits)
+        found = predictions_for(read_outside(file, ids), ids[name], file, name)
         return None if found is None else list(map(Output, found))
 
     def load(self, folder: Path) -> Any:

@@ -1,5 +1,6 @@
 """SPC (Zhao, Gupta, Chung and Huang), as an auxiliary loss for any method."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from promptrig.extensions import Loss, LossTraining, loss
@@ -37,3 +38,19 @@ class SPC(Loss):
 
     def training(self) -> LossTraining:
         return LossTraining(self.spc_weight, self.spc_learning_rate, self.joint_clipping)
+
+    def notes(self, decoder_only: bool) -> Iterator[str]:
+        """Where it is not as the paper has it, be that by our default or by the user's choice."""
+        if decoder_only:
+            yield "SPC on a decoder-only model is our extension: the paper uses encoder-decoders."
+        if self.spc_weight != 1:
+            yield f"The SPC term's weight is {self.spc_weight:g} for {{methods}}. The paper's is 1."
+        if rate := self.spc_learning_rate:
+            yield f"The SPC heads have their own learning rate, {rate:g}, for {{methods}}."
+        if self.spc_shuffled:
+            yield "As a control, the SPC term's inputs were shuffled for {methods}."
+        if self.joint_clipping:
+            yield (
+                "The SPC heads' gradient was clipped together with the method's for {methods}, "
+                "which confounds the comparison with the same method without SPC."
+            )

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from itertools import product
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -280,15 +281,12 @@ class TunedModel(nn.Module, ABC):
     @torch.no_grad()
     def log_likelihoods(self, sources: Sequence[Tokens], targets: Sequence[Tokens]) -> Tensor:
         """[sources, targets]: of each whole target, but for a term that a source's all share."""
-        sums = []
-        for source in sources:
-            for first in range(0, len(targets), TARGETS_AT_ONCE):
-                group = targets[first : first + TARGETS_AT_ONCE]
-                logits, _ = self.teacher_force([source] * len(group), group)
-                each = functional.cross_entropy(
-                    logits.float(), self._labels(group), reduction="none"
-                )
-                sums += [part.sum() for part in each.split([len(row) for row in group])]
+        sums, pairs = [], list(product(sources, targets))
+        for first in range(0, len(pairs), TARGETS_AT_ONCE):
+            asked, group = zip(*pairs[first : first + TARGETS_AT_ONCE], strict=True)
+            logits, _ = self.teacher_force(asked, group)
+            each = functional.cross_entropy(logits.float(), self._labels(group), reduction="none")
+            sums += [part.sum() for part in each.split([len(row) for row in group])]
         return -torch.stack(sums).view(len(sources), -1)
 
     def sharing(self, sources: Sequence[Tokens]) -> AbstractContextManager[int]:

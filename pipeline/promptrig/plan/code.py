@@ -46,7 +46,7 @@ def stage_code(args: StageArgs) -> tuple[str, ...]:
             module = "report" if args.step in ("table", "report") else "data"
             uses = _ours(f"stages.{module}.{args.step}")
     if isinstance(args, PrepareArgs) and args.smaller:
-        uses += _ours("data.samples.write_smaller")
+        uses += _ours("data.subsets.write_smaller")
     for job in jobs:
         uses += _ours("stages.search.choose") if job.search else []
         uses += [name for each in (job, *job.twins) for name in run_code(each.spec)]

@@ -13,7 +13,7 @@ from promptrig.config.params import Params
 from promptrig.config.resolve import PinRevision, Resolver
 from promptrig.config.search import SEARCH_SEED, search_for
 from promptrig.data import user
-from promptrig.data.samples import smaller_folder
+from promptrig.data.subsets import smaller_folder
 from promptrig.errors import UserError
 from promptrig.fingerprint import PACKAGE, dotted_name, fingerprint
 from promptrig.methods import twins
@@ -155,18 +155,18 @@ class Draft:
         def jobs_of(**changes: str) -> Iterator[Job]:
             for spec in (how.specs or stages.specs)(resolver, **item | changes, seed=SEARCH_SEED):
                 yield Job(
-                    spec=spec,
+                    # Further metrics choose nothing.
+                    spec=spec.model_copy(update={"metrics": ()}),
                     data=self._data_of(spec, data),
                     parent=out,
                     search=search_for(resolver, spec, how.varied),
                 )
 
-        others = [
-            jobs_of(method=each) for each in twins(item.get("method", ""), self._listed(how.among))
-        ]
+        alike = twins(item.get("method", ""), self._listed(how.among))
+        others = [job for each in alike for job in jobs_of(method=each)]
         jobs = [
-            job.model_copy(update={"twins": tuple(its_twins) if job.search.widens else ()})
-            for job, *its_twins in zip(jobs_of(), *others, strict=True)
+            job.model_copy(update={"twins": _twins(job, others) if job.search.widens else ()})
+            for job in jobs_of()
             if job.search
         ]
         domains = any(self._has_domains(job.spec) for job in jobs)
@@ -345,3 +345,7 @@ def _scope(value: Any, values: Sequence[tuple[RunSpec, Any]]) -> str:
         if any(name(spec) not in named for spec, _ in values):
             parts.append(", ".join(named))
     return f" ({' on '.join(parts)})" if parts else ""
+
+
+def _twins(job: Job, others: Sequence[Job]) -> tuple[Job, ...]:
+    return tuple(each for each in others if each.spec.cell == job.spec.cell)

@@ -3,7 +3,7 @@
 import io
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import redirect_stderr
 from itertools import chain
 from pathlib import Path
@@ -19,7 +19,7 @@ from promptrig.data.prepared import name_rows
 from promptrig.data.user import check_source
 from promptrig.environment import in_project
 from promptrig.errors import UserError, suggestion
-from promptrig.methods import known_methods, loss_of
+from promptrig.methods import Settings, known_methods, loss_of
 from promptrig.models.architectures import ARCHITECTURES
 from promptrig.plan.code import reachable_type
 from promptrig.plan.draft import Draft
@@ -117,12 +117,19 @@ def _unknown_names(params: Params, own_tasks: list[str]) -> Iterator[str]:
                 key = f"{section}overrides.{scope}.{selector}"
                 if selector not in selectors:
                     yield f"{key}: no such method. {suggestion(selector, selectors)}"
-                elif settings.get("prompt_position") and "prefix" in selector:
+                elif settings.get("prompt_position") and _fixes_position(selector, named):
                     yield f"{key}.prompt_position: a prefix's position is part of its name."
     for name, sizes in params.data_overrides.items():
         for key, owner in (("history_only", "qrecc"), ("sentence_rows", "analogy")):
             if key in given(sizes) and name != owner:
                 yield f"data_overrides.{name}.{key}: only {owner} has this key."
+
+
+def _fixes_position(selector: str, methods: Mapping[str, Settings]) -> bool:
+    chosen = [
+        fixed for name, fixed in methods.items() if selector in (name, f"any_{fixed['family']}")
+    ]
+    return bool(chosen) and all("prompt_position" in fixed for fixed in chosen)
 
 
 def _variant_mistakes(params: Params) -> Iterator[str]:
@@ -274,6 +281,8 @@ def _problems(spec: RunSpec) -> Iterator[str]:
         yield problem
     if spec.min_new_tokens > spec.max_new_tokens:
         yield f"min_new_tokens: {spec.min_new_tokens} exceeds max_new_tokens."
+    if spec.in_context and spec.train_rows and (spec.shots or 0) > spec.train_rows:
+        yield f"shots: {spec.shots} exceeds the {spec.train_rows} train_rows of {spec.task}."
     at_once = min(spec.batch_size // spec.devices_per_run, spec.micro_batch_size or spec.batch_size)
     if spec.spc_shuffled and spec.epochs and at_once < 2:
         yield "spc_shuffled: it needs two examples or more in each micro-batch of each device."

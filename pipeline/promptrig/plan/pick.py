@@ -1,5 +1,6 @@
 """The end of a search: rank the settings that were tried. Test scores are never read."""
 
+import json
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from promptrig.claims.advice import at_full_size
 from promptrig.config.params import run_settings
 from promptrig.config.validate import edit_params
 from promptrig.console import say
@@ -24,7 +26,9 @@ class Candidate:
 
 def rank(runs: Sequence[RunFolder], profile: str, task: str, method: str) -> list[Candidate]:
     """The best first, and of equal ones the earliest. `task` is named as under `overrides`."""
-    tried = _comparable([run for run in runs if _is_of(run, profile, task, method)])
+    tried = _comparable(
+        _of_one_row([run for run in runs if _is_of(run, profile, task, method)], method)
+    )
     varied = [
         key
         for key in run_settings()
@@ -35,12 +39,13 @@ def rank(runs: Sequence[RunFolder], profile: str, task: str, method: str) -> lis
             f"{method} has run on {task} with {'one choice of' if tried else 'no'} settings under "
             f"the {profile} profile. Run a grid first, with `dvc exp run --queue`."
         )
-    scores: dict[tuple[Any, ...], dict[int, float]] = defaultdict(dict)
+    # By the settings as JSON, since some are dictionaries.
+    scores: dict[str, dict[int, float]] = defaultdict(dict)
     for run in tried:
-        settings = tuple(getattr(run.spec, key) for key in varied)
+        settings = json.dumps({key: getattr(run.spec, key) for key in varied})
         scores[settings][run.spec.seed] = run.record.validation[run.spec.metric]
     candidates = [
-        Candidate(dict(zip(varied, settings, strict=True)), fmean(seeds.values()), len(seeds))
+        Candidate(json.loads(settings), fmean(seeds.values()), len(seeds))
         for settings, seeds in scores.items()
     ]
     ranked = sorted(candidates, key=lambda candidate: -candidate.score)
@@ -57,7 +62,7 @@ def rank(runs: Sequence[RunFolder], profile: str, task: str, method: str) -> lis
 def keep_winner(params_file: Path, task: str, method: str, winner: Candidate) -> None:
     with edit_params(params_file) as params:
         place = params
-        for key in ("overrides", task, method):
+        for key in ("overrides", task, method.partition("/")[0]):
             if not place.get(key):
                 place[key] = {}
             place = place[key]
@@ -67,7 +72,24 @@ def keep_winner(params_file: Path, task: str, method: str, winner: Candidate) ->
 def _is_of(run: RunFolder, profile: str, task: str, method: str) -> bool:
     spec = run.spec
     scope = f"{spec.task}_{spec.variant}" if spec.variant else spec.task
-    return (spec.profile, scope, spec.method, spec.kind) == (profile, task, method, "main")
+    return (spec.profile, scope, spec.method, spec.kind) == (
+        profile,
+        task,
+        method.partition("/")[0],
+        "main",
+    )
+
+
+def _of_one_row(runs: list[RunFolder], row: str) -> list[RunFolder]:
+    """An axis is no setting to pick. Without a size, a row means the largest."""
+    named = [run for run in runs if {*row.split("/")} <= {*run.spec.row.split("/")}]
+    if not any(run.spec.cell for run in named):
+        return named
+    named = at_full_size([run for run in named if run.spec.cell])
+    if len({run.spec.backbone for run in named}) > 1:
+        rows = ", ".join(sorted({run.spec.row for run in named}))
+        raise UserError(f"{row} has run on several backbones. Name one of its rows: {rows}.")
+    return named
 
 
 def _comparable(runs: list[RunFolder]) -> list[RunFolder]:

@@ -7,8 +7,8 @@ from promptrig.config.own_tasks import data_spec, more_test_specs, with_task_def
 from promptrig.config.params import Params
 from promptrig.config.validate import read_params
 from promptrig.data import datasets, user
-from promptrig.data.held_out import every_split
 from promptrig.data.prepared import Row, name_rows
+from promptrig.data.subsets import every_split
 from promptrig.data.tables import Table, fold_name
 from promptrig.errors import UserError, suggestion
 from promptrig.files import scratch_folder
@@ -47,10 +47,8 @@ def handed_out(params_file: Path, task: str, split: str) -> Table:
     else:
         by_id = user.cells_by_id(spec)
         cells = [by_id[row["id"]] for row in splits[split]]
-    ids, columns = (
-        name_rows(splits)[split],
-        list(dict.fromkeys(key for row in cells for key in row)),
-    )
+    ids = name_rows(splits)[split]
+    columns = list(dict.fromkeys(key for row in cells for key in row))
     # The task's own `id` column is the first, unless its values do not tell the rows apart.
     for column in [each for each in columns if fold_name(each) == "id"]:
         columns.remove(column)

@@ -201,10 +201,8 @@ def overlap(inputs: Inputs) -> Table:
 
 
 def clusters(inputs: Inputs) -> Table:
-    table, manifest = (
-        inputs.table("Analogical clusters among the phrases"),
-        _manifest(inputs),
-    )
+    table = inputs.table("Analogical clusters among the phrases")
+    manifest = _manifest(inputs)
     table.cells = {(name, "count"): Cell(count) for name, count in manifest["counts"].items()}
     rows = {name: [name.replace("_", " ").capitalize()] for name in manifest["counts"]}
     table.lay_out([""], rows, [Column("Count", "count", ",")])

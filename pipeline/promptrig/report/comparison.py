@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from itertools import product
 
+from promptrig.claims.advice import at_full_size
 from promptrig.claims.rules import Key
 from promptrig.claims.verdicts import Measured, has_failed
 from promptrig.evaluation.intervals import interval, relative_gain
@@ -36,8 +37,11 @@ def compare(
         alpha = family.alpha(runs[method][0].spec, runs[without][0].spec, metric)
         cells = table.cells[method, metric], table.cells[without, metric]
         table.cells[method, f"gain_{metric}"] = gain(*cells, alpha)
+    # A smaller sample's most common label may be another.
     for metric in shown:
-        table.cells[baseline[0], metric] = inputs.baseline(runs[methods[0]], metric)
+        table.cells[baseline[0], metric] = inputs.baseline(
+            at_full_size([seeds[0] for seeds in runs.values()]), metric
+        )
     columns = [Column(metric_name(metric), metric) for metric in shown]
     if pairs:
         columns += [

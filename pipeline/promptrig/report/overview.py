@@ -26,6 +26,7 @@ class Overview:
         """`rows` are those at their full size."""
         self._table, self._inputs, self._baseline = table, inputs, baseline
         self._metric, self._values = inputs.runs[0].spec.metric, table.values()
+        self._full = rows
         self._axis = f"Test {metric_name(self._metric)}"
         scored = [row for row in rows if not math.isnan(self._score(row))]
         self._ranked = sorted(scored, key=lambda row: -self._score(row))
@@ -116,9 +117,9 @@ class Overview:
 
     def _sized_methods(self) -> list[str]:
         specs = (
-            seeds[0].spec for row, seeds in self._inputs.rows().items() if row not in self._ranked
+            seeds[0].spec for row, seeds in self._inputs.rows().items() if row not in self._full
         )
-        return list(dict.fromkeys(spec.method for spec in specs if spec.train_rows and spec.cell))
+        return list(dict.fromkeys(spec.method for spec in specs))
 
     def _curves(self) -> dict[str, dict[str, list[str]]]:
         """By backbone and by method, the rows from the smallest size on."""
@@ -134,10 +135,8 @@ class Overview:
 
     def _draw_curves(self, axes: Any, title: str, methods: dict[str, list[str]]) -> dict[str, Any]:
         assert self._inputs.data
-        whole, runs = (
-            read_manifest(self._inputs.data)["splits"]["train"]["rows"],
-            self._inputs.rows(),
-        )
+        whole = read_manifest(self._inputs.data)["splits"]["train"]["rows"]
+        runs = self._inputs.rows()
         handles, ticks, every = {}, set(), self._sized_methods()
         for at, (method, colour) in enumerate(zip(every, cycle(PALETTE))):
             if rows := methods.get(method):

@@ -16,7 +16,6 @@ from promptrig.report.table import Column, Table, baseline_row, metric_name
 
 # What a claim may call the trivial baseline.
 BASELINE = "baseline"
-EXTENSION = "SPC on a decoder-only model is our extension: the paper uses encoder-decoders."
 NO_SPC_PAIR = "To learn whether SPC helps, list a method in own_methods both with and without spc_."
 NO_TFIDF = "A linear model is often hard to beat on labels. To see it, add tfidf to own_methods."
 
@@ -44,8 +43,6 @@ def own_task(inputs: Inputs) -> Table:
         add_labels(table, candidates, table.advice.leader)
         if "tfidf" not in inputs.distinct("family"):
             table.notes.append(NO_TFIDF)
-    if any(run.spec.loss == "spc" and run.record.decoder_only for run in inputs.runs):
-        table.notes.append(EXTENSION)
     if not loss_pairs(inputs.distinct("method")):
         table.notes.append(NO_SPC_PAIR)
     _add_domains(table, inputs, metrics, baseline)

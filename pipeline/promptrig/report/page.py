@@ -1,7 +1,6 @@
 """All that the report shows of one table, as its stage stores it in pages/<target>.json."""
 
 import math
-import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -13,6 +12,7 @@ from pydantic import TypeAdapter
 
 from promptrig.claims.verdicts import Verdict
 from promptrig.data.prepared import read_manifest
+from promptrig.environment import git
 from promptrig.errors import UserError
 from promptrig.files import check_format, read_json, value_hash, write_text
 from promptrig.report.inputs import Inputs
@@ -192,17 +192,9 @@ def provenance(inputs: Inputs, stage: str, code: str, params: Mapping[str, Any])
 
 def current_commit() -> str:
     """Empty outside git. params.yaml is recorded whole, so a change there counts as no edit."""
-    try:
-        commit = _git("rev-parse", "HEAD")
-        edits = _git("diff", "--name-only", "HEAD", "--", "pipeline", "stages", "dvc.yaml")
-    except (OSError, subprocess.CalledProcessError):
-        return ""
+    commit = git("rev-parse", "HEAD").strip()
+    edits = commit and git("diff", "--name-only", "HEAD", "--", "pipeline", "stages", "dvc.yaml")
     return f"{commit}, with uncommitted edits" if edits else commit
-
-
-def _git(*arguments: str) -> str:
-    command = ["git", "--no-optional-locks", *arguments]
-    return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
 
 
 def _portable(value: Any) -> Any:

@@ -247,7 +247,9 @@ def _markdown_grid(grid: Grid) -> str:
         [_markdown_entry(entry) for entry in row] for row in ([*map(Text, grid.header)], *grid.rows)
     ]
     widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
-    rows.insert(1, ["-" * (w - 1) + "-:"[i >= grid.labels] for i, w in enumerate(widths)])
+    rows.insert(
+        1, ["-" * (w - 1) + ("-" if i < grid.labels else ":") for i, w in enumerate(widths)]
+    )
     padded = (
         [
             text.ljust(width) if index < grid.labels else text.rjust(width)

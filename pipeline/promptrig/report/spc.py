@@ -173,10 +173,8 @@ def position(inputs: Inputs) -> Table:
 
 
 def cost(inputs: Inputs) -> Table:
-    table, methods = (
-        inputs.table("The cost of training on QReCC"),
-        inputs.distinct("method"),
-    )
+    table = inputs.table("The cost of training on QReCC")
+    methods = inputs.distinct("method")
     for method in methods:
         runs = inputs.where(method=method)
         if not (costs := [_cost(run) for run in runs if not run.record.error]):

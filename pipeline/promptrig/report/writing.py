@@ -166,7 +166,7 @@ def common_notes(inputs: Inputs, table: Table) -> list[str]:
         notes += _data(runs)
         notes += [note for run in runs for note in run.record.data.notes]
         notes += _truncation(runs)
-        notes += _spc_settings(runs)
+        notes += _loss_notes(runs)
         notes += trials.search_notes(inputs.searches)
     elif inputs.data:
         manifest = read_json(inputs.data / "manifest.json")
@@ -229,27 +229,17 @@ def _truncation(runs: list[RunFolder]) -> Iterator[str]:
             and run.spec.task_type == "text"
         ]
         if truncated:
-            limits, most = (
-                span({limit for limit, _ in truncated}),
-                max(share for _, share in truncated),
-            )
+            limits = span({limit for limit, _ in truncated})
+            most = max(share for _, share in truncated)
             yield f"Up to {most:.3g}% of a split's {side}s were truncated, at {limits} tokens."
 
 
-def _spc_settings(runs: list[RunFolder]) -> Iterator[str]:
-    """Where SPC is not as the paper has it, be that by our default or by the user's choice."""
-    specs = [run.spec for run in runs if run.spec.loss == "spc" and run.spec.epochs]
-    if reweighted := [f"{s.spc_weight:g} for {s.method}" for s in specs if s.spc_weight != 1]:
-        yield f"The SPC term's weight is {_listed(reweighted)}. The paper's is 1."
-    if apart := [f"{s.spc_learning_rate:g} for {s.method}" for s in specs if s.spc_learning_rate]:
-        yield f"Unlike the paper's, the SPC heads have their own learning rate: {_listed(apart)}."
-    if shuffled := [spec.method for spec in specs if spec.spc_shuffled]:
-        yield f"As a control, the SPC term's inputs were shuffled for {_listed(shuffled)}."
-    if joint := [spec.method for spec in specs if spec.joint_clipping]:
-        yield (
-            f"The SPC heads' gradient was clipped together with the method's for {_listed(joint)}, "
-            "which confounds the comparison with the same method without SPC."
-        )
+def _loss_notes(runs: list[RunFolder]) -> Iterator[str]:
+    methods = defaultdict(list)
+    for run in (run for run in runs if run.spec.epochs):
+        for note in run.spec.auxiliary.notes(run.record.decoder_only) if run.spec.auxiliary else ():
+            methods[note].append(run.spec.method)
+    return (note.replace("{methods}", _listed(names)) for note, names in methods.items())
 
 
 def _listed(values: Iterable[Any]) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from promptrig.data.prepared import Row, data_hash
-from promptrig.data.repeats import input_hash
+from promptrig.data.repeats import seen_hashes
 from promptrig.files import read_json, share_like, value_hash, write_jsonl
 from promptrig.models.refs import ModelRef
 from promptrig.record import Data, Provenance, RunRecord
@@ -75,11 +75,7 @@ class BaseRunner(ABC):
         for name, rows in predictions.items():
             folder.write_predictions(draft, name, rows)
         if self.spec.trial is None:
-            seen = {
-                input_hash(row["source"], group)
-                for row in self._task.seen_rows()
-                for group in {"", str(row.get("group", ""))}
-            }
+            seen = seen_hashes(self._task.seen_rows())
             seen |= (self._init_from and self._init_from.seen_inputs()) or set()
             (draft / folder.SEEN).write_bytes(b"".join(sorted(seen)))
         write_jsonl(draft / folder.HISTORY, self.history)

@@ -12,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 
 from promptrig.console import say
 from promptrig.data.prepared import Row
-from promptrig.data.repeats import HASH_BYTES, input_hash
+from promptrig.data.repeats import HASH_BYTES, input_hash, seen_hashes
 from promptrig.data.template import SOURCE, InputColumns
 from promptrig.errors import UserError
 from promptrig.files import (
@@ -220,9 +220,7 @@ class RunFolder:
             return set()
         unknown = f"{self.path} has no record of the rows that it has seen"
         rows = self.predictions() if self.has_predictions("") else []
-        tested = {
-            input_hash(row["source"], g) for row in rows for g in {"", str(row.get("group", ""))}
-        }
+        tested = seen_hashes(rows)
         # Data with all of its test rows is what it split, so it has seen the other rows.
         if rows and all(input_hash(row["source"]) in hashes for row in rows):
             say(f"{unknown}. This data has all its test rows, so only those count as new.")

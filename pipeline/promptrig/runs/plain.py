@@ -5,8 +5,8 @@ from pathlib import Path
 
 import torch
 
-from promptrig.data.held_out import every_split
 from promptrig.data.prepared import prediction_row
+from promptrig.data.subsets import every_split
 from promptrig.errors import UserError
 from promptrig.extensions import WithoutBackbone
 from promptrig.files import staged_folder

@@ -109,10 +109,8 @@ class DiskCheckpointer(Checkpointer):
     def _take_over(self, run: dict[str, Any], step: int) -> None:
         say(f"{self._loaded.spec.name}: resuming after step {step}.")
         tokenizer, now = self._loaded.tokenizer, self._machine()
-        tokenizer.truncated, tokenizer.unreadable = (
-            Counter(run["truncated"]),
-            Counter(run["unreadable"]),
-        )
+        tokenizer.truncated = Counter(run["truncated"])
+        tokenizer.unreadable = Counter(run["unreadable"])
         self._provenance.started, self.earlier_seconds = run["started"], run["seconds"]
         self._earlier_peak_mb, self.notes = run["peak_memory_mb"], run["notes"]
         self.has_checkpoint = True

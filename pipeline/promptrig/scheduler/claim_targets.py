@@ -37,7 +37,14 @@ class ClaimTarget:
         measured = {}
         for key, source in self.cells.items():
             score = inputs.baseline if source.baseline else inputs.score
-            if found := score(inputs.where(**source.settings), source.metric).measured:
+            runs = inputs.where(**source.settings)
+            # Another system may have left a further test set out.
+            if is_read and source.metric.rpartition("/")[0] not in (
+                "",
+                *inputs.scorer.more_tests(runs[0]),
+            ):
+                continue
+            if found := score(runs, source.metric).measured:
                 measured[key] = found
         paper = {key: float(text) for key, text in (inputs.published or {}).items()}
         return decide(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from promptrig.data import user
 from promptrig.data.datasets.domains import DOMAINS
-from promptrig.data.samples import smaller_folder
+from promptrig.data.subsets import smaller_folder
 from promptrig.errors import UserError
 from promptrig.files import read_json, scratch_folder
 from promptrig.plan.code import reachable_type
@@ -209,11 +209,8 @@ def trial_jobs(job: Job, train_rows: float) -> list[Job]:
 
 
 def _duration(seconds: float | None) -> str:
-    return (
-        "?"
-        if seconds is None
-        else f"{int(seconds // 3600)}:{seconds % 3600 // 60:02.0f}:{seconds % 60 // 1:02.0f}"
-    )
+    minutes, rest = divmod(int(seconds or 0), 60)
+    return "?" if seconds is None else f"{minutes // 60}:{minutes % 60:02}:{rest:02}"
 
 
 def size_text(size: float) -> str:

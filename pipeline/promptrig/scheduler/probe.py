@@ -152,11 +152,9 @@ def measure(spec: RunSpec, data: Path | tuple[int, int] | None, *_: Any) -> Meas
         model.gradient_checkpointing = spec.gradient_checkpointing
         if spec.compile and not data:  # A timing would be that of the compiler.
             model.compile_layers()
-        cache, step, steps = (
-            EncoderCache(model, "", None),
-            TrainStep(model, spec, count),
-            count // size,
-        )
+        cache = EncoderCache(model, "", None)
+        step = TrainStep(model, spec, count)
+        steps = count // size
         batches = [(sources[i::steps], targets[i::steps]) for i in range(steps)]
         with memory_for("training"):
             encode = _timed(lambda: cache.prepare_training(sources, spec)) if data else 0

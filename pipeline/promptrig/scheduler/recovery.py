@@ -1,7 +1,6 @@
 """Mend what a signal leaves of the files that DVC rewrites in place. Hold DVC's lock meanwhile."""
 
 import json
-import subprocess
 from pathlib import Path
 
 from dvc.dvcfile import Lockfile
@@ -9,7 +8,7 @@ from dvc.exceptions import DvcException
 from ruamel.yaml import YAML, YAMLError
 
 from promptrig.console import say
-from promptrig.environment import state_folder
+from promptrig.environment import git, state_folder
 from promptrig.errors import UserError
 from promptrig.files import write_text
 
@@ -39,7 +38,7 @@ def mend_lock(root: Path) -> None:
             f"{path} has a merge conflict. Keep one side, as with `git checkout --ours {LOCK}`."
         )
     write_text(kept := state_folder() / f"{LOCK}.damaged", text)
-    if has_commit := _is_whole(committed := _committed_lock(root)):
+    if has_commit := _is_whole(committed := git("show", f"HEAD:./{LOCK}", cwd=root)):
         write_text(path, committed)
     else:
         path.unlink()
@@ -57,12 +56,3 @@ def _is_whole(text: str) -> bool:
         return False
     # A file that ends in the middle of a hash is still valid.
     return text.endswith("\n")
-
-
-def _committed_lock(root: Path) -> str:
-    """Empty without git, a commit or a lock file in it."""
-    try:
-        shown = subprocess.run(["git", "show", f"HEAD:./{LOCK}"], cwd=root, capture_output=True)
-    except FileNotFoundError:
-        return ""
-    return shown.stdout.decode(errors="replace")

@@ -17,6 +17,7 @@ from promptrig.evaluation.intervals import ALPHA, POWER
 from promptrig.evaluation.metrics import scores_labels
 from promptrig.methods import loss_pairs
 from promptrig.plan.draft import Draft
+from promptrig.registry import METHODS
 from promptrig.runs.model import memory_shortfall
 from promptrig.scheduler.dry_run import stage_runs
 from promptrig.scheduler.timing import STAGE_SECONDS, DataSize, Timer
@@ -67,11 +68,15 @@ def size_study(
 def _without_what_cannot_fit(study: Params) -> Params:
     """Full fine-tuning takes several times the memory of the other methods."""
     ((name, task),) = study.own_tasks.items()
-    runs = (Resolver(study).run(name, "finetune", 0, on=each) for each in task.backbones)
+    resolver = Resolver(study)
+    large = [
+        each for each in study.own_methods if METHODS[resolver.methods[each]["family"]].is_large
+    ]
+    runs = (resolver.run(name, method, 0, on=each) for method in large for each in task.backbones)
     if not (shortfall := next(filter(None, map(memory_shortfall, runs)), None)):
         return study
     say(f"{shortfall} So own_methods leaves it out. Add it there to train on a larger machine.")
-    methods = [method for method in study.own_methods if method != "finetune"]
+    methods = [method for method in study.own_methods if method not in large]
     return study.model_copy(update={"own_methods": methods})
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from promptrig.analogy import mining, parsing, sources, splits
 from promptrig.data import datasets, user
-from promptrig.data.samples import write_smaller
+from promptrig.data.subsets import write_smaller
 from promptrig.errors import UserError
 from promptrig.schema import MineArgs, ParseArgs, PrepareArgs, SplitArgs, Stage, input_hashes
 from promptrig.specs import DataSpec, OwnDataSpec

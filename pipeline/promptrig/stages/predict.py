@@ -8,8 +8,8 @@ from typing import Any
 
 from promptrig.console import say
 from promptrig.data import user
-from promptrig.data.held_out import every_split
 from promptrig.data.prepared import Output, Row, input_of, prediction_row
+from promptrig.data.subsets import every_split
 from promptrig.extensions import WithoutBackbone
 from promptrig.files import read_json, staged_folder, value_hash, write_json, write_jsonl
 from promptrig.fingerprint import fingerprint
@@ -28,10 +28,8 @@ def predict(stage: Stage, args: PredictArgs) -> None:
         stage, [file for spec in args.tests.values() for file in user.local_files(spec)]
     ):
         splits = every_split(args.data, args.tests) if args.tests else {}
-    cached, hashes = (
-        earlier_outputs(args.out),
-        {name: value_hash(splits[name]) for name in args.tests},
-    )
+    cached = earlier_outputs(args.out)
+    hashes = {name: value_hash(splits[name]) for name in args.tests}
     listed = read_json(index) if (index := cached.get(args.out / INDEX)) and index.exists() else {}
     earlier, made = {key: cached[args.out / name] for name, key in listed.items()}, {}
     code = fingerprint(["promptrig.stages.predict._answerer"]) if args.jobs else ""
@@ -40,10 +38,8 @@ def predict(stage: Stage, args: PredictArgs) -> None:
             run = RunFolder.open(job.out)
             answer = _answerer(run, splits)
             for name in args.tests:
-                file, key = (
-                    more_test_file(draft, name, run.spec),
-                    value_hash([run.key, hashes[name], code]),
-                )
+                file = more_test_file(draft, name, run.spec)
+                key = value_hash([run.key, hashes[name], code])
                 if key in earlier and earlier[key].exists():
                     file.parent.mkdir(exist_ok=True)
                     shutil.copyfile(earlier[key], file)

@@ -1,11 +1,11 @@
 """What MLflow shows of a run's record: its parameters, tags, data set, curves and scores."""
 
 import re
-import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from promptrig.config.params import SHARED
+from promptrig.environment import git
 from promptrig.record import RunRecord
 from promptrig.tracking.experiment import (
     DESCRIPTION_TAG,
@@ -84,11 +84,9 @@ def role_tags(tags: Mapping[str, str]) -> dict[str, str]:
 
 def source_tags(started: float) -> dict[str, str]:
     """A record holds no commit, so it is HEAD's latest from before the run, where there is one."""
-    command = ["git", "rev-list", "-1", "--first-parent", f"--min-age={int(started)}", "HEAD", "--"]
-    try:
-        commit = subprocess.run(command, capture_output=True, text=True).stdout.strip()
-    except FileNotFoundError:
-        commit = ""
+    commit = git(
+        "rev-list", "-1", "--first-parent", f"--min-age={int(started)}", "HEAD", "--"
+    ).strip()
     source = {"mlflow.source.name": "promptrig", "mlflow.source.type": "LOCAL"}
     return source | ({"mlflow.source.git.commit": commit} if commit else {})
 

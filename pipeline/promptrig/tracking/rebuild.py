@@ -1,7 +1,6 @@
 """Find every result of the project, in the workspace and in DVC's cache, to mirror to MLflow."""
 
 import re
-import subprocess
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PurePosixPath
@@ -10,7 +9,7 @@ from typing import Any, TypeVar
 import yaml
 
 from promptrig.console import say
-from promptrig.environment import project_root, turn_telemetry_off
+from promptrig.environment import git, project_root, turn_telemetry_off
 from promptrig.errors import UserError
 from promptrig.files import read_json
 from promptrig.runs.folder import RECORD, RunFolder
@@ -159,12 +158,16 @@ class _SavedResults:
 
     def _recorded_stages(self) -> Iterator[dict[str, Any]]:
         revisions = ["HEAD"]
-        for reference in self._git("for-each-ref", "--format=%(refname)", "refs/exps").split():
+        for reference in git(
+            "for-each-ref", "--format=%(refname)", "refs/exps", cwd=self._root
+        ).split():
             if found := EXPERIMENT_REF.fullmatch(reference):
                 revisions += [reference, found[1] + found[2]]
         for revision in dict.fromkeys(revisions):
             yield from (
-                _load_yaml(self._git("show", f"{revision}:./dvc.lock")).get("stages", {}).values()
+                _load_yaml(git("show", f"{revision}:./dvc.lock", cwd=self._root))
+                .get("stages", {})
+                .values()
             )
 
     def _cached_stages(self) -> Iterator[dict[str, Any]]:
@@ -185,11 +188,6 @@ class _SavedResults:
 
     def _object(self, digest: str) -> Path:
         return self._objects / digest[:2] / digest[2:]
-
-    def _git(self, *arguments: str) -> str:
-        """Empty if git fails, as it does without a repository, a commit or a lock file."""
-        done = subprocess.run(["git", *arguments], cwd=self._root, capture_output=True)
-        return "" if done.returncode else done.stdout.decode()
 
 
 def _load_yaml(text: str) -> dict[str, Any]:

@@ -18,8 +18,9 @@ from promptrig.config.params import DataSettings, OwnTask, Params
 from promptrig.config.validate import describe, edit_params, read_params
 from promptrig.console import say
 from promptrig.data.datasets.qrecc import QRECC_FILES
+from promptrig.data.labels import MAX_LABELS, known_labels, labels_in
 from promptrig.data.origins import SAMPLE
-from promptrig.data.prepared import read_manifest
+from promptrig.data.prepared import read_manifest, read_split
 from promptrig.data.user import prepare
 from promptrig.errors import UserError
 from promptrig.files import NO_ROOM, read_json, remove, write_text, writing
@@ -120,7 +121,10 @@ def _default_study(name: str, data: Path, keys: dict[str, Any], prepared: Path) 
         raise UserError(" ".join(f"--{describe(fault)}" for fault in error.errors())) from None
     study = read_params(TEMPLATES / "params.yaml")[0].model_copy(update={"own_tasks": {name: task}})
     prepare(spec := own_data_spec(task, study), prepared)
-    if spec.labels:
+    if (
+        spec.labels
+        and 0 < len(known_labels(labels_in(read_split(prepared, "train")), True)) <= MAX_LABELS
+    ):
         study = study.model_copy(update={"own_methods": ["tfidf", *study.own_methods]})
     if not _learns_in_context(task):
         return study

@@ -60,10 +60,8 @@ class CachedDecoder:
         stack, flat = self._stack, tokens.flatten()
         hidden = stack.place(stack.embed(flat), torch.full_like(flat, self._position))
         for index, layer in enumerate(stack.layers):
-            self_attn, cross_attn = (
-                partial(self._self_attention, index, parents),
-                partial(self._cross_attention, index),
-            )
+            self_attn = partial(self._self_attention, index, parents)
+            cross_attn = partial(self._cross_attention, index)
             hidden = stack.run_layer(layer, hidden, self_attn, cross_attn)
         self._position += 1
         return self._network.logits(stack.finish(hidden)).unflatten(0, tokens.shape)
