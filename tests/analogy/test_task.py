@@ -135,7 +135,7 @@ def test_a_model_that_knows_only_d_scores_only_there(small_sets, tmp_path):
     assert evaluation.metrics == expected | {"accuracy": 100, "distance": 0}
     assert evaluation.baseline.keys() == evaluation.metrics.keys()
     assert evaluation.baseline["pa/accuracy_all"] == 100
-    assert evaluation.validation == {"accuracy": 100}
+    assert evaluation.validation == {"accuracy": 100, "distance": 0}
     assert [row["position"] for row in predictions["examples"]] == list("D" * 12 + "A" * 12)
     for rows in predictions.values():
         assert len({row["id"] for row in rows}) == len(rows)

@@ -10,8 +10,7 @@ from promptrig.models.fitting import tokenizer_for
 from promptrig.models.hf import network_of
 from promptrig.models.loading import load_backbone
 from promptrig.models.refs import find_model
-from promptrig.plan.code import run_code
-from promptrig.runs.model import build_model
+from promptrig.runs.model import build_model, trainable_weights
 from support.chats import TEMPLATES
 from support.engine import spec_of
 from tools.families.miniatures import language_models, save_miniature
@@ -58,7 +57,7 @@ def test_a_plan_refuses_a_method_without_the_weights(family, method, reason, tmp
     save_miniature(family, "AutoModelForCausalLM", tmp_path)
     (tmp_path / "model.safetensors").unlink()
     with pytest.raises(UserError, match=reason):
-        run_code(spec_of("llama", method, backbone=str(tmp_path)))
+        trainable_weights(spec_of("llama", method, backbone=str(tmp_path)))
 
 
 def test_a_wrapper_s_chat_template_may_lie_in_its_processor_s_file(tmp_path):

@@ -13,8 +13,7 @@ from promptrig.config.params import OwnTask, Params
 from promptrig.config.resolve import Resolver
 from promptrig.data.prepared import write_prepared
 from promptrig.models.architectures import get_architecture
-from promptrig.plan.code import run_code
-from promptrig.runs.model import LoadedModel, build_model
+from promptrig.runs.model import LoadedModel, build_model, trainable_weights
 from promptrig.runs.runner import Runner
 from promptrig.specs import Decoding, RunSpec
 from promptrig.tasks.text import TextTask
@@ -38,7 +37,7 @@ def try_method(model: Path, method: str, folder: Path) -> tuple[str, str]:
     """The outcome, and the message of a refusal. It raises if promptrig is wrong or crashes."""
     try:
         spec = _spec(model, method)
-        run_code(spec)
+        trainable_weights(spec)
     except UserError as error:
         return REFUSED, str(error)
     _compare_before_training(build_model(spec))
