@@ -14,6 +14,8 @@ from support.checkout import ROOT, blocks, read_cells, set_params, shell, stages
 from tools.settings import table
 
 RECIPES = ("Add a metric", "Add a method", "Add an auxiliary loss")
+# A random model never stops by itself.
+QUICK = {"own": {"all": {"max_new_tokens": 4, "epochs": 1, "num_beams": 1}}}
 
 
 @pytest.fixture
@@ -40,14 +42,14 @@ def test_from_a_csv_to_a_table_with_the_wheel(installed, questions, tiny_bart, t
     script = "\n".join(commands).replace("facebook/bart-base", str(tiny_bart))
     assert "--trials 5 --seeds 3" in script
     script = script.replace("--trials 5 --seeds 3", "--trials 2 --seeds 1")
-    # A random model never stops by itself.
-    script = script.replace(" --out predicted", " --max-new-tokens 4 --out predicted")
+    start, rest = script.split("cd study\n")
     # DVC's own script is in our environment, behind the wheel's.
     path = f"{installed}:{sys.prefix}/bin"
     where = shell(tmp_path, "python -c 'import promptrig; print(promptrig)'", bin_folder=path)
     assert str(installed.parent) in where
-    shell(tmp_path, script, bin_folder=path)
-    study = tmp_path / "study"
+    shell(tmp_path, start, bin_folder=path)
+    set_params(study := tmp_path / "study", overrides=QUICK)
+    shell(study, rest, bin_folder=path)
     rows = {row for row, _ in read_cells(study / "results/own/tables/questions.csv")}
     methods = {"finetune", "lora", "spc_lora", "prompt_vocab", "spc_prompt_vocab"}
     assert rows == methods | {"untuned", "copy_source"}
@@ -81,8 +83,7 @@ def test_the_recipes_extend_a_workspace_of_the_wheel(installed, questions, tiny_
     path, study = f"{installed}:{sys.prefix}/bin", tmp_path / "study"
     columns = f"--source question --target rewrite --model {tiny_bart} --no-probe --trials 1"
     shell(tmp_path, f"promptrig init study --data {questions} {columns}", bin_folder=path)
-    quick = {"own": {"all": {"max_new_tokens": 4, "epochs": 1, "num_beams": 1}}}
-    set_params(study, own_methods=["lora"], overrides=quick)
+    set_params(study, own_methods=["lora"], overrides=QUICK)
     assert repro() == {"questions", "questions-lora-0"}
 
     (study / "plugins").mkdir()
@@ -120,8 +121,7 @@ def test_a_clone_of_a_half_run_workspace_goes_on(questions, tiny_bart, tmp_path)
     shell(
         tmp_path, f"git init -q --bare origin && promptrig init study --data {questions} {columns}"
     )
-    quick = {"own": {"all": {"max_new_tokens": 4, "epochs": 1}}}
-    set_params(study := tmp_path / "study", own_methods=["lora"], overrides=quick)
+    set_params(study := tmp_path / "study", own_methods=["lora"], overrides=QUICK)
     # An edit to the data outlasts an experiment, and reaches the clone.
     with (data := study / "data/questions.csv").open("a") as stream:
         stream.write("Is it new?,,Is the row new?,9999,Café\n")

@@ -56,7 +56,7 @@ def test_the_cache_does_not_double_the_weights(built):
 
 def test_nothing_but_the_plan_runs_again_after_a_move_or_a_comment(checkout):
     edit(checkout, "training/loop.py", "import math\n", "# A remark.\nimport math\n")
-    edit(checkout, "methods/prompt.py", "Prompt tuning", "Soft prompts")
+    edit(checkout, "methods/virtual_tokens.py", "Prompt tuning (", "Soft prompts (")
     assert stages_run(shell(checkout, REPRO)) == {"plan"}
 
 
@@ -67,7 +67,7 @@ def test_an_edited_report_retrains_nothing(checkout):
 
 
 def test_an_edited_method_retrains_its_own_runs(checkout):
-    edit(checkout, "methods/prompt.py", "(stack, spec))", "(stack, spec) * 2)")
+    edit(checkout, "models/virtual_tokens.py", "Parameter(found[1])", "Parameter(found[1] * 2)")
     assert stages_run(shell(checkout, REPRO)) == {"plan", PROMPT, "spc_table2"}
 
 
@@ -94,7 +94,7 @@ def test_an_edited_data_file_reaches_the_table(checkout):
 
 
 def test_a_stage_refuses_code_or_data_that_changed_after_the_plan(checkout):
-    edit(checkout, "methods/prompt.py", "(stack, spec))", "(stack, spec) * 2)")
+    edit(checkout, "models/virtual_tokens.py", "Parameter(found[1])", "Parameter(found[1] * 2)")
     output = shell(checkout, f"python3 -m stages.train results/demo/plan/{PROMPT}.json", 2)
     assert "The code changed after the plan" in output
     (checkout / "my data/qrecc/qrecc_test.json").write_text("[]")
@@ -138,4 +138,4 @@ def test_a_search_keeps_the_best_on_validation(checkout):
     header, best, *others = (line.split("\t") for line in output.splitlines())
     assert (header[-1], len(others)) == ("learning_rate", 2)
     overrides = read_params(checkout / "params.yaml")[0].overrides
-    assert overrides["qrecc"]["prompt_vocab"].learning_rate == float(best[-1])
+    assert overrides["qrecc"]["prompt_vocab"]["learning_rate"] == float(best[-1])

@@ -102,9 +102,8 @@ def test_dry_names_the_setting_and_the_file_and_removes_nothing(built, bart, cap
 
 
 def test_the_recipe_keeps_results_after_a_harmless_change(built, capfd):
-    source = built / "pipeline/promptrig/methods/prompt.py"
-    # The stage uses this class under either name, and computes the same.
-    source.write_text(re.sub(r"\bPrompt\(", "RenamedPrompt(", source.read_text()))
+    source = built / "pipeline/promptrig/models/virtual_tokens.py"
+    source.write_text(re.sub(r"\bfound\b", "renamed", source.read_text()))
     assert dry(capfd, "spc_table2")[PROMPT].endswith("  the code changed")
     shell(built, "dvc commit --force --with-deps spc_table2")
     assert stages_run(shell(built, "dvc repro spc_table2")) == {"plan"}

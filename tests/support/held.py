@@ -8,6 +8,7 @@ WAIT = """
 
 def _hold_once():
     import itertools, time
+    from promptrig import stopping
     from promptrig.training.step import TrainStep
 
     update, steps = TrainStep.__call__, itertools.count(1)

@@ -107,6 +107,7 @@ def test_a_server_that_is_down_hides_no_error(project, monkeypatch, long_runs, c
 @pytest.mark.slow
 def test_real_trainings_are_shown_and_a_non_finite_loss_fails_its_run(project, view):
     from promptrig.runs.runner import Runner
+    from promptrig.scoring import Scorer
     from promptrig.tasks.text import TextTask
     from support.engine import SOURCES, TARGETS, prepare, spec_of
 
@@ -117,14 +118,14 @@ def test_real_trainings_are_shown_and_a_non_finite_loss_fails_its_run(project, v
         spec = spec_of("t5", "finetune", spc=False, epochs=3, **settings)
         runner = Runner(TextTask(data, spec), "code")
         with watched(runner.record, runner.history) as watcher:
-            run = runner.run(project / f"run{spec.seed}")
+            run = Scorer([data]).judged(runner.run(project / f"run{spec.seed}"), spec)
             watcher.finish(run)
         return run
 
     folder = train(seed=0)
     mirror_runs([folder])
     run = view.only_run()
-    assert folder.record.metrics.items() <= run.data.metrics.items()
+    assert run.data.metrics["score"] == folder.record.metrics["rouge2"]
     assert [step for step, _ in view.curve(run, "cross_entropy")] == [1, 2, 3]
     assert {"best_step", "trainable_parameters", "validation_rouge2"} <= set(run.data.metrics)
     assert {"device", "data_hash", "version.torch"} <= set(run.data.tags)

@@ -53,7 +53,7 @@ def test_any_message_loses_an_address_s_credentials(capsys):
 @pytest.mark.slow
 def test_a_server_gets_texts_only_if_the_project_asks(project, tmp_path_factory, monkeypatch):
     run = finished_run(project, answer="SECRET")
-    run.record.data |= {"notes": ["Such as 'SECRET'."], "labels": ["SECRET"]}
+    run.record.data.notes, run.record.data.labels = ["Such as 'SECRET'."], ["SECRET"]
     write_json(
         run.path / "run.json",
         run.record.model_dump(mode="json") | {"context": {"examples": [["SECRET", "b"]]}},
