@@ -54,6 +54,20 @@ def test_micro_batches_give_the_whole_batchs_gradient(micro_batch_size, steps):
     assert [logged["cross_entropy"], logged["spc_loss"]] == pytest.approx([t.item() for t in terms])
 
 
+@pytest.mark.parametrize("kind", ["bart", "llama"])
+def test_passes_of_similar_lengths_give_the_whole_batchs_gradient(kind, steps, monkeypatch):
+    monkeypatch.setattr("promptrig.models.hf.TOKENS_PER_PASS", 2)
+    loaded = build(kind, "lora", spc=True, backend="transformers", max_gradient_norm=1e9)
+    sources, targets = examples_of(loaded).batch(range(len(SOURCES)), 0)
+    assert len(loaded.model.passes(sources)) > 1
+    losses = loaded.model(sources, targets)
+    term = loaded.model.loss_training.weight * losses.auxiliary / len(sources)
+    loss = losses.cross_entropy / sum(map(len, targets)) + term
+    expected = torch.autograd.grad(loss, list(loaded.model.trained_weights().values()))
+    fit(loaded)
+    assert_close(steps[0][1], torch.cat([gradient.flatten() for gradient in expected]))
+
+
 @pytest.mark.parametrize(("own_rate", "heads_rate"), [(None, 0.1), (0.003, 0.003)])
 def test_the_spc_heads_may_have_a_rate_of_their_own(own_rate, heads_rate):
     loaded = build("t5", "prompt_encoder", spc=True, learning_rate=0.1, spc_learning_rate=own_rate)

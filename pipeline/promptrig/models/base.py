@@ -289,6 +289,10 @@ class TunedModel(nn.Module, ABC):
             sums += [part.sum() for part in each.split([len(row) for row in group])]
         return -torch.stack(sums).view(len(sources), -1)
 
+    def passes(self, sources: Sequence[Tokens]) -> list[list[int]]:
+        """The rows of a batch, in the groups in which they train fastest."""
+        return [list(range(len(sources)))]
+
     def sharing(self, sources: Sequence[Tokens]) -> AbstractContextManager[int]:
         """While only these sources are answered, what they all start with may be computed once.
 

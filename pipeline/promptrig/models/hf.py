@@ -32,6 +32,8 @@ from promptrig.models.base import (
 from promptrig.specs import Decoding, ModelSpec
 
 Positions = NDArray[np.int64]
+# On a CPU, one more pass through the model costs about as much as this many tokens.
+TOKENS_PER_PASS = 256
 
 
 class TransformersStack(Stack):
@@ -129,6 +131,16 @@ def padded(rows: Sequence[Any], device: torch.device, left: bool = False) -> tup
     return to_device(ids, device), to_device(mask.astype(np.int64), device)
 
 
+def _by_length(rows: list[int], lengths: Sequence[int]) -> list[list[int]]:
+    """Split the rows into shorter and longer ones, while the padding saved pays for a pass."""
+    order = sorted(rows, key=lambda row: lengths[row])
+    longest = lengths[order[-1]]
+    saved, cut = max((n * (longest - lengths[row]), n) for n, row in enumerate(order, 1))
+    if saved <= TOKENS_PER_PASS:
+        return [rows]
+    return _by_length(order[cut:], lengths) + _by_length(order[:cut], lengths)
+
+
 class TransformersModel(TunedModel):
     def __init__(self, backbone: Any, spec: ModelSpec, method: Method) -> None:
         super().__init__(backbone, spec, method)
@@ -139,6 +151,12 @@ class TransformersModel(TunedModel):
 
     def view(self, backbone: Any) -> Network:
         return network_of(backbone)
+
+    def passes(self, sources: Sequence[Tokens]) -> list[list[int]]:
+        # A GPU pays more for each launch than for padding.
+        if self.device.type != "cpu":
+            return super().passes(sources)
+        return _by_length(list(range(len(sources))), [len(each) for each in sources])
 
     def teacher_force(
         self, sources: Sequence[Tokens], targets: Sequence[Tokens], states: bool = False

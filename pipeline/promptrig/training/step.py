@@ -40,6 +40,7 @@ class TrainStep:
         self._scheduler = get_scheduler(SCHEDULERS[spec.scheduler], self._optimizer, warmup, steps)
         # Several devices wait for each other, so one of them cannot start its step again.
         self.limit = BatchLimit(spec.micro_batch_size or spec.batch_size, distributed.count() == 1)
+        self._passes = model.passes
         self._model: Any = model
         if distributed.count() > 1:
             # Finding unused parameters also keeps DDP from regrouping the gradients after its
@@ -131,7 +132,8 @@ class TrainStep:
     def _micro_batches(self, batch: Batch, size: int) -> Iterator[Batch]:
         sources, targets = (list(distributed.own_share(side)) for side in batch)
         for first in range(0, len(sources), size):
-            yield sources[first : first + size], targets[first : first + size]
+            for rows in self._passes(sources[first : first + size]):
+                yield [sources[first + row] for row in rows], [targets[first + row] for row in rows]
 
 
 def _gradients(weights: Sequence[Tensor]) -> list[Tensor]:
