@@ -101,6 +101,25 @@ def test_a_tie_goes_to_the_lower_learning_rate(lead, chosen):
     assert found.chosen == {"learning_rate": chosen}
 
 
+@pytest.mark.parametrize(
+    ("losses", "steps", "chosen"),
+    [
+        ((0.87, 0.47), 60, 0.01),
+        ((0.47, 0.87), 60, 0.01),
+        ((0.87, 0.85), 60, 0.032),
+        ((0.87, 0.47), 600, 0.032),
+    ],
+)
+def test_a_lead_does_not_save_a_setting_that_is_far_worse_with_one_seed(losses, steps, chosen):
+    by_rate = {0.01: (0.56, 0.49), 0.032: losses}
+    found, _ = search(
+        lambda spec: by_rate.get(spec.learning_rate, (5, 5))[spec.seed - SEED],
+        steps=steps,
+        score=lambda spec: {0.01: 66.7, 0.032: 70}[spec.learning_rate],
+    )
+    assert found.chosen == {"learning_rate": chosen}
+
+
 def test_a_setting_that_fails_with_another_seed_loses(tmp_path):
     def loss(spec):
         return None if (spec.learning_rate, spec.seed) == (0.01, SEED + 1) else parabola(7e-3)(spec)

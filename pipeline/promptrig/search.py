@@ -2,7 +2,8 @@
 
 In the first round, every candidate trains and is judged by its cross-entropy. The range of learning
 rates widens while the best lies near its edge. In the final round, the best two train a whole run
-with another seed, and are scored. The better score wins, and in a tie the lower learning rate.
+with another seed, and are scored. The better score wins, and in a tie the lower learning rate. One
+that did far worse with either seed loses.
 """
 
 import math
@@ -28,6 +29,7 @@ FIRST_ROUND_SHARE, FEWEST_STEPS = 1 / 4, 100
 # The range widens by half decades.
 STEP, STEPS_BEYOND_THE_BEST, MAX_WIDENINGS = math.sqrt(10), 2, 8
 FINALISTS, TIE_POINTS = 2, 1.0
+UNSTABLE_FACTOR = 1.25
 # A transfer's trials may take this many times its default steps, and stop after a quarter of
 # them without progress.
 TRANSFER_STEP_FACTOR, TRANSFER_PATIENCE = 2, 0.25
@@ -249,7 +251,10 @@ def run_search(
         final = own.run(trial.number, trial.settings, final=True)
         finalists.append(final.model_copy(update={"first_cross_entropy": trial.cross_entropy}))
     trials = list({trial.number: trial for trial in (*own.trials, *finalists)}.values())
-    return Search(spec=spec, search=search, trials=trials, best=_winner(finalists).number)
+    healthy = [trial for trial in finalists if not trial.failed] or finalists
+    # The cross-entropy of a shortened trial says nothing of its seed.
+    contenders = healthy if own.spec.step_share else _stable(healthy)
+    return Search(spec=spec, search=search, trials=trials, best=_winner(contenders).number)
 
 
 def _loss(trial: Trial) -> float:
@@ -278,11 +283,25 @@ def _reaches(method: _Method, edge: Trial, direction: int) -> bool:
     return steps < STEPS_BEYOND_THE_BEST and not edge.failed
 
 
+def _stable(finalists: list[Trial]) -> list[Trial]:
+    """Without one whose cross-entropy with one seed is far above all the finalists' others."""
+    losses = [
+        (loss, trial.number)
+        for trial in finalists
+        for loss in (trial.first_cross_entropy, trial.cross_entropy)
+        if loss is not None
+    ]
+    if len(losses) < 2 * FINALISTS:
+        return finalists
+    *_, (second, _), (worst, number) = sorted(losses)
+    is_outlier = worst > UNSTABLE_FACTOR * second
+    return [trial for trial in finalists if not (is_outlier and trial.number == number)]
+
+
 def _winner(finalists: Sequence[Trial]) -> Trial:
     """A higher learning rate is the likelier to fail with another seed, so it loses a tie."""
-    healthy = [trial for trial in finalists if not trial.failed] or finalists
-    best = max(trial.score or 0 for trial in healthy)
-    tied = [trial for trial in healthy if (trial.score or 0) >= best - TIE_POINTS]
+    best = max(trial.score or 0 for trial in finalists)
+    tied = [trial for trial in finalists if (trial.score or 0) >= best - TIE_POINTS]
     return min(tied, key=lambda trial: (trial.learning_rate, -(trial.score or 0)))
 
 
