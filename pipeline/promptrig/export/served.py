@@ -1,6 +1,7 @@
 """A run as an MLflow model. It carries promptrig's code, so it answers as `predict` does."""
 
 import shutil
+import warnings
 from importlib.metadata import requires, version
 from pathlib import Path
 from typing import Any
@@ -28,7 +29,9 @@ def save_mlflow_model(run: RunFolder, out: Path) -> None:
     # A conversation is a list of messages, or a text.
     kind = AnyType() if spec.text_form and spec.text_form.conversations else "string"
     inputs, outputs = Schema([ColSpec(kind, name) for name in columns]), Schema([ColSpec("string")])
-    with scratch_folder() as scratch:
+    with scratch_folder() as scratch, warnings.catch_warnings():
+        # An example would put a row of the user's data into the registry.
+        warnings.filterwarnings("ignore", ".*An input example was not provided")
         _gather(run, data := scratch / "promptrig")
         mlflow.pyfunc.save_model(
             out,

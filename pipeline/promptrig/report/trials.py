@@ -95,8 +95,8 @@ def draw_searches(searches: Sequence[Search], figure: Any) -> None:
         axes.minorticks_off()
         axes.grid(color=GREY, alpha=0.2)
     keys = {
-        "without a loss": {"marker": "s", "color": BLUE},
-        "with its loss": {"marker": "s", "color": ORANGE},
+        "plain": {"marker": "s", "color": BLUE},
+        "auxiliary loss": {"marker": "s", "color": ORANGE},
         **{label: style | {"color": GREY} for label, style in MARKERS.items()},
     }
     handles = [axes.plot([], [], ls="", label=label, **style)[0] for label, style in keys.items()]
