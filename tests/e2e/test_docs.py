@@ -48,7 +48,9 @@ def test_from_a_csv_to_a_table_with_the_wheel(installed, questions, tiny_bart, t
     where = shell(tmp_path, "python -c 'import promptrig; print(promptrig)'", bin_folder=path)
     assert str(installed.parent) in where
     shell(tmp_path, start, bin_folder=path)
-    set_params(study := tmp_path / "study", overrides=QUICK)
+    # A random model has no best learning rate, so a range would widen to its limit.
+    search = {"trials": 2, "space": {"learning_rate": [0.001, 0.01]}}
+    set_params(study := tmp_path / "study", overrides=QUICK, search=search)
     shell(study, rest, bin_folder=path)
     rows = {row for row, _ in read_cells(study / "results/own/tables/questions.csv")}
     methods = {"finetune", "lora", "spc_lora", "prompt_vocab", "spc_prompt_vocab"}

@@ -87,9 +87,8 @@ def test_the_demo_says_first_that_its_data_is_invented(browser, tmp_path):
     page = read_page(study.write("spc_table2", spc.methods_table) / "pages/spc_table2.json")
     for (answer,) in first_screens(browser, web_page([page], "demo")):
         assert "Its data is invented" in answer
-    assert len(page.verdicts) > 1
     verdicts = web_page([page], "demo").partition('id="verdicts"')[2].partition("</section>")[0]
-    assert verdicts.count("only shows the machinery") == 1
+    assert verdicts.count('class="claim"') > 1 and verdicts.count("only shows the machinery") == 1
 
 
 def test_only_a_full_size_is_advised_and_an_unranked_leader_makes_it_provisional(tmp_path):
