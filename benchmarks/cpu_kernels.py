@@ -43,7 +43,7 @@ PLAIN: dict[str, dict[str, Callable[..., Any]]] = {
     "oneDNN linear layers": {"kernels.CpuLinear.forward": nn.Linear.forward},
     "Dropout": {f"packed.{name}.dropout": plain_dropout for name in ("layers", "bart", "t5")},
     "RMS norm": {"packed.t5.rms_norm": plain_rms_norm},
-    "Cross-entropy": {"packed.model.summed_cross_entropy": plain_cross_entropy},
+    "Cross-entropy": {"base.summed_cross_entropy": plain_cross_entropy},
 }
 
 
