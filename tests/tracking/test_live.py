@@ -125,6 +125,7 @@ def test_real_trainings_are_shown_and_a_non_finite_loss_fails_its_run(project, v
     folder = train(seed=0)
     mirror_runs([folder])
     run = view.only_run()
+    assert folder.record.metrics.items() <= run.data.metrics.items()
     assert run.data.metrics["score"] == folder.record.metrics["rouge2"]
     assert [step for step, _ in view.curve(run, "cross_entropy")] == [1, 2, 3]
     assert {"best_step", "trainable_parameters", "validation_rouge2"} <= set(run.data.metrics)
