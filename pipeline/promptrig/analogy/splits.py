@@ -36,10 +36,10 @@ from promptrig.analogy.store import (
 from promptrig.analogy.templates import TEMPLATES, overlaps
 from promptrig.analogy.text import normalise
 from promptrig.console import say
+from promptrig.data.csv_tables import csv_rows
 from promptrig.data.origins import data_folder, hub_dataset, require_file
 from promptrig.data.readers import JSON_SUFFIXES, format_suffix, read_columns
 from promptrig.data.splitting import shuffle_key
-from promptrig.data.tables import csv_rows
 from promptrig.data.text import read_lines
 from promptrig.environment import in_project
 from promptrig.errors import UserError

@@ -7,13 +7,12 @@ from itertools import combinations
 from pathlib import Path
 
 from promptrig.data.arrow_tables import read_parquet
+from promptrig.data.csv_tables import read_delimited, starts_like_a_table
 from promptrig.data.json_tables import read_json
 from promptrig.data.tables import (
     Fields,
     MissingColumns,
     Table,
-    read_delimited,
-    starts_like_a_table,
 )
 from promptrig.data.text import (
     check_encoding,

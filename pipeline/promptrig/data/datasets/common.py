@@ -16,10 +16,10 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any
 
+from promptrig.data.csv_tables import csv_rows
 from promptrig.data.origins import data_folder, require_file
 from promptrig.data.prepared import SPLITS, ReadLog, Row, write_sampled
 from promptrig.data.splitting import share_of, shuffle_key
-from promptrig.data.tables import csv_rows
 from promptrig.errors import UserError
 from promptrig.files import file_hash, staged_folder
 from promptrig.specs import DataSpec
