@@ -3,6 +3,7 @@
 A setting that a run does not use is None in its spec. Methods and losses declare their own.
 """
 
+import math
 from typing import Any, Literal
 
 from pydantic import ConfigDict, model_validator
@@ -301,6 +302,9 @@ class RunSpec(TrainingSpec, Decoding, ModelSpec):
     validation_share: float = setting(
         1.0, "The fraction of the validation split to use.", gt=0, le=1, searchable=False
     )
+    min_validation_rows: int | None = setting(
+        None, "No share, not even a search's, validates on fewer rows.", ge=1, searchable=False
+    )
     source_language: str | None = setting(
         None, "For mBART, NLLB and M2M-100, such as `en_XX`.", of="task"
     )
@@ -354,6 +358,11 @@ class RunSpec(TrainingSpec, Decoding, ModelSpec):
         declared = settings_of(type(self), type(self.tuning)).items()
         costly = {key for key, each in declared if each.traits.cost}
         return self.model_dump_json(include={*costly, "family", "tuned_layers", "score_labels"})
+
+    def validation_rows(self, available: float) -> int:
+        """How many of the split's rows it validates on."""
+        shared = math.ceil(round(available * self.validation_share, 6))
+        return max(shared, min(self.min_validation_rows or 0, math.ceil(available)))
 
     @property
     def is_seeded(self) -> bool:

@@ -97,7 +97,8 @@ def _comparable(runs: list[RunFolder]) -> list[RunFolder]:
 
     def basis(run: RunFolder) -> tuple[Any, ...]:
         origin = run.record.provenance
-        return origin.data_hash, origin.code_hash, run.spec.metric, run.spec.validation_share
+        rows = run.spec.validation_share, run.spec.min_validation_rows
+        return origin.data_hash, origin.code_hash, run.spec.metric, rows
 
     runs = sorted(runs, key=lambda run: run.record.provenance.started)
     kept = [run for run in runs if basis(run) == basis(runs[-1])]

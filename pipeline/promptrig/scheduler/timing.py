@@ -57,7 +57,7 @@ class Timer:
         if not (rates := self._rates_of(spec, size)):
             return None
         rows, epochs = training_rows(spec, size.train_rows), spec.epochs * (spec.step_share or 1)
-        validation = size.validation_rows * spec.validation_share if spec.shots is None else 0
+        validation = spec.validation_rows(size.validation_rows) if spec.shots is None else 0
         checks = 1 + math.ceil(epochs * spec.validations_per_epoch) if epochs else 0
         seconds = rates.train * (rows * epochs + FORWARD_SHARE * checks * validation)
         if rates.encode and (data := (spec.task, spec.variant, spec.backbone)) not in encoded:

@@ -69,7 +69,7 @@ class TextTask(Task):
         if spec.shots is not None:
             return self.shots() if spec.shots else ()
         if spec.epochs or getattr(spec.tuning, "learns", False):
-            return chain(self._share_of("train", spec.train_share), self._validation_rows())
+            return chain(self._training_rows(), self._validation_rows())
         return ()
 
     def check(self, tokenizer: TextTokenizer) -> list[str]:
@@ -92,7 +92,7 @@ class TextTask(Task):
 
     def training_examples(self, tokenizer: TextTokenizer) -> TokenizedExamples:
         if self.spec.shots is None:
-            return _examples(self._share_of("train", self.spec.train_share), tokenizer, "train")
+            return _examples(self._training_rows(), tokenizer, "train")
         return _examples(self.shots()[self._held_out() :], tokenizer, "train")
 
     def sample(self, tokenizer: TextTokenizer, count: int) -> Batch:
@@ -134,14 +134,16 @@ class TextTask(Task):
     def _validation_rows(self) -> list[Row]:
         if self.spec.shots is not None and not self.spec.in_context:
             return self.shots()[:count] if (count := self._held_out()) else []
-        return list(self._share_of("validation", self.spec.validation_share))
+        count = self.spec.validation_rows(self._count("validation"))
+        return list(read_split(self.folder, "validation", count))
 
     def _held_out(self) -> int:
         """A transfer may see only its shots, so its trials validate on some of them."""
         return 0 if self.spec.trial is None else math.ceil(HELD_OUT_SHOTS * (self.spec.shots or 0))
 
-    def _share_of(self, split: str, share: float) -> Iterable[Row]:
-        return read_split(self.folder, split, math.ceil(round(share * self._count(split), 6)))
+    def _training_rows(self) -> Iterable[Row]:
+        count = math.ceil(round(self.spec.train_share * self._count("train"), 6))
+        return read_split(self.folder, "train", count)
 
     def _count(self, split: str) -> int:
         return int(read_manifest(self.folder)["splits"][split]["rows"])

@@ -21,6 +21,8 @@ runs:
       num_beams: 4
       backbone_dropout: true
       transfer_steps: 100
+      # A tenth of MRPC's validation split is 41 pairs, and of a domain's about 20 articles.
+      min_validation_rows: 400
     any_finetune: {learning_rate: 1.0e-5}
     any_prefix: {learning_rate: 5.0e-5}
     any_prompt: {learning_rate: 1.0e-2}
