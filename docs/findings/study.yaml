@@ -52,9 +52,9 @@ claims:
     methods: [finetune, prefix_dec_vocab, spc_prompt_vocab]
     transfer_methods: [finetune, prefix_dec_vocab, spc_prompt_vocab]
     domain_corpus: bbc2004
-    search: {trials: 4}
+    search: {trials: 3, share: 0.5}
     data_overrides:
-      domains: {train_rows: 1000, validation_rows: 32, test_rows: 1000}
+      domains: {train_rows: 1000, validation_rows: 1000, test_rows: 1000}
     overrides:
       domains:
-        all: {precision: bf16, epochs: 2, validations_per_epoch: 2}
+        all: {precision: fp32, epochs: 1, max_source_length: 96, min_validation_rows: 1000}
