@@ -147,7 +147,7 @@ def test_the_packed_backend_computes_what_transformers_does(kind, method):
 
 
 @pytest.mark.parametrize("device", DEVICES[1:])
-@pytest.mark.parametrize("kind", ["llama", "gemma2"])
+@pytest.mark.parametrize("kind", ["llama", "gemma2", "mistral", "bart", "t5"])
 @pytest.mark.parametrize("method", methods_of("llama"))
 def test_a_gpu_s_padded_attention_equals_the_cpu_s(kind, method, device):
     found, texts = [], []
@@ -155,7 +155,9 @@ def test_a_gpu_s_padded_attention_equals_the_cpu_s(kind, method, device):
         loaded = build(kind, method, spc=True, **SETTINGS)
         loaded.model.put_on(Hardware(torch.device(where), bf16=False))
         found.append([each.cpu() for each in loss_and_gradients(loaded)])
-        texts.append(loaded.generate(SOURCES, Decoding(num_beams=2, max_new_tokens=6)))
+        found[-1].append(loaded.model.log_likelihoods(*batch_of(loaded)).cpu())
+        # Long enough for the cache to grow, and for the host to look for finished examples.
+        texts.append(loaded.generate(SOURCES, Decoding(num_beams=3, max_new_tokens=14)))
     assert_close(*found, tolerance=1e-3)
     assert texts[0] == texts[1]
 

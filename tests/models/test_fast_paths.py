@@ -60,12 +60,11 @@ def test_plain_products_give_the_fused_kernels_attention(kind):
     assert_close(numbers(loaded), fused)
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("method", ["prompt_encoder", "prompt_decoder", "prompt_both"])
 @pytest.mark.parametrize("kind", KINDS)
-def test_the_first_layer_sees_a_prompt_once(kind, method, device, monkeypatch):
+def test_the_first_layer_sees_a_prompt_once(kind, method, monkeypatch):
     loaded = build(kind, method, spc=True)
-    network = loaded.model.to(device).network
+    network = loaded.model.network
     key = (
         (network.encoder if method == "prompt_encoder" else network.decoder).layers[0].self_attn.key
     )

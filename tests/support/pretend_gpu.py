@@ -5,10 +5,12 @@ them with the host's tensors raises, and so does a read by the host under `set_s
 It shows nothing of CUDA's kernels, rounding, memory or speed.
 """
 
+import warnings
 from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 from unittest.mock import patch
 
+import numpy as np
 import torch
 from accelerate.state import AcceleratorState, PartialState
 from torch import Tensor
@@ -20,6 +22,8 @@ from torch.utils._pytree import tree_map_only
 CUDA, CPU = torch.device("cuda", 0), torch.device("cpu")
 ANSWERS = {"device": CUDA, "is_cpu": False, "is_cuda": True}
 WAITS = {"item", "tolist", "nonzero", "__bool__", "__int__", "__float__", "__index__"}
+WAITS |= {"masked_select", "unique", "equal", "new_tensor"}
+INDEXING = {"__getitem__", "__setitem__"}
 MAY_MIX = {"copy_", "__set__", "_has_compatible_shallow_copy_type"}
 NEED_A_CARD = {
     "test_tf32_is_used_only_when_asked_for": "rounding",
@@ -48,17 +52,28 @@ def placed(tree):
     return tree
 
 
+def _index_waits(index):
+    """A list or a host's tensor is copied first, and a mask's result has a size to be read."""
+    parts = index if isinstance(index, tuple) else (index,)
+    return any(isinstance(part, list) for part in parts) or any(
+        part.dtype == torch.bool or (part.ndim and not on_gpu(part)) for part in tensors(parts)
+    )
+
+
 class PretendGpu(TorchFunctionMode):
     def __init__(self):
         super().__init__()
-        self._may_wait = True
+        self._on_wait = "default"
 
     def set_sync_debug_mode(self, mode):
-        self._may_wait = mode != "error"
+        self._on_wait = mode
 
     def _wait(self, name):
-        if not self._may_wait:
-            raise RuntimeError(f"{name}: called a synchronizing CUDA operation")
+        message = f"{name}: called a synchronizing CUDA operation"
+        if self._on_wait == "error":
+            raise RuntimeError(message)
+        if self._on_wait == "warn":
+            warnings.warn(message, stacklevel=3)
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         kwargs, name = dict(kwargs or {}), getattr(function, "__name__", "")
@@ -93,17 +108,28 @@ class PretendGpu(TorchFunctionMode):
             return placed(moved) if wanted else moved
         if kwargs.get("device") is not None:
             wanted = torch.device(kwargs["device"]).type == "cuda"
+            if wanted and name in ("tensor", "as_tensor") and not any(there) and np.size(args[0]):
+                self._wait(name)
             result = function(*args, **kwargs | {"device": CPU} if wanted else kwargs)
             return placed(result) if wanted else result
         if not any(there):
             return function(*args, **kwargs)
         if name in ("numpy", "__array__"):
             raise TypeError("can't convert cuda:0 device type tensor to numpy")
-        if name in WAITS:
+        if name in WAITS or (name in INDEXING and _index_waits(args[1])):
             self._wait(name)
         host = not all(there) and any(each.ndim and not on_gpu(each) for each in given)
-        if host and name not in MAY_MIX and not (name == "__getitem__" and there[0]):
+        # Gradients are made in C++, so nothing marks them.
+        is_backward = torch._C._current_graph_task_id() >= 0
+        if (
+            host
+            and not is_backward
+            and name not in MAY_MIX
+            and not (name == "__getitem__" and there[0])
+        ):
             raise RuntimeError(f"{name}: Expected all tensors to be on the same device")
+        if name == "copy_" and not all(there) and not kwargs.get("non_blocking"):
+            self._wait(name)
         result = function(*args, **kwargs)
         return result if name in MAY_MIX else placed(result)
 

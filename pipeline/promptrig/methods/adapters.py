@@ -53,6 +53,10 @@ class Lora(Method):
         config, built = self.config(network), Steerer()
         built.adapted = sorted(set(map(projection_name, config.target_modules)))
         inject_adapter_in_model(config, network.model)
+        for module in network.model.modules():
+            if hasattr(module, "lora_A"):
+                # PEFT would cast each bf16 input to fp32, and autocast would cast it back.
+                module.cast_input_dtype_enabled = False
         return built
 
     def export(self, model: "TunedModel") -> Adapter:

@@ -296,7 +296,7 @@ class TunedModel(nn.Module, ABC):
     def sharing(self, sources: Sequence[Tokens]) -> AbstractContextManager[int]:
         """While only these sources are answered, what they all start with may be computed once.
 
-        It gives the number of those tokens.
+        It gives the number of those tokens that take no memory in each example.
         """
         return nullcontext(0)
 

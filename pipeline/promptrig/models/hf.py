@@ -102,6 +102,22 @@ def checkpointed(
             del module.forward
 
 
+@contextmanager
+def logits_at(network: Network, places: Positions) -> Iterator[list[Tensor]]:
+    """The output head is a model's largest matrix, so it sees only these places of a batch.
+
+    It gives all that the head would have seen.
+    """
+    head, seen = network.model.get_output_embeddings(), []
+
+    def labelled(_: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
+        seen.append(inputs[0])
+        return inputs[0].flatten(0, 1).index_select(0, to_device(places, inputs[0].device))
+
+    with head.register_forward_pre_hook(labelled):
+        yield seen
+
+
 def causal_states(
     embedded: Tensor,
     hidden: Tensor,
@@ -179,11 +195,10 @@ class TransformersModel(TunedModel):
         places = [n * ids.shape[1] + np.arange(len(row)) for n, row in enumerate(rows)]
         labelled = [row[-len(target) :] for row, target in zip(places, targets, strict=True)]
         cache = partial(self._prefix_cache, decoder, len(rows))
-        read_by_head: list[Tensor] = []
         with (
             self.autocast(),
             self._prompts(encoder, decoder),
-            self._logits_at(labelled, read_by_head),
+            logits_at(self.network, np.concatenate(labelled)) as read_by_head,
             checkpointed(self, cache),
         ):
             inputs |= {"cache": cache()} if decoder.prefix_length else {}
@@ -308,19 +323,6 @@ class TransformersModel(TunedModel):
                 hooks.enter_context(embedding.register_forward_pre_hook(before))
                 hooks.enter_context(embedding.register_forward_hook(after))
             yield
-
-    def _logits_at(self, positions: Sequence[Any], states: list[Tensor]) -> Any:
-        """The output head is a model's largest matrix, so it sees only positions with a label.
-
-        `states` gets all that it would have seen.
-        """
-        rows = to_device(np.concatenate(positions), self.device)
-
-        def labelled(_: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
-            states.append(inputs[0])
-            return inputs[0].flatten(0, 1).index_select(0, rows)
-
-        return self.backbone.get_output_embeddings().register_forward_pre_hook(labelled)
 
     def _prefix_cache(self, decoder: Steering, batch: int) -> Any:
         assert decoder.prefix is not None

@@ -63,7 +63,7 @@ class Timer:
         if rates.encode and (data := (spec.task, spec.variant, spec.backbone)) not in encoded:
             encoded.add(data)
             seconds += rates.encode * rows
-        answers, loads = 0 if spec.loss_only else validation, 1
+        answers, loads = 0.0 if spec.loss_only else validation, 1
         if spec.trial is None:
             answers += size.test_rows * (4 if spec.tests_all_positions else 1)
             if not spec.is_seeded:

@@ -132,7 +132,7 @@ class EncoderCache:
         with model.autocast(), progress("encoding", len(sources)) as advance:
             for rows in _batches(sources):
                 hidden = run_stack(model.network.encoder, [sources[r] for r in rows], Steering())
-                parts = hidden.hidden.split([lengths[row] for row in rows])
+                parts = hidden.hidden.cpu().split([lengths[row] for row in rows])
                 for row, part in zip(rows, parts, strict=True):
                     slots[row].copy_(part)
                 advance(len(rows))

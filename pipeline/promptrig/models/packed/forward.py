@@ -17,8 +17,10 @@ from promptrig.models.packed.layers import (
     PackedLayer,
     PackedStack,
     Packing,
+    after_prefix,
     attend,
     attend_packed,
+    by_head,
     for_products,
     in_groups,
     is_long,
@@ -44,10 +46,13 @@ class Recording:
 
 
 def embed(
-    stack: PackedStack, sequences: Sequence[Tokens], steering: Steering, first_position: int = 0
+    stack: PackedStack, sequences: Sequence[Tokens], steering: Steering, is_decoder: bool = False
 ) -> tuple[Packing, Tensor]:
-    n_virtual = steering.prompt_length
-    packing = Packing(sequences, n_virtual, stack.module.embed_tokens.weight.device)
+    n_virtual, device = steering.prompt_length, stack.module.embed_tokens.weight.device
+    # Targets differ little in length. To skip their padding, a GPU would launch more than it saves.
+    packing = Packing(sequences, n_virtual, device, padded=is_decoder and device.type != "cpu")
+    # A decoder's tokens follow its prefix, as in PEFT. An encoder's keep all of BART's positions.
+    first_position = steering.prefix_length if is_decoder else 0
     vectors = stack.embed(packing.tokens)
     if steering.prompt is not None:
         prompts = steering.prompt.index_select(0, packing.positions.clamp(max=n_virtual - 1))
@@ -65,12 +70,11 @@ def run_stack(
     checkpointing: bool = False,
 ) -> PackedStates:
     """Run an encoder or, given the encoded `source`, a decoder."""
-    # A decoder's tokens follow its prefix, as in PEFT. An encoder's keep all of BART's positions.
-    packing, embedded = embed(stack, sequences, steering, steering.prefix_length if source else 0)
+    packing, embedded = embed(stack, sequences, steering, is_decoder=source is not None)
     self_attn = _SelfAttention(stack, packing, steering, source is not None, recording)
     cross_attn = _CrossAttention(stack, packing, source, recording) if source else None
     hidden, layers = embedded, list(stack.layers)
-    if packing.n_virtual and not stack.module.training:
+    if packing.n_virtual and hidden.is_cpu and not stack.module.training:
         layers[0] = sharing_the_prompt(layers[0], packing, causal=source is not None)
     for index, layer in enumerate(layers):
         source_attention = partial(cross_attn, index) if cross_attn else None
@@ -100,7 +104,7 @@ class _SelfAttention:
         recording: Recording | None,
     ) -> None:
         self._stack, self._packing, self._recording = stack, packing, recording
-        self._prefix = steering.prefix
+        self._prefix = () if steering.prefix is None else steering.prefix.unbind()
         self._per_example = not recording and is_long(packing, packing)
         length, n_virtual = packing.shape[1], steering.prefix_length
         mask = None
@@ -117,19 +121,14 @@ class _SelfAttention:
 
     def __call__(self, index: int, attention: Attention, inputs: Tensor) -> Tensor:
         kvs = project(self._stack, attention, inputs, self._packing, self._per_example)
-        if self._prefix is not None:
-            kvs = [_after(self._prefix[index], *kv) for kv in kvs]
+        if self._prefix:
+            kvs = [after_prefix(self._prefix[index], *kv) for kv in kvs]
         if self._recording:
             self._recording.self_attn += kvs
         queries = attention.query(inputs)
         return attend_packed(
             self._stack, queries, self._packing, kvs, self._mask, self._per_example
         )
-
-
-def _after(prefix: Tensor, keys: Tensor, values: Tensor) -> KeysValues:
-    n_virtual = prefix[:, None].to(keys.dtype).expand(-1, len(keys), -1, -1, -1)
-    return torch.cat([n_virtual[0], keys], 2), torch.cat([n_virtual[1], values], 2)
 
 
 class _CrossAttention:
@@ -143,19 +142,26 @@ class _CrossAttention:
         self._stack, self._packing, self._recording = stack, packing, recording
         self._source = source
         self._known = None if recording else source.projected
-        folds = not recording and not self._known and can_fold(stack, packing)
-        self._to_fold = source.packing.pad(source.hidden) if folds else None
-        long = not recording and not folds and is_long(packing, source.packing)
+        self._folds = not recording and not self._known and can_fold(stack, packing)
+        # A GPU pads the sources once, and not each layer's keys and values.
+        pads = self._folds or not source.hidden.is_cpu
+        self._padded = source.packing.pad(source.hidden) if pads else None
+        long = not recording and not self._folds and is_long(packing, source.packing)
         self._per_example = long or bool(self._known)
         self._mask = None if self._per_example else source.packing.key_mask()
 
     def __call__(self, index: int, attention: Attention, inputs: Tensor) -> Tensor:
         source, queries = self._source, attention.query(inputs)
-        if self._to_fold is not None:
+        if self._padded is not None and self._folds:
             queries = self._packing.pad(queries)
-            attended = attend_folded(self._stack, attention, queries, self._to_fold, self._mask)
+            attended = attend_folded(self._stack, attention, queries, self._padded, self._mask)
             return self._packing.pack(attended)
-        if self._known:
+        if self._padded is not None:
+            sources, heads = for_products(self._padded), self._stack.heads
+            kvs = [
+                (by_head(attention.key(sources), heads), by_head(attention.value(sources), heads))
+            ]
+        elif self._known:
             kvs = [(each[index, :1], each[index, 1:]) for each in self._known]
         else:
             kvs = project(self._stack, attention, source.hidden, source.packing, self._per_example)

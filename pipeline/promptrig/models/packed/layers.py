@@ -7,6 +7,7 @@ positions, K beams, D model width, H heads, E head size, V vocabulary.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,30 +18,55 @@ from promptrig.models.base import Layer, Network, Stack, Tokens, to_device
 from promptrig.models.kernels import dropout
 
 
-class Packing:
-    """Where each token of a batch lies, with `n_virtual` prompt positions before each sequence."""
+class _Pad(torch.autograd.Function):
+    """One gather each way. The padding repeats real rows, and passes no gradient to them."""
 
-    def __init__(self, sequences: Sequence[Tokens], n_virtual: int, device: torch.device) -> None:
+    @staticmethod
+    def forward(context: Any, packed: Tensor, rows: Tensor, slots: Tensor) -> Tensor:
+        context.slots = slots
+        return packed.index_select(0, rows)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return gradient.index_select(0, context.slots), None, None
+
+
+class Packing:
+    """Where each token of a batch lies, with `n_virtual` prompt positions before each sequence.
+
+    With `padded`, the padding stays among the tokens, so that `pad` and `pack` copy nothing.
+    """
+
+    def __init__(
+        self,
+        sequences: Sequence[Tokens],
+        n_virtual: int,
+        device: torch.device,
+        padded: bool = False,
+    ) -> None:
         lengths = np.array([n_virtual + len(sequence) for sequence in sequences])
         self.n_virtual = n_virtual
         self.lengths: list[int] = lengths.tolist()
         self.shape = (len(sequences), int(lengths.max()))
         real = np.arange(self.shape[1]) < lengths[:, None]
-        positions = np.nonzero(real)[1]
-        text = np.flatnonzero(positions >= n_virtual)
+        kept = np.ones_like(real) if padded else real
+        positions = np.nonzero(kept)[1]
+        text = np.flatnonzero(real[kept] & (positions >= n_virtual))
         tokens = np.zeros(len(positions), np.int64)
         tokens[text] = np.concatenate(sequences)
         self.real = to_device(real, device)
         self.positions = to_device(np.ascontiguousarray(positions), device)
         self.tokens = to_device(tokens, device)
         self.text = to_device(text, device)
-        self._slots = None if real.all() else to_device(np.flatnonzero(real), device)
+        self._slots = self._rows = None
+        if not kept.all():
+            self._slots = to_device(np.flatnonzero(kept), device)
+            self._rows = to_device(np.cumsum(kept) - 1, device)
 
     def pad(self, packed: Tensor) -> Tensor:
-        """[N, ...] to [B, L, ...], with zeros for padding."""
+        """[N, ...] to [B, L, ...]. The padding is finite, and must be masked."""
         if self._slots is not None:
-            zeros = packed.new_zeros(self.shape[0] * self.shape[1], *packed.shape[1:])
-            packed = zeros.index_copy_(0, self._slots, packed)
+            packed = _Pad.apply(packed, self._rows, self._slots)
         return packed.unflatten(0, self.shape)
 
     def pack(self, padded: Tensor) -> Tensor:
@@ -50,7 +76,7 @@ class Packing:
 
     def key_mask(self) -> Tensor:
         """[B, 1, 1, L], to add to attention scores."""
-        return torch.where(self.real, 0.0, -torch.inf)[:, None, None]
+        return for_products(torch.where(self.real, 0.0, -torch.inf))[:, None, None]
 
 
 @dataclass(frozen=True)
@@ -138,10 +164,21 @@ def is_long(queries: Packing, keys: Packing) -> bool:
     return queries.real.is_cpu and queries.shape[1] * keys.shape[1] >= PER_EXAMPLE_MIN_SCORES
 
 
+def after_prefix(prefix: Tensor, keys: Tensor, values: Tensor) -> KeysValues:
+    """`prefix` is one layer's, [2, H, P, E]."""
+    before = prefix[:, None].to(keys.dtype).expand(-1, len(keys), -1, -1, -1).unbind()
+    return torch.cat([before[0], keys], 2), torch.cat([before[1], values], 2)
+
+
+def by_head(states: Tensor, heads: int) -> Tensor:
+    """[B, L, H x E] to [B, H, L, E]."""
+    return states.unflatten(2, (heads, -1)).transpose(1, 2)
+
+
 def in_groups(packed: Tensor, packing: Packing, heads: int, per_example: bool) -> list[Tensor]:
     """[N, H x E] to one padded [B, H, L, E], or else to a [1, H, L, E] for each example."""
     groups = packed[None].split(packing.lengths, 1) if per_example else [packing.pad(packed)]
-    return [group.unflatten(2, (heads, -1)).transpose(1, 2) for group in groups]
+    return [by_head(group, heads) for group in groups]
 
 
 def attend_packed(

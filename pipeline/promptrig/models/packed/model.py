@@ -12,7 +12,7 @@ from promptrig.extensions import Method
 from promptrig.models.base import States, Steering, Tokens, TunedModel, to_device
 from promptrig.models.packed.forward import PackedStates, embed, run_stack
 from promptrig.models.packed.layers import PackedNetwork
-from promptrig.models.packed.search import CachedDecoder, beam_search, score_paths
+from promptrig.models.packed.search import CachedDecoder, beam_search, cache_size, score_paths
 from promptrig.specs import Decoding, ModelSpec
 
 
@@ -95,10 +95,7 @@ class PackedModel(TunedModel):
     def search_bytes(self, source_length: int, decoding: Decoding) -> int:
         encoder, decoder = self.network.encoder, self.network.decoder
         source_length += self._encoder_virtual
-        cached = (
-            source_length + self._decoder_virtual + decoding.num_beams * decoding.max_new_tokens
-        )
-        caches = cached * len(decoder.layers) * 2 * decoder.heads * decoder.head_size
+        caches = cache_size(decoder, source_length + self._decoder_virtual, decoding)
         encoding = source_length * (encoder.heads * source_length + 12 * self.network.width)
         logits = 3 * decoding.num_beams * self.backbone.config.vocab_size
         return int(4 * max(caches + logits, encoding))
