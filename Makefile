@@ -5,7 +5,7 @@ TARGET =
 # A `data_dir` for the findings, and for the benchmark, which otherwise downloads. The tests look
 # in the same place.
 DATA_DIR ?= $(or $(PROMPTRIG_TEST_DATA),$(wildcard ../shared/data))
-# More options for those two, such as --help.
+# More options for those two, such as --help. For day and paper, they replace `--devices all`.
 ARGS =
 # nproc would report OMP_NUM_THREADS.
 JOBS ?= $(shell env -u OMP_NUM_THREADS nproc 2>/dev/null || sysctl -n hw.ncpu)
@@ -14,11 +14,14 @@ JOBS ?= $(shell env -u OMP_NUM_THREADS nproc 2>/dev/null || sysctl -n hw.ncpu)
 IN_VENV = . .venv/bin/activate &&
 PYTEST = $(IN_VENV) pytest --numprocesses $(JOBS) --maxprocesses 8 --dist loadfile
 
-.PHONY: dvc.yaml repro ui test test-all lint benchmark findings gpu-check setup lock
+.PHONY: dvc.yaml repro day paper ui test test-all lint benchmark findings gpu-check setup lock
 
 repro: setup
 	$(IN_VENV) promptrig check
 	$(IN_VENV) dvc repro $(TARGET)
+
+day paper: setup
+	$(IN_VENV) exec promptrig run --profile $@ $(or $(ARGS),--devices all) $(TARGET)
 
 ui: setup
 	$(IN_VENV) exec promptrig ui --port $(PORT)

@@ -173,6 +173,18 @@ stages:
     - results/${profile}/tables/spc_cost.json
     - results/${profile}/pages/spc_cost.json
 
+  spc_prompt_words:
+    cmd: exec python3 -m stages.table results/${profile}/plan/spc_prompt_words.json
+    deps:
+    - results/${profile}/plan/spc_prompt_words.json
+    - results/${profile}/receipts/qrecc
+    outs:
+    - results/${profile}/tables/spc_prompt_words.csv
+    - results/${profile}/tables/spc_prompt_words.md
+    - results/${profile}/tables/spc_prompt_words.tex
+    - results/${profile}/tables/spc_prompt_words.json
+    - results/${profile}/pages/spc_prompt_words.json
+
   analogy_models:
     cmd: exec python3 -m stages.table results/${profile}/plan/analogy_models.json
     deps:

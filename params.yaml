@@ -1,7 +1,7 @@
 # docs/settings.md explains every key. `dvc exp run -S` edits this file, and keeps a comment only
 # if it has a line of its own, and does not follow a list.
 
-# demo (minutes; shows the machinery), small (hours on a CPU) or paper (weeks on GPUs).
+# demo (minutes; shows the machinery), small (hours on a CPU), day (on a GPU) or paper (weeks).
 profile: demo
 # Each seed is a run of its own. data_seed fixes the splits, so that all share one test set.
 seeds: [0]
@@ -9,12 +9,12 @@ data_seed: 0
 # null downloads the data (the demo has its own). A folder is read instead: see docs/data.md.
 data_dir: null
 
-# The learning rates that a search starts with. 0 is no search, and null is 5 under paper, else 0.
+# The learning rates that a search starts with. 0 is no search, and null is the profile's number.
 search:
   trials: null
   # space has other settings to search, such as {prompt_length: [10, 50]}, and overrides the same
   # for one task and method: {qrecc: {lora: {learning_rate: {low: 0.0001, high: 0.01}}}}.
-  # share is the share of the data that trials use. null is 0.1 under paper, else all.
+  # share is the share of the data that trials use. null is the profile's share.
   space: {}
   overrides: {}
   share: null
@@ -77,7 +77,7 @@ own_claims: {}
 
 # null keeps the main runs' weights, and true all. false drops large ones that nothing reads.
 keep_weights: null
-# Let the paper profile start without a GPU.
+# Let the day and paper profiles start without a GPU.
 allow_cpu: false
 
 # The GPUs that share each run's batches. null is one.

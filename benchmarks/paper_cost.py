@@ -1,76 +1,117 @@
-"""Estimate the paper profile's training steps and GPU hours from its plan. Nothing is trained.
+"""Estimate a profile's training steps and GPU hours from its plan. Nothing is trained.
 
-Run it in the checkout: python benchmarks/paper_cost.py
+Run it in the checkout: python benchmarks/paper_cost.py paper
 """
 
+import math
 import shutil
+import sys
 import tempfile
-from collections import Counter, defaultdict
-from itertools import chain
+from collections import defaultdict
+from collections.abc import Hashable
 from pathlib import Path
 
+from promptrig.config.resolve import load_profile
 from promptrig.config.validate import edit_params
 from promptrig.plan.build import draw_up
-from promptrig.scheduler.dry_run import DOMAIN_ARTICLES, OFFICIAL, trial_jobs
-from promptrig.schema import SearchArgs
+from promptrig.scheduler.dry_run import DOMAIN_ARTICLES, official_size, stage_runs
+from promptrig.scheduler.probe import LOAD_SECONDS, WEIGHTS_LOADED_A_SECOND, Measurement
+from promptrig.scheduler.timing import DataSize, Timer
+from promptrig.schema import Job
 from promptrig.search import training_steps
-from promptrig.specs import RunSpec
+from promptrig.specs import RunSpec, Sizes
 
-# A third of an A100's bf16 peak, and the time that launching a step's kernels takes at least.
+# A third of an A100's bf16 peak.
 FLOPS = 100e12
-SHORTEST_STEP_SECONDS = 0.04
-# The encoder's weights, the decoder's without the output head, and the head's, in millions.
-WEIGHTS = {
-    "facebook/bart-large": (151, 201, 51),
-    "facebook/bart-base": (42, 57, 39),
-    "google/t5-small-lm-adapt": (19, 25, 16),
-    "google/t5-xl-lm-adapt": (1158, 1560, 66),
-    "distilbert/distilgpt2": (0, 42, 39),
+# Launching a layer's kernels, forward and backward, takes at least this long.
+LAYER_SECONDS = 0.0017
+# A stage imports its libraries and starts CUDA.
+START_SECONDS = 15
+# Generation takes this many examples at once, and goes on until the longest has ended.
+GENERATED_AT_ONCE, LONGEST_OVER_MEAN = 100, 2
+# In millions, the weights of the encoder, the decoder and the output head. Then the layers.
+SHAPES = {
+    "facebook/bart-large": (151, 201, 51, 24),
+    "facebook/bart-base": (42, 57, 39, 12),
+    "google/t5-small-lm-adapt": (19, 25, 16, 16),
+    "google/t5-xl-lm-adapt": (1158, 1560, 66, 48),
+    "distilbert/distilgpt2": (0, 42, 39, 6),
 }
 
 
-def step_seconds(spec: RunSpec) -> float:
-    """2 FLOP for each weight and token forward, 2 more to pass gradients back, 2 to train it."""
-    encoder, decoder, head = WEIGHTS[spec.backbone]
-    _, _, source, target, _ = OFFICIAL[spec.task]
-    prompt = (spec.prompt_length or 0) if spec.family == "prompt" else 0
-    steers_encoder = spec.prompt_position in ("encoder", "both")
-    passes = 6 if spec.family in ("finetune", "causal") else 4
-    encoder_passes = 2 if spec.prompt_position == "decoder" else passes
-    decoded = (
-        target + (prompt if spec.prompt_position != "encoder" else 0) + (0 if encoder else source)
-    )
-    work: float = encoder_passes * encoder * (source + prompt * steers_encoder)
-    # A sixth of the decoder's weights make cross-attention's keys and values from the source.
-    work += passes * (decoder * decoded + head * target) + encoder_passes * decoder / 6 * source
-    return max(1e6 * work * spec.batch_size / FLOPS, SHORTEST_STEP_SECONDS)
+class ModelledTimer(Timer):
+    """With arithmetic in place of timed batches."""
 
+    def rates_of(self, spec: RunSpec, size: DataSize) -> Measurement:
+        """2 FLOP for each weight and token forward, 2 to pass gradients back, and 2 to train it."""
+        encoder, decoder, head, layers = SHAPES[spec.backbone]
+        assert isinstance(size.data, tuple)
+        source, target = size.data
+        prompt = (spec.prompt_length or 0) if spec.family == "prompt" else 0
+        encoded = source + (prompt if spec.prompt_position in ("encoder", "both") else 0)
+        read = (prompt if spec.prompt_position != "encoder" else 0) + (0 if encoder else source)
+        # A sixth of the decoder's weights make cross-attention's keys and values from the source.
+        of_source = encoder * encoded + (decoder / 6 * source if encoder else 0)
+        of_target = (decoder + head) * target
 
-def main() -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        params_file = Path(shutil.copy("params.yaml", folder))
-        with edit_params(params_file) as params:
-            params.update(profile="paper", allow_cpu=True)
-        draft = draw_up(params_file)
-    searches = [s.args.jobs for s in draft.stages.values() if isinstance(s.args, SearchArgs)]
-    jobs = [job for job in chain(draft.jobs, *searches) if job.spec.paper != "own"]
-    trials = [each for job in jobs for each in trial_jobs(job, OFFICIAL[job.spec.task].train_rows)]
-    specs = [job.spec for job in (*draft.jobs, *trials) if job.spec.paper != "own"]
-    totals: dict[str, Counter[str]] = defaultdict(Counter)
-    for spec in (spec for spec in specs if spec.epochs):
-        task = "domains" if spec.task in DOMAIN_ARTICLES else spec.task
-        count = training_steps(spec, OFFICIAL[spec.task].train_rows)
-        kind = spec.kind if spec.trial is None else "trials"
-        for group in (task if kind == "main" else kind, "total"):
-            seconds = round(count * step_seconds(spec))
-            totals[group].update(runs=1, steps=count, seconds=seconds)
-    print("| Runs of | Runs | Steps | GPU hours |\n| --- | ---: | ---: | ---: |")
-    for group in sorted(totals, key=lambda name: name == "total"):
-        total = totals[group]
-        print(
-            f"| {group} | {total['runs']} | {total['steps']:,} | {total['seconds'] / 3600:,.1f} |"
+        passes = 6 if spec.family in ("finetune", "causal") else 4
+        passes += 2 if spec.gradient_checkpointing else 0
+        work = (2 if spec.prompt_position == "decoder" else passes) * of_source
+        work += passes * (decoder * read + of_target)
+        launches = layers * LAYER_SECONDS
+        at_once = min(spec.micro_batch_size or spec.batch_size, spec.batch_size)
+
+        def answer(beams: int) -> float:
+            # Decoding reads a cache for each product, so it gets a quarter of the speed.
+            work = 2 * (of_source + decoder * read + 4 * beams * of_target)
+            steps = min(LONGEST_OVER_MEAN * target, spec.max_new_tokens)
+            return 1e6 * work / FLOPS + steps * launches / 3 / GENERATED_AT_ONCE
+
+        return Measurement(
+            load=LOAD_SECONDS + 1e6 * (encoder + decoder + head) / WEIGHTS_LOADED_A_SECOND,
+            encode=0,
+            train=max(1e6 * work / FLOPS, launches / at_once),
+            answer={beams: answer(beams) for beams in (1, spec.num_beams)},
+            rambling=LONGEST_OVER_MEAN,
         )
 
 
+def costs(profile: str, params_file: Path) -> dict[str, list[tuple[int, float]]]:
+    """By group, each run's steps and seconds."""
+    with tempfile.TemporaryDirectory() as folder:
+        with edit_params(copy := Path(shutil.copy(params_file, folder))) as params:
+            params.update(profile=profile, seeds=load_profile(profile).seeds, allow_cpu=True)
+            params.update(search={"trials": None}, own_tasks={})
+        draft = draw_up(copy)
+    limits = load_profile(profile).data
+
+    def size_of(job: Job) -> DataSize:
+        name = "domains" if job.spec.task in DOMAIN_ARTICLES else job.spec.task
+        stated = limits[name].model_dump(include=set(Sizes.model_fields)) if name in limits else {}
+        return official_size(job.spec.task, Sizes(**stated))
+
+    timer, encoded, found = ModelledTimer(), set[Hashable](), defaultdict(list)
+    for stage in draft.stages.values():
+        runs = stage_runs(stage, lambda _: None, size_of) or []
+        for job, size in runs:
+            spec = job.spec
+            task = "domains" if spec.task in DOMAIN_ARTICLES else spec.task
+            group = (
+                "trials" if spec.trial is not None else task if spec.kind == "main" else spec.kind
+            )
+            seconds = (timer.seconds(spec, size, encoded) or math.nan) + START_SECONDS / len(runs)
+            found[group].append((training_steps(spec, size.train_rows), seconds))
+    return found
+
+
+def main(profile: str = "paper") -> None:
+    groups = costs(profile, Path("params.yaml"))
+    groups["all"] = [run for runs in groups.values() for run in runs]
+    print("| Runs of | Runs | Steps | GPU hours |\n| --- | ---: | ---: | ---: |")
+    for group, runs in groups.items():
+        steps, seconds = map(sum, zip(*runs, strict=True))
+        print(f"| {group} | {len(runs):,} | {steps:,} | {seconds / 3600:,.1f} |")
+
+
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -59,6 +59,8 @@ class Training(Part):
     # In training steps alone, without validation.
     seconds: float = 0.0
     validation_cross_entropy: float | None = None
+    # If it was stopped for not learning, the cross-entropy that it failed to beat.
+    unbeaten_cross_entropy: float | None = None
 
 
 class Prediction(Part):

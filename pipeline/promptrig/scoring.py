@@ -210,6 +210,13 @@ class Scorer:
             cut_off = ["cut_off" in row for row in rows]
             yield from health.output_warnings(outputs, cut_off, _allowed_labels(run, rows))
         yield from health.curve_warnings(run.history())
+        training = record.training
+        if (unbeaten := training.unbeaten_cross_entropy) is not None:
+            yield (
+                f"{health.GAVE_UP}: after {training.steps:,} steps, validation cross-entropy was "
+                f"stuck at {training.validation_cross_entropy:.3f}, where no learning gives "
+                f"{unbeaten:.3f}. Try another learning_rate."
+            )
 
     def _trivial(self, run: RunFolder, test_set: str) -> list[Row]:
         """The run's rows, with the trivial answers in place of its own."""

@@ -94,6 +94,8 @@ Backend = Literal["packed", "transformers"]
 MAX_DEVICES = 128
 # A model's vocabulary and the memory set a lower limit, once the model is loaded.
 MAX_BEAMS = 100_000
+# The batches of generation fill this much of a GPU's memory.
+GENERATION_SHARE = 0.15
 # Room for a text's start and end tokens, and one more.
 MIN_LENGTH = 3
 
@@ -198,6 +200,13 @@ class TrainingSpec(Spec):
     validations_per_epoch: int = setting(1, "How often to validate.", ge=1, searchable=False)
     patience: int | None = setting(
         None, "Stop after this many epochs without improvement.", ge=1, searchable=False
+    )
+    give_up_share: float | None = setting(
+        None,
+        "Stop a run that has not learnt, once it is stuck for this share of its steps.",
+        gt=0,
+        lt=1,
+        searchable=False,
     )
     # A search's trial takes this share of the steps, with the learning rate schedule fitted to it.
     step_share: float | None = None

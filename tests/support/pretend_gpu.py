@@ -141,7 +141,7 @@ def grouped(lists, group=clip_grad._group_tensors_by_device_and_dtype):
 
 
 @contextmanager
-def pretend_gpu():
+def pretend_gpu(count=1, gigabytes=16):
     def as_cpu(function, place):
         def call(*args, **kwargs):
             args, kwargs = tree_map_only(str, lambda s: "cpu" if s == "cuda" else s, (args, kwargs))
@@ -150,9 +150,9 @@ def pretend_gpu():
         return patch.object(place, function.__name__, call)
 
     card = {
-        "is_available": True, "is_bf16_supported": True, "device_count": 1, "current_device": 0,
+        "is_available": True, "is_bf16_supported": True, "device_count": count, "current_device": 0,
         "get_device_name": "pretend", "max_memory_allocated": 0, "reset_peak_memory_stats": None,
-        "get_device_properties": SimpleNamespace(total_memory=2**34, major=8, minor=0),
+        "get_device_properties": SimpleNamespace(total_memory=gigabytes * 2**30, major=8, minor=0),
         "is_current_stream_capturing": False, "set_device": None,
         "get_arch_list": ["sm_80"], "get_device_capability": (8, 0),
     }  # fmt: skip

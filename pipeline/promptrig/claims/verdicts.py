@@ -101,19 +101,22 @@ def _differences(
     backbones = " and ".join(_distinct(name for setup in others for name in setup.backbones))
     whole = " and ".join(_distinct(setup.data for run, setup in pairs if _has_less(run, setup)))
     notes = _distinct(note for run, _ in pairs for note in run.record.data.notes)
+    settings = [f"Overrides: {', '.join(overrides)}."] if overrides and pairs else []
+    if any(run.spec.profile == "day" for run, _ in pairs):
+        settings.append("The day profile trains for fewer epochs, and has its own learning rates.")
     texts = {
         "backbone": backbones and f"The paper has {backbones}.",
         "data": " ".join(([f"The paper has {whole}, and we have less."] if whole else []) + notes),
-        "settings": f"Overrides: {', '.join(overrides)}." if overrides and pairs else "",
+        "settings": " ".join(settings),
     }
     return {name: text for name, text in texts.items() if text}
 
 
 def _has_less(run: RunFolder, setup: PaperSetup) -> bool:
-    if run.spec.profile != "paper":
+    if run.spec.profile not in ("day", "paper"):
         return True
     if setup.train_rows is None or run.spec.kind == "transfer":
-        return False
+        return run.spec.profile == "day"
     expected = NEARLY_ALL * run.spec.train_share * setup.train_rows
     return bool(run.record.data.rows["train"] < expected)
 

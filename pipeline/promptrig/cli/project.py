@@ -21,13 +21,19 @@ def run(
         Argument(metavar="[TARGET]...", help="Stages of dvc.yaml, or claims. The default is all."),
     ] = None,
     devices: Annotated[
-        str | None, Option(metavar="0,1", help="Train one stage on each of these GPUs.")
+        str | None, Option(metavar="0,1", help="Train on these GPUs, or on all.")
+    ] = None,
+    per_gpu: Annotated[
+        int | None, Option(metavar="N", min=1, help="The most stages that share one GPU.")
     ] = None,
     jobs: Annotated[
         int | None, Option(metavar="N", min=1, help="Run N stages at once, sharing the cores.")
     ] = None,
     slurm: Annotated[bool, Option("--slurm", help="Train as jobs: see params.yaml.")] = False,
     dry: Annotated[bool, Option("--dry", help="Only list what is stale, and its cost.")] = False,
+    profile: Annotated[
+        str | None, Option(metavar="NAME", help="First switch params.yaml to this profile.")
+    ] = None,
     threads: Annotated[
         int | None, Option(metavar="N", min=1, help="For each stage, in place of its share.")
     ] = None,
@@ -47,13 +53,22 @@ def run(
     if not (choices or dry) and session.are_claims(targets or []):
         choices = jobs = 1
     if choices > 1 or not (choices or dry):
-        raise UserError("Give one of --devices 0,1, --jobs N, --slurm and --dry.")
+        raise UserError("Give one of --devices all, --jobs N, --slurm and --dry.")
     if not (probe or dry):
         raise UserError("--no-probe goes with --dry.")
     if dry and preflight:
         raise UserError("--dry trains nothing, so it has no preflight.")
+    if per_gpu and devices is None:
+        raise UserError("--per-gpu goes with --devices.")
+    gpus = []
+    if devices is not None:
+        # A dry run may count on more GPUs than this machine has.
+        is_assumed = dry and devices != resources.ALL_DEVICES
+        gpus = devices.split(",") if is_assumed else resources.parse_devices(devices)
+    if profile is not None:
+        session.switch_profile(profile)
     if dry:
-        at_once = jobs or (len(devices.split(",")) if devices else 1)
+        at_once = jobs or len(gpus) or 1
         shared = max(resources.cores() // at_once, 1) if at_once > 1 else None
         # This machine's speed says nothing of a cluster's.
         timer = Timer(threads or shared, at_once) if probe and not slurm else None
@@ -62,8 +77,8 @@ def run(
     local = None
     if jobs is not None:
         local = resources.on_cores(jobs, threads)
-    elif devices is not None:
-        local = resources.on_gpus(resources.parse_devices(devices), threads)
+    elif gpus:
+        local = resources.on_gpus(gpus, threads, per_gpu)
     session.build(targets or [], local, threads, preflight)
 
 

@@ -35,6 +35,8 @@ else:
     DatasetName = _one_of([name for name in DATASETS if name != "domains"])
     DataName = _one_of([*DATASETS, "analogy"])
 MAX_TRIALS = 1000
+# On a CPU, these would take months.
+GPU_PROFILES = ("day", "paper")
 Count = Annotated[int, Field(strict=True, ge=0)]
 Positive = Annotated[int, Field(strict=True, ge=1)]
 Seed = Annotated[int, Field(strict=True, ge=0, lt=2**32)]
@@ -312,7 +314,7 @@ class MlflowSettings(Spec):
 
 
 class Params(TopLevelSettings):
-    profile: Literal["demo", "small", "paper", "own"] = "demo"
+    profile: Literal["demo", "small", "day", "paper", "own"] = "demo"
     seeds: Annotated[list[Seed], Field(min_length=1)] = [0]
     extra_seeds: ExtraSeeds = ExtraSeeds()
     search: SearchSettings = SearchSettings()

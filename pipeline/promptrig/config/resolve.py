@@ -51,6 +51,8 @@ class Profile(Spec):
     runs: Scoped
     search: ProfileSearch = ProfileSearch()
     data: dict[DataName, PaperDataSettings] = {}
+    # dvc.yaml reads the seeds from params.yaml, so `switch_profile` writes these there.
+    seeds: list[int] = [0]
     # Figure 3's axis.
     prompt_lengths: list[int] = []
 
@@ -123,6 +125,7 @@ class Resolver:
             "train_share": 1.0,
             "validations_per_epoch": 1,
             "patience": None,
+            "give_up_share": None,
         }
         return source.model_copy(update=changes)
 

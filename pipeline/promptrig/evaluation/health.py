@@ -15,6 +15,7 @@ EMPTY = "Many outputs are empty"
 CUT_OFF = "Many outputs are cut off"
 NOT_LABELS = "Many outputs are not labels"
 STILL_IMPROVING = "Validation was still improving at the end"
+GAVE_UP = "Training was stopped, since it had not learnt"
 SUMMARIES = (
     NO_BETTER_THAN_UNTUNED,
     NO_BETTER_THAN_BASELINE,
@@ -23,6 +24,7 @@ SUMMARIES = (
     CUT_OFF,
     NOT_LABELS,
     STILL_IMPROVING,
+    GAVE_UP,
 )
 
 MAX_BAD_OUTPUTS = 0.1

@@ -36,7 +36,7 @@ def draw_up(params_file: Path, papers: bool = True, pin: bool = False) -> Draft:
     if any(mistake.startswith("search.") for mistake in mistakes):
         params = params.model_copy(update={"search": SearchSettings()})
     if is_misplaced := papers and params.profile == "own":
-        mistakes.append("profile: should be demo, small or paper. Only a workspace uses own.")
+        mistakes.append("profile: should be demo, small, day or paper. Only a workspace uses own.")
     if is_misplaced or any(mistake.startswith(NAMING_KEYS) for mistake in mistakes):
         refuse(params_file, mistakes)
     pinner = Pinner(add=pin and not mistakes)

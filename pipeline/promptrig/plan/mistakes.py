@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from promptrig.config.own_tasks import more_test_specs, own_data_spec
-from promptrig.config.params import NAME, Params, given
+from promptrig.config.params import GPU_PROFILES, NAME, Params, given
 from promptrig.config.resolve import unused_settings
 from promptrig.config.search import search_mistakes
 from promptrig.config.validate import endless_run_problem, load_yaml, read_params
@@ -203,11 +203,11 @@ def missing_things(params: Params, papers: bool) -> Iterator[str]:
     for key in ("methods", "transfer_methods") if papers else ():
         if not getattr(params, key):
             yield f"{key}: name at least one method."
-    needs_gpu = papers and params.profile == "paper" and not params.allow_cpu
+    needs_gpu = papers and params.profile in GPU_PROFILES and not params.allow_cpu
     if needs_gpu and TRAINS_ELSEWHERE not in os.environ and (cause := _why_no_gpu()):
         yield (
-            f"profile: paper needs a GPU, and there is none. {cause} Choose small, or set "
-            "allow_cpu to true to start all the same."
+            f"profile: {params.profile} needs a GPU, and there is none. {cause} Choose small, or "
+            "set allow_cpu to true to start all the same."
         )
 
 

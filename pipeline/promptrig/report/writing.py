@@ -141,10 +141,17 @@ DEMO = (
     "Demo profile: a few steps on a small sample of invented data. This shows the machinery, and "
     "is no evidence about the papers."
 )
-SMALL = (
-    "Small profile: less data and training than the papers had, so compare rows with each other, "
-    "not with the paper's columns."
-)
+SMALLER_PROFILES = {
+    "small": (
+        "Small profile: less data and training than the papers had, so compare rows with each "
+        "other, not with the paper's columns."
+    ),
+    "day": (
+        "Day profile: the papers' backbones, on samples of their data. A run has a few epochs and "
+        "stops early, where SPC's had 50 to 200, and the search may leave the learning rates of "
+        "that paper's Table 8. So compare rows with each other, not with the paper's columns."
+    ),
+}
 INTERVALS = (
     "With each score is its 95% interval, over test examples (whole groups, where rows belong "
     "together) and over seeds where there are several. Intervals of two methods can overlap "
@@ -156,8 +163,8 @@ def common_notes(inputs: Inputs, table: Table) -> list[str]:
     runs, notes = inputs.runs, []
     if inputs.profile == "demo" and inputs.published is not None:
         notes.append(DEMO)
-    elif inputs.profile == "small" and runs and inputs.published is not None:
-        notes.append(SMALL)
+    elif inputs.profile in SMALLER_PROFILES and runs and inputs.published is not None:
+        notes.append(SMALLER_PROFILES[inputs.profile])
     if runs:
         backbones = _listed(filter(None, (run.spec.backbone for run in runs)))
         notes.append(f"Backbone: {backbones}. {_seeds(runs)}".strip())

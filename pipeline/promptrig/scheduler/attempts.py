@@ -40,6 +40,8 @@ class Attempt:
     slots: list[str]
     devices: int
     started: float
+    # Of each slot.
+    share: float = 1.0
 
     @classmethod
     def open(cls, folder: Path) -> Self:

@@ -7,6 +7,7 @@ import signal
 import sys
 import time
 import uuid
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -48,6 +49,8 @@ class AttemptPool:
     def __init__(self, resources: Resources, slurm: Executor) -> None:
         self.resources, self._local, self._slurm = resources, LocalExecutor(), slurm
         self.attempts = earlier_attempts()
+        # By stage, the peak memory that a preflight measured.
+        self.peaks_mb: dict[str, int] = {}
 
     def executor(self, attempt: Attempt) -> Executor:
         return self._slurm if attempt.on_slurm else self._local
@@ -55,9 +58,13 @@ class AttemptPool:
     def state(self, attempt: Attempt) -> str | None:
         return self.executor(attempt).state(attempt)
 
-    def taken(self) -> set[str]:
-        """The slots that are in use."""
-        return {slot for each in self.attempts.values() if self.state(each) for slot in each.slots}
+    def taken(self) -> dict[str, float]:
+        """The share of each slot that is in use."""
+        shares: dict[str, float] = defaultdict(float)
+        for attempt in filter(self.state, self.attempts.values()):
+            for slot in attempt.slots:
+                shares[slot] += attempt.share
+        return shares
 
     def start(
         self,
@@ -82,6 +89,7 @@ class AttemptPool:
             slots=allocation.slots,
             devices=devices,
             started=time.time(),
+            share=allocation.share,
         )
         # It is saved before it starts, so that a crash leaves no unknown process.
         attempt.save()
@@ -199,9 +207,11 @@ class Coordinator:
             if self.signals or group in full:
                 continue
             with self._errors_fail(node):
-                if allocation := group.allocate(self._ready[node], taken):
+                peak_mb = self._pool.peaks_mb.get(node.name)
+                if allocation := group.allocate(self._ready[node], taken, peak_mb):
                     self._start(node, allocation)
-                    taken.update(allocation.slots)
+                    for slot in allocation.slots:
+                        taken[slot] += allocation.share
                 else:
                     full.append(group)
 

@@ -15,8 +15,9 @@ from promptrig.plan.code import reachable_type
 from promptrig.runs.folder import BYTES_PER_WEIGHT
 from promptrig.scheduler.attempts import earlier_attempts
 from promptrig.scheduler.dvc_adapter import Node
+from promptrig.scheduler.schedule import hours_taken
 from promptrig.scheduler.stale import forecast, planned_stage
-from promptrig.scheduler.timing import STAGE_SECONDS, DataSize, Timer
+from promptrig.scheduler.timing import DataSize, Runs, Timer
 from promptrig.schema import (
     DomainArgs,
     Job,
@@ -105,8 +106,8 @@ def listing(nodes: Sequence[Node], timer: Timer | None = None) -> str:
     rows.append(("Total", f"{sum(filter(None, steps.values())):,}", kept, taken, total))
     notes = []
     if timer and None not in times.values():
-        # However many run at once, the longest stage is a floor.
-        hours = max(seconds / timer.at_once, *filter(None, times.values()), 0) / 3600
+        known_times = {node.name: each or 0 for node, each in times.items()}
+        hours = hours_taken(to_run, known_times, timer.at_once)
         pace = f"{timer.at_once} stages at once" if timer.at_once > 1 else "one stage at a time"
         notes.append(f"This takes about {hours:,.2f} hours on this machine, with {pace}.")
     notes += sorted(timer.problems) if timer else []
@@ -127,11 +128,13 @@ class Costs:
         self._data_sizes = _DataSizes(nodes, stale, scratch)
         self._encoded: set[Hashable] = set()
 
+    def runs(self, node: Node) -> Runs | None:
+        runs = self._runs(planned_stage(node))
+        return None if runs is None else [(job.spec, size) for job, size in runs]
+
     def seconds(self, node: Node, timer: Timer) -> float | None:
-        if (runs := self._runs(planned_stage(node))) is None:
-            return None
-        times = [timer.seconds(job.spec, size, self._encoded) for job, size in runs]
-        return None if None in times else STAGE_SECONDS + sum(filter(None, times))
+        runs = self.runs(node)
+        return None if runs is None else timer.stage(runs, self._encoded).seconds
 
     def steps(self, node: Node) -> int | None:
         if (runs := self._runs(planned_stage(node))) is None:
@@ -242,7 +245,7 @@ class _DataSizes:
         sizes = self._specs.get(job.data) or self._specs.get(job.data.parent, Sizes())
         # A user's task may be on a built-in data set.
         task = job.spec.task if job.spec.task in OFFICIAL else getattr(sizes, "name", "")
-        return _official_size(task, sizes) if task in OFFICIAL else None
+        return official_size(task, sizes) if task in OFFICIAL else None
 
     def prepared(self, folder: Path) -> Path | None:
         """The folder itself if it is up to date, or else a copy from a user's files."""
@@ -258,7 +261,7 @@ class _DataSizes:
         return None
 
 
-def _official_size(task: str, sizes: Sizes) -> DataSize:
+def official_size(task: str, sizes: Sizes) -> DataSize:
     """The size of a published data set, within the plan's row limits in `sizes`."""
     known = OFFICIAL[task]
     train = min(known.train_rows, sizes.train_rows or math.inf)
@@ -275,7 +278,7 @@ def _data_disk(spec: DataSpec | AnalogySplitSpec) -> DiskUsage | None:
     tasks = DOMAINS if name == "domains" else [name]
     if not OFFICIAL.keys() >= set(tasks):
         return None
-    found = [_official_size(task, spec) for task in tasks]
+    found = [official_size(task, spec) for task in tasks]
     return DiskUsage(round(sum(each.train_bytes + 2 * each.test_bytes for each in found)))
 
 

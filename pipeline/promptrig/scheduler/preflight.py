@@ -1,26 +1,30 @@
 """The checks before long work, which find a failure in minutes instead of days.
 
-They download the models, prepare the data, check the disk space, and try each kind of run.
+They download the models, prepare the data, check the disk space, and try and time each kind of run.
 """
 
+import json
 import shutil
 import signal
 import sys
 import time
-from collections.abc import Callable, Sequence
-from itertools import groupby
+from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
+from typing import Any
 
+from promptrig.config.params import GPU_PROFILES
 from promptrig.console import say
+from promptrig.data.datasets.domains import DOMAINS
 from promptrig.environment import project_root, state_folder
 from promptrig.errors import UserError
-from promptrig.files import value_hash, write_text
+from promptrig.files import read_json, value_hash, write_json, write_text
 from promptrig.scheduler import attempts
 from promptrig.scheduler.coordinator import AttemptPool
 from promptrig.scheduler.dry_run import Costs, size_text
 from promptrig.scheduler.dvc_adapter import Node
 from promptrig.scheduler.progress import ProgressView, elapsed
 from promptrig.scheduler.stale import forecast, planned_stage
+from promptrig.scheduler.timing import STAGE_RUNS, Estimate
 from promptrig.schema import PrepareArgs, Stage, planned_jobs
 from promptrig.specs import RunSpec
 
@@ -75,13 +79,18 @@ class Preflight:
         if not self._progress.all_succeeded:
             return False
         self._check_space(training)
-        specs.sort(key=lambda spec: spec.devices_per_run)
-        for devices, group in groupby(specs, lambda spec: spec.devices_per_run):
-            self._smoke_test(list(group), devices)
+        peaks, timed = self._smoke_test(specs), self._time(training)
         for node in training:
-            write_text(self._passed_marker(node), "")
+            seconds, peak_mb = timed.get(node.name, (None, 0))
+            peak_mb = max(peak_mb, *(peaks[_kind(spec)] for spec in self._specs([node])))
+            write_json(self._passed_marker(node), Estimate(seconds, peak_mb))
         say("Preflight: passed.")
         return True
+
+    def estimates(self) -> dict[str, Estimate]:
+        """Of the stages that have passed a preflight, now or before."""
+        markers = {node: self._passed_marker(node) for node in self._training_nodes(self._nodes)}
+        return {n.name: Estimate(*read_json(path)) for n, path in markers.items() if path.exists()}
 
     def _training_nodes(self, nodes: Sequence[Node]) -> list[Node]:
         return [node for node in nodes if planned_jobs(self._stages.get(node))]
@@ -90,16 +99,17 @@ class Preflight:
         return [job.spec for node in nodes for job in planned_jobs(self._stages.get(node))]
 
     def _is_long(self, nodes: Sequence[Node], costs: Costs) -> bool:
-        is_paper = any(spec.profile == "paper" for spec in self._specs(nodes))
-        return is_paper or sum(costs.steps(node) or 0 for node in nodes) >= LONG_STEPS
+        needs_gpu = any(spec.profile in GPU_PROFILES for spec in self._specs(nodes))
+        return needs_gpu or sum(costs.steps(node) or 0 for node in nodes) >= LONG_STEPS
 
     def _passed_marker(self, node: Node) -> Path:
         passed = [self._stages[node].model_dump(mode="json"), self._hardware]
-        return state_folder() / "preflight" / value_hash(passed)
+        return state_folder() / "preflight" / f"{value_hash(passed)}.json"
 
     def _check_space(self, training: Sequence[Node]) -> None:
         disks = list(filter(None, map(Costs(self._nodes, stale=[]).disk, training)))
-        at_once = len(self._pool.resources.training.slots)
+        group = self._pool.resources.training
+        at_once = len(group.slots) * group.per_slot
         checkpoints = sum(sorted(disk.checkpoints for disk in disks)[-at_once:])
         needed = sum(disk.kept for disk in disks) + checkpoints
         free = shutil.disk_usage(project_root()).free
@@ -111,11 +121,39 @@ class Preflight:
             )
         say(f"Preflight: the stale stages need about {sizes}. {size_text(free)} is free.")
 
-    def _smoke_test(self, specs: Sequence[RunSpec], devices: int) -> None:
-        """Run `probe` in a training slot, so that it meets the real hardware."""
-        pool, name = self._pool, f"preflight@{devices}"
-        arguments = [spec.model_dump_json() for spec in specs]
-        command = [sys.executable, "-P", "-m", "promptrig.scheduler.probe", *arguments]
+    def _smoke_test(self, specs: Sequence[RunSpec]) -> dict[Hashable, int]:
+        """The peak memory of each kind of run."""
+        peaks: dict[Hashable, int] = {}
+        for devices in sorted({spec.devices_per_run for spec in specs}):
+            group = [spec for spec in specs if spec.devices_per_run == devices]
+            say(f"Preflight: trying each kind of run, {len(group)} in all.")
+            arguments = [spec.model_dump_json() for spec in group]
+            lines, found = self._on_a_slot(f"preflight@{devices}", "probe", arguments, devices)
+            say("\n".join(lines))
+            peaks.update(zip(map(_kind, group), found, strict=True))
+        return peaks
+
+    def _time(self, training: Sequence[Node]) -> dict[str, list[Any]]:
+        costs = Costs(self._nodes, stale=[])
+        # Runs go before their searches, whose trials can then share their probe.
+        stages = {node.name: runs for node in reversed(training) if (runs := costs.runs(node))}
+        if not stages:
+            return {}
+        text = STAGE_RUNS.dump_json(stages).decode()
+        write_text(file := state_folder() / "preflight" / f"{value_hash(text)}.runs", text)
+        say("Preflight: timing each kind of run.")
+        try:
+            estimates, problems = self._on_a_slot("preflight@time", "timing", [str(file)], 1)
+        finally:
+            file.unlink()
+        for problem in problems:
+            say(problem)
+        return dict(estimates)
+
+    def _on_a_slot(self, name: str, module: str, arguments: list[str], devices: int) -> Any:
+        """The JSON that a module of this package prints, when it meets the real hardware."""
+        pool = self._pool
+        command = [sys.executable, "-P", "-m", f"promptrig.scheduler.{module}", *arguments]
         inputs = value_hash([arguments, self._hardware])
         attempt = pool.attempts.get(name)
         if attempt and not (attempt.inputs == inputs and pool.state(attempt)):
@@ -126,7 +164,6 @@ class Preflight:
                 pool.start(name, [command], project_root(), allocation, devices, inputs)
             time.sleep(POLL_SECONDS)
         attempt = pool.attempts[name]
-        say(f"Preflight: trying each kind of run, {len(specs)} in all.")
         try:
             with self._progress.shown():
                 while state := pool.state(attempt):
@@ -138,7 +175,7 @@ class Preflight:
                     f"--no-preflight skips it.\n{pool.failure(attempt).removeprefix('Error: ')}"
                 )
             self._progress.warn(attempts.logged_warnings(attempt.log))
-            say(attempt.stdout.read_text(encoding="utf-8").rstrip())
+            return json.loads(attempt.stdout.read_text(encoding="utf-8").splitlines()[-1])
         finally:
             if pool.state(attempt):
                 pool.executor(attempt).stop(attempt, signal.SIGKILL)
@@ -147,14 +184,15 @@ class Preflight:
 
 def kinds_of_run(specs: Sequence[RunSpec]) -> list[RunSpec]:
     """One run of each kind: the one with the longest prompt, which needs the most memory."""
-    kinds = {}
-    for spec in sorted(specs, key=lambda spec: spec.tuning.virtual_tokens()):
-        # The size of a forward pass sets the memory, so it distinguishes kinds too.
-        rows = spec.epochs and min(spec.batch_size, spec.micro_batch_size or spec.batch_size)
-        kinds[spec.task, spec.cost_kind, rows, spec.loss, spec.num_beams, spec.devices_per_run] = (
-            spec
-        )
-    return list(kinds.values())
+    by_length = sorted(specs, key=lambda spec: spec.tuning.virtual_tokens())
+    return list({_kind(spec): spec for spec in by_length}.values())
+
+
+def _kind(spec: RunSpec) -> Hashable:
+    # The size of a forward pass sets the memory, so it distinguishes kinds too.
+    rows = spec.epochs and min(spec.batch_size, spec.micro_batch_size or spec.batch_size)
+    task = "domains" if spec.task in DOMAINS else spec.task
+    return task, spec.cost_kind, rows, spec.loss, spec.num_beams, spec.devices_per_run
 
 
 def _prepares_own_data(stage: Stage) -> bool:

@@ -1,10 +1,11 @@
 """The one probe: a few batches of a run, for their time and memory, and a check that it writes.
 
 The preflight runs this module as a script on the training hardware. Its arguments are the specs
-of the runs, as JSON.
+of the runs, as JSON, and it prints JSON: a line to show for each check, and each run's peak memory.
 """
 
 import gc
+import json
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -17,7 +18,13 @@ import numpy as np
 from promptrig.console import say
 from promptrig.errors import UserError
 from promptrig.models.base import Tokens
-from promptrig.models.hardware import choose_hardware, memory_for, tune_process
+from promptrig.models.hardware import (
+    BYTES_IN_BOTH_TYPES,
+    choose_hardware,
+    fits_in_fp32,
+    memory_for,
+    tune_process,
+)
 from promptrig.models.loading import load_backbone, random_backbone
 from promptrig.runs.model import LoadedModel, build_model
 from promptrig.runs.processes import run_on_devices
@@ -95,22 +102,26 @@ class Measurement(NamedTuple):
     answer: dict[int, float]
     # How many times longer an untuned model's answer takes, since it has not learnt to stop.
     rambling: float
-    memory: str = ""
+    peak_mb: int = 0
+    hardware: str = ""
 
 
 def main(arguments: list[str]) -> int:
-    specs = list(map(RunSpec.model_validate_json, arguments))
-    checks = [(spec.name, spec, check_memory) for spec in specs]
-    checks += [(spec.backbone, spec, check_generation) for spec in one_for_each_backbone(specs)]
-    for name, spec, check in checks:
-        say(f"Trying {name}")
-        try:
-            found = check(spec)
-        except (UserError, OSError) as error:
-            say(f"Error: {spec.name}: {error}")
-            return 2
-        print(f"{name}: {found}", flush=True)
-        gc.collect()
+    specs, lines, peaks = list(map(RunSpec.model_validate_json, arguments)), [], []
+    try:
+        for spec in specs:
+            say(f"Trying {spec.name}")
+            peaks.append((found := check_memory(spec)).peak_mb)
+            lines.append(f"{spec.name}: {found.peak_mb:,} MB on {found.hardware}")
+            gc.collect()
+        for spec in one_for_each_backbone(specs):
+            say(f"Trying {spec.backbone}")
+            lines.append(f"{spec.backbone}: {check_generation(spec)}")
+            gc.collect()
+    except (UserError, OSError) as error:
+        say(f"Error: {spec.name}: {error}")
+        return 2
+    print(json.dumps([lines, peaks]))
     return 0
 
 
@@ -161,14 +172,17 @@ def measure(spec: RunSpec, data: Path | tuple[int, int] | None, *_: Any) -> Meas
             # The first step allocates the optimiser's state. Reading a loss waits for a GPU.
             float(step((sources[:1], targets[:1]))["cross_entropy"])
             train = _timed(lambda: [float(step(batch)["cross_entropy"]) for batch in batches])
-    device = machine(hardware.device)["device"]
+    weights, peak_mb = model.parameter_counts().total, peak_memory_mb(hardware.device)
+    if hardware.bf16 and spec.protocol.for_deployment and fits_in_fp32(weights, hardware.device):
+        peak_mb = max(peak_mb, BYTES_IN_BOTH_TYPES * weights // 2**20)
     return Measurement(
-        load=LOAD_SECONDS + model.parameter_counts().total / WEIGHTS_LOADED_A_SECOND,
+        load=LOAD_SECONDS + weights / WEIGHTS_LOADED_A_SECOND,
         encode=encode / count if getattr(model, "known_sources", None) else 0,
         train=train / count,
         answer=answer,
         rambling=1 if loaded.context.labels else max(source_tokens / tokens, 1),
-        memory=f"{peak_memory_mb(hardware.device):,} MB on {device}, {hardware.precision}",
+        peak_mb=peak_mb,
+        hardware=f"{machine(hardware.device)['device']}, {hardware.precision}",
     )
 
 
@@ -193,11 +207,11 @@ def _timed(work: Callable[[], Any]) -> float:
     return time.perf_counter() - started
 
 
-def check_memory(spec: RunSpec) -> str:
+def check_memory(spec: RunSpec) -> Measurement:
     if spec.devices_per_run == 1:
-        return measure(spec, None).memory
-    found = run_on_devices(spec.devices_per_run, partial(measure, spec, None), lambda _: None)
-    return str(found.memory)
+        return measure(spec, None)
+    work = partial(measure, spec, None)
+    return Measurement(*run_on_devices(spec.devices_per_run, work, lambda _: None))
 
 
 def one_for_each_backbone(specs: Sequence[RunSpec]) -> list[RunSpec]:

@@ -5,7 +5,7 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import NamedTuple
@@ -15,6 +15,7 @@ import psutil
 from promptrig.console import say
 from promptrig.environment import WITHOUT_GPU
 from promptrig.errors import UserError
+from promptrig.specs import GENERATION_SHARE
 from promptrig.tracking.store import ON_ANOTHER_HOST
 
 THREADS = "OMP_NUM_THREADS"
@@ -25,8 +26,15 @@ PROBE_SCRIPT = """
 import json, torch
 from promptrig.models.hardware import has_card, why_no_gpu
 cause = why_no_gpu()
-print(json.dumps([0 if cause else torch.cuda.device_count(), cause, has_card()]))
+count = 0 if cause else torch.cuda.device_count()
+memory = [torch.cuda.get_device_properties(n).total_memory // 2**20 for n in range(count)]
+print(json.dumps([count, cause, has_card(), min(memory, default=0)]))
 """
+# Beyond a run's tensors, a GPU holds the allocator's spare blocks and the process's CUDA context.
+ALLOCATOR_FACTOR, CONTEXT_MB = 1.25, 1024
+# Each stage loads its model through the host's memory.
+HOST_BYTES_PER_STAGE = 8 * 2**30
+ALL_DEVICES = "all"
 
 
 class Allocation(NamedTuple):
@@ -35,6 +43,8 @@ class Allocation(NamedTuple):
     slots: list[str]
     variables: dict[str, str]
     on_slurm: bool
+    # Of each slot.
+    share: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -44,18 +54,34 @@ class SlotGroup:
     kind: str
     slots: Sequence[str]
     variables: Mapping[str, str]
+    # The most stages that share a GPU, and the memory of the smallest.
+    per_slot: int = 1
+    memory_mb: int = 0
 
-    def allocate(self, devices: int, taken: Collection[str]) -> Allocation | None:
-        """Free slots for a stage that needs `devices`, or None while there are too few."""
+    def allocate(
+        self, devices: int, taken: Mapping[str, float], peak_mb: int | None = None
+    ) -> Allocation | None:
+        """The emptiest slots for a stage that needs `devices`, or None while they lack room.
+
+        `taken` has the share in use of each slot. Without a measured peak, a stage shares none.
+        """
         if self.kind == "gpu" and devices > len(self.slots):
             raise UserError(f"devices_per_run is {devices}, and --devices names {len(self.slots)}.")
         count = 1 if self.kind == "slurm" else min(max(devices, 1), len(self.slots))
-        free = [slot for slot in self.slots if f"{self.kind} {slot}" not in taken][:count]
-        if len(free) < count:
+        share = self._share(peak_mb) if peak_mb is not None and count == 1 else 1.0
+        used = {slot: taken.get(f"{self.kind} {slot}", 0) for slot in self.slots}
+        free = sorted(self.slots, key=used.__getitem__)[:count]
+        if round(used[free[-1]] + share, 6) > 1:
             return None
         visible = {VISIBLE_DEVICES: ",".join(free)} if self.kind == "gpu" else {}
         slots = [f"{self.kind} {slot}" for slot in free]
-        return Allocation(slots, {**self.variables, **visible}, self.kind == "slurm")
+        return Allocation(slots, {**self.variables, **visible}, self.kind == "slurm", share)
+
+    def _share(self, peak_mb: int) -> float:
+        if not self.memory_mb:
+            return 1.0
+        needed = (ALLOCATOR_FACTOR * peak_mb + CONTEXT_MB) / self.memory_mb + GENERATION_SHARE
+        return min(max(needed, 1 / self.per_slot), 1.0)
 
 
 class Resources(NamedTuple):
@@ -70,6 +96,8 @@ class GpuProbe(NamedTuple):
     # Why torch cannot use any GPU.
     cause: str | None = None
     has_card: bool = True
+    # Of the smallest.
+    memory_mb: int = 0
 
 
 def on_cores(jobs: int, threads: int | None) -> Resources:
@@ -77,9 +105,13 @@ def on_cores(jobs: int, threads: int | None) -> Resources:
     return Resources(group, group)
 
 
-def on_gpus(gpus: Sequence[str], threads: int | None) -> Resources:
+def on_gpus(gpus: Sequence[str], threads: int | None, per_gpu: int | None = None) -> Resources:
+    """By default, a GPU gets no more stages than it has cores and host memory for."""
     share = _threads(threads, cores() // len(gpus))
-    return Resources(SlotGroup("gpu", gpus, share), _light_slots(share))
+    stages = min(cores(), psutil.virtual_memory().total // HOST_BYTES_PER_STAGE)
+    per_gpu = per_gpu or max(stages // len(gpus), 1)
+    training = SlotGroup("gpu", gpus, share, per_gpu, probe_gpus().memory_mb)
+    return Resources(training, _light_slots(share))
 
 
 def on_slurm(max_jobs: int, threads: int | None) -> Resources:
@@ -99,8 +131,14 @@ def expecting_gpus(resources: Resources, allow_cpu: bool) -> Resources:
 
 def parse_devices(listed: str) -> list[str]:
     """The GPUs that `--devices` names. Like torch, it numbers those that this process sees."""
+    if listed == ALL_DEVICES:
+        if not (found := probe_gpus()).usable:
+            raise UserError(
+                f"torch finds no GPU here. {found.cause} On a cluster's login node, use --slurm."
+            )
+        listed = ",".join(_numbered(found.usable))
     if not re.fullmatch(r"[0-9]+(,[0-9]+)*", listed):
-        raise UserError(f"--devices takes the numbers of GPUs, such as 0,1, and not {listed!r}.")
+        raise UserError(f"--devices takes all, or GPUs' numbers such as 0,1, and not {listed!r}.")
     numbers = list(map(int, listed.split(",")))
     if len(set(numbers)) < len(numbers):
         raise UserError("--devices names a GPU twice.")

@@ -6,12 +6,14 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import chdir, contextmanager
 from itertools import chain
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from promptrig.config.params import Params
-from promptrig.config.validate import read_params
+from promptrig.config.resolve import PROFILES, load_profile
+from promptrig.config.validate import edit_params, read_params
 from promptrig.console import say
 from promptrig.environment import project_root
+from promptrig.errors import UserError, suggestion
 from promptrig.plan.mistakes import TRAINS_ELSEWHERE
 from promptrig.report.render import verdicts_markdown
 from promptrig.scheduler import dry_run, resources
@@ -21,9 +23,10 @@ from promptrig.scheduler.dvc_adapter import Node, Project, Recorder, open_projec
 from promptrig.scheduler.local import environment, shell_status
 from promptrig.scheduler.preflight import Preflight
 from promptrig.scheduler.progress import ProgressView
+from promptrig.scheduler.schedule import hours_taken, tables_in_turn
 from promptrig.scheduler.slurm import SlurmExecutor, check_slurm
-from promptrig.scheduler.stale import PLAN
-from promptrig.scheduler.timing import Timer
+from promptrig.scheduler.stale import PLAN, forecast
+from promptrig.scheduler.timing import Estimate, Timer
 
 STAGE_FAILED = 1
 # The Slurm settings that decide which machine a job gets.
@@ -35,6 +38,24 @@ def list_stale(targets: Sequence[str], timer: Timer | None = None) -> str:
     with _locked_project() as (project, recorder):
         nodes, _ = _run_plan(project, recorder, targets, trains_elsewhere=True)
         return dry_run.listing(nodes, timer)
+
+
+def switch_profile(name: str) -> None:
+    """The seeds change with it, unless the user has chosen others than the profile's."""
+    params = _read_params()
+    if params.profile == "own":
+        raise UserError("--profile chooses among the papers' profiles, which a workspace lacks.")
+    if name not in (known := sorted({path.stem for path in PROFILES.iterdir()} - {"own"})):
+        raise UserError(f"There is no profile {name}. {suggestion(name, known)}")
+    if name == params.profile:
+        return
+    changes: dict[str, Any] = {"profile": name}
+    if params.seeds == load_profile(params.profile).seeds != load_profile(name).seeds:
+        changes["seeds"] = load_profile(name).seeds
+    # With the lock, since a command that is running reads the same file.
+    with _locked_project(), edit_params(project_root() / "params.yaml") as written:
+        written.update(changes)
+    say(f"params.yaml now has {' and '.join(f'{k}: {v}' for k, v in changes.items())}.")
 
 
 def are_claims(targets: Sequence[str]) -> bool:
@@ -82,6 +103,9 @@ def build(
         if (preflight or (preflight is None and checker.is_due())) and not checker.run():
             say("The preflight could not prepare the data, and nothing was trained.")
             _exit_unfinished(progress, STAGE_FAILED)
+        if estimates := checker.estimates():
+            pool.peaks_mb = {name: each.peak_mb for name, each in estimates.items()}
+            nodes = _scheduled(nodes, estimates, available.training, cheapest_first=not targets)
         build_with_dependencies(nodes)
         if claims and progress.all_succeeded:
             print(verdicts_markdown([claim.verdict() for claim in claims]))
@@ -89,6 +113,29 @@ def build(
         _exit_unfinished(progress, STAGE_FAILED)
     if nodes:
         say(f"Stages: {progress.summary()}")
+
+
+def _scheduled(
+    nodes: list[Node],
+    estimates: dict[str, Estimate],
+    slots: resources.SlotGroup,
+    cheapest_first: bool,
+) -> list[Node]:
+    """Print the hours that are left, and return the stages with the most urgent first."""
+    stale = [each.node for each in forecast(nodes) if not each.cached]
+    times = {node.name: estimates[node.name].seconds for node in stale if node.name in estimates}
+    if not times or None in times.values():
+        return nodes
+    seconds, at_once = {name: each or 0 for name, each in times.items()}, len(slots.slots)
+    tables = tables_in_turn(stale, seconds, at_once, cheapest_first)
+    unit = {"gpu": "GPU", "slurm": "job", "cpu": "stage"}[slots.kind] + ("s" if at_once > 1 else "")
+    say(
+        f"What is left takes about {hours_taken(stale, seconds, at_once):,.1f} hours, with "
+        f"{at_once} {unit} at work, if no run stops early or shares a GPU."
+    )
+    for table, hours in tables.items():
+        say(f"{hours:>9,.1f} hours until {table.name}")
+    return [*tables, *nodes] if cheapest_first else nodes
 
 
 @contextmanager

@@ -1,11 +1,20 @@
-"""How long a run takes on this machine, from a few timed batches of each kind of run."""
+"""How long a run takes on this machine, from a few timed batches of each kind of run.
+
+The preflight runs this module as a script on the training hardware. Its argument is a file of
+`STAGE_RUNS`, and it prints JSON: each stage's `Estimate`, and why any could not be timed.
+"""
 
 import gc
+import json
 import math
-from collections.abc import Hashable
+import sys
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from pydantic import TypeAdapter
+
+from promptrig.config.params import GPU_PROFILES
 from promptrig.console import say
 from promptrig.data.datasets.domains import DOMAINS
 from promptrig.errors import UserError
@@ -43,6 +52,17 @@ class DataSize(NamedTuple):
         return cls(train, train_bytes, sum(files.values()), validation, sum(rows.values()), folder)
 
 
+Runs = Sequence[tuple[RunSpec, DataSize]]
+STAGE_RUNS = TypeAdapter(dict[str, Runs])
+
+
+class Estimate(NamedTuple):
+    """Of one stage. Its seconds are None if a run could not be timed."""
+
+    seconds: float | None
+    peak_mb: int
+
+
 class Timer:
     """`at_once` stages would run side by side, each with `threads`."""
 
@@ -52,9 +72,15 @@ class Timer:
         # Why a run could not be timed.
         self.problems: set[str] = set()
 
+    def stage(self, runs: Runs, encoded: set[Hashable]) -> Estimate:
+        times = [self.seconds(spec, size, encoded) for spec, size in runs]
+        peaks = [rates.peak_mb for run in runs if (rates := self.rates_of(*run))]
+        seconds = None if None in times else STAGE_SECONDS + sum(filter(None, times))
+        return Estimate(seconds, max(peaks, default=0))
+
     def seconds(self, spec: RunSpec, size: DataSize, encoded: set[Hashable]) -> float | None:
         """`encoded` collects the data whose encoder outputs later runs will find in the cache."""
-        if not (rates := self._rates_of(spec, size)):
+        if not (rates := self.rates_of(spec, size)):
             return None
         rows, epochs = training_rows(spec, size.train_rows), spec.epochs * (spec.step_share or 1)
         validation = spec.validation_rows(size.validation_rows) if spec.shots is None else 0
@@ -75,7 +101,7 @@ class Timer:
         seconds += rates.answer[spec.num_beams] * answers
         return loads * rates.load + seconds / spec.devices_per_run
 
-    def _rates_of(self, spec: RunSpec, size: DataSize) -> "Measurement | None":
+    def rates_of(self, spec: RunSpec, size: DataSize) -> "Measurement | None":
         # Prompts within a factor of two share a probe, or Figure 3 alone would need dozens.
         length = round(math.log2(spec.tuning.virtual_tokens() or 1))
         task = "domains" if spec.task in DOMAINS else spec.task
@@ -97,11 +123,11 @@ class Timer:
         if self._threads:
             torch.set_num_threads(self._threads)
         if (
-            spec.profile == "paper"
+            spec.profile in GPU_PROFILES
             and not spec.protocol.for_deployment
             and not torch.cuda.is_available()
         ):
-            self.problems.add("The paper profile is timed only on a GPU.")
+            self.problems.add(f"The {spec.profile} profile is timed only on a GPU.")
             return None
         try:
             if shortfall := memory_shortfall(spec):
@@ -113,3 +139,14 @@ class Timer:
             return None
         finally:
             gc.collect()
+
+
+def main(file: str) -> None:
+    timer, encoded = Timer(), set[Hashable]()
+    stages = STAGE_RUNS.validate_json(Path(file).read_bytes())
+    estimates = {name: timer.stage(runs, encoded) for name, runs in stages.items()}
+    print(json.dumps([estimates, sorted(timer.problems)]))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

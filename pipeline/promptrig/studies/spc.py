@@ -9,6 +9,7 @@ from promptrig.config.resolve import Resolver
 from promptrig.data import datasets
 from promptrig.data.datasets.domains import DOMAINS
 from promptrig.report import figures, spc, spc_setup
+from promptrig.report.prompt_words import prompt_words
 from promptrig.specs import AS_PUBLISHED, DataSpec, RunSpec
 from promptrig.studies.base import Data, Runs, Searches, Study, Target, Transfers
 
@@ -187,6 +188,12 @@ TARGETS = [
     ),
     Target(name="spc_position", build=spc.position, groups=["position"], trials="spc_position"),
     Target(name="spc_cost", build=spc.cost, groups=["qrecc"], only=lambda spec: bool(spec.epochs)),
+    Target(
+        name="spc_prompt_words",
+        build=prompt_words,
+        groups=["qrecc"],
+        only=lambda spec: spec.family == "prompt",
+    ),
 ]
 
 

@@ -12,9 +12,9 @@ import torch
 
 from promptrig.console import progress
 from promptrig.models.base import Tokens, TunedModel
-from promptrig.models.hardware import BatchLimit
+from promptrig.models.hardware import BatchLimit, total_memory
 from promptrig.models.tokenizer import TEXTS_AT_ONCE, Example, TextTokenizer
-from promptrig.specs import Decoding, TrainingSpec
+from promptrig.specs import GENERATION_SHARE, Decoding, TrainingSpec
 
 Batch = tuple[list[Tokens], list[Tokens]]
 
@@ -100,7 +100,6 @@ class BatchSchedule:
 
 
 CPU_BYTES = 600 * 2**20
-SHARE_OF_GPU = 0.15
 MAX_BEAMS = 1024
 
 
@@ -146,7 +145,7 @@ def _answered(
     """In the order of `sources`, from batches that are as large as the memory allows."""
     budget, limit = CPU_BYTES, BatchLimit(MAX_BEAMS)
     if model.device.type == "cuda":
-        budget = int(SHARE_OF_GPU * torch.cuda.get_device_properties(model.device).total_memory)
+        budget = int(GENERATION_SHARE * total_memory(model.device))
 
     def fitting(length: int) -> int:
         each = model.search_bytes(length - shared, decoding)

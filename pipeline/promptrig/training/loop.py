@@ -16,6 +16,7 @@ from promptrig.specs import TrainingSpec
 from promptrig.training import distributed
 from promptrig.training.batches import BatchSchedule, Examples, Step
 from promptrig.training.checkpointing import Checkpointer, TrainState, grouped
+from promptrig.training.giving_up import guessing_loss, unbeaten_loss
 from promptrig.training.step import TrainStep
 
 # Reading a loss waits for the device, so a long run reads the mean of several steps' at a time.
@@ -98,6 +99,10 @@ class _Loop:
         self._result = Training()
         self._validation_due = bool(validation)
         self._validations_since_best = 0
+        self._curve: list[tuple[int, float]] = []
+        self._guessing = math.inf
+        if validation and spec.give_up_share:
+            self._guessing = guessing_loss(validation.batch(range(len(validation)), 0)[1])
         # Empty while the model's own weights are the ones to keep.
         self._best_weights: dict[str, Tensor] = {}
         self._unread_losses: list[dict[str, Tensor]] = []
@@ -110,7 +115,8 @@ class _Loop:
         self._validate_if_due()
         with progress("training", schedule.total, done) as advance:
             for step in schedule.after(done):
-                if self._validations_since_best >= patience:
+                has_given_up = self._result.unbeaten_cross_entropy is not None
+                if has_given_up or self._validations_since_best >= patience:
                     break
                 self._step(step)
                 advance(1)
@@ -156,6 +162,10 @@ class _Loop:
         loss = self._train_step.limit.run(validate, spec.batch_size)
         self._record(validation_cross_entropy=loss)
         self._validation_due = False
+        self._curve.append((result.steps, loss))
+        result.unbeaten_cross_entropy = unbeaten_loss(
+            self._curve, self._guessing, spec, self._schedule.total
+        )
         if not result.steps:
             return
         self._validations_since_best += 1
@@ -184,6 +194,7 @@ class _Loop:
             "outcome": self._result.model_dump(),
             "validation_due": self._validation_due,
             "validations_since_best": self._validations_since_best,
+            "curve": self._curve,
             "unread_losses": [_means([row]) for row in self._unread_losses],
             "update": update.values,
         }
@@ -197,6 +208,7 @@ class _Loop:
         self._result = Training(**values["outcome"])
         self._validation_due = values["validation_due"]
         self._validations_since_best = values["validations_since_best"]
+        self._curve = [(step, loss) for step, loss in values["curve"]]
         self._unread_losses = [
             {name: torch.tensor(value, device=device) for name, value in row.items()}
             for row in values["unread_losses"]

@@ -23,6 +23,8 @@ runs:
       transfer_steps: 100
       # A tenth of MRPC's validation split is 41 pairs, and of a domain's about 20 articles.
       min_validation_rows: 400
+      # Table 8's learning rates are far below those known to train a T5 prompt.
+      give_up_share: 0.1
     any_finetune: {learning_rate: 1.0e-5}
     any_prefix: {learning_rate: 5.0e-5}
     any_prompt: {learning_rate: 1.0e-2}
