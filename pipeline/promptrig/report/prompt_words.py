@@ -30,31 +30,30 @@ class Nearest(NamedTuple):
 
 def prompt_words(inputs: Inputs) -> Table:
     table = inputs.table("The tokens nearest to a prompt trained on QReCC")
-    # For each initialisation, by the heading of each column: its first seed's vectors.
-    shown: dict[str, dict[str, list[Nearest]]] = {}
+    # Methods that start from the same prompt stand side by side, under their names.
+    shown: dict[tuple[str, ...], dict[str, list[Nearest]]] = {}
     for method in (methods := inputs.distinct("method")):
         runs = inputs.where(method=method)
         if not (seeds := [_before_and_after(run) for run in runs if not run.record.error]):
             table.cells[method, "share_unchanged"] = Cell(0, read_from=runs)
             continue
         pairs = [pair for seed in seeds for pair in zip(*seed, strict=True)]
-        means = {
-            "share_unchanged": 100 * fmean(old.tokens[0] == new.tokens[0] for old, new in pairs),
-            "initial_cosine": fmean(old.cosine for old, _ in pairs),
-            "trained_cosine": fmean(new.cosine for _, new in pairs),
-        }
-        table.cells |= {(method, key): Cell(mean, read_from=runs) for key, mean in means.items()}
+        unchanged = 100 * fmean(old.tokens[0] == new.tokens[0] for old, new in pairs)
+        table.cells[method, "share_unchanged"] = Cell(unchanged, read_from=runs)
+        table.cells[method, "initial_cosine"] = Cell(fmean(old.cosine for old, _ in pairs))
+        table.cells[method, "trained_cosine"] = Cell(fmean(new.cosine for _, new in pairs))
         initial, trained = seeds[0]
         for number, (old, new) in enumerate(zip(initial, trained, strict=True), 1):
             table.cells[f"{method}/{number}", "initial"] = Cell(old.text)
             table.cells[f"{method}/{number}", "trained"] = Cell(new.text)
-        columns = shown.setdefault(runs[0].spec.prompt_start, {"Initial": initial})
+        start = (runs[0].spec.prompt_start, *(each.text for each in initial))
+        columns = shown.setdefault(start, {"Initial": initial})
         columns[method_name(method)] = trained
     table.lay_out(["Method"], {method: [method_name(method)] for method in methods}, COLUMNS)
-    for start, columns in shown.items():
-        vectors = list(zip(*columns.values(), strict=False))[:SHOWN_VECTORS]
+    for (name, *_), columns in shown.items():
+        vectors = list(zip(*columns.values(), strict=True))[:SHOWN_VECTORS]
         rows = [[str(n), *(each.text for each in row)] for n, row in enumerate(vectors, 1)]
-        table.add_prose(["Vector", *columns], rows, f"From the {start} initialisation")
+        table.add_prose(["Vector", *columns], rows, f"From the {name} initialisation")
     table.notes.append(
         "The paper finds that its prompts convert to no meaningful phrases, and gives no "
         f"procedure. Here each vector has the {NEIGHBOURS} tokens whose embeddings are nearest by "

@@ -23,10 +23,10 @@ from promptrig.scheduler.dvc_adapter import Node, Project, Recorder, open_projec
 from promptrig.scheduler.local import environment, shell_status
 from promptrig.scheduler.preflight import Preflight
 from promptrig.scheduler.progress import ProgressView
-from promptrig.scheduler.schedule import hours_taken, tables_in_turn
+from promptrig.scheduler.schedule import scheduled
 from promptrig.scheduler.slurm import SlurmExecutor, check_slurm
-from promptrig.scheduler.stale import PLAN, forecast
-from promptrig.scheduler.timing import Estimate, Timer
+from promptrig.scheduler.stale import PLAN
+from promptrig.scheduler.timing import Timer
 
 STAGE_FAILED = 1
 # The Slurm settings that decide which machine a job gets.
@@ -105,7 +105,7 @@ def build(
             _exit_unfinished(progress, STAGE_FAILED)
         if estimates := checker.estimates():
             pool.peaks_mb = {name: each.peak_mb for name, each in estimates.items()}
-            nodes = _scheduled(nodes, estimates, available.training, cheapest_first=not targets)
+            nodes = scheduled(nodes, estimates, available.training, cheapest_first=not targets)
         build_with_dependencies(nodes)
         if claims and progress.all_succeeded:
             print(verdicts_markdown([claim.verdict() for claim in claims]))
@@ -113,29 +113,6 @@ def build(
         _exit_unfinished(progress, STAGE_FAILED)
     if nodes:
         say(f"Stages: {progress.summary()}")
-
-
-def _scheduled(
-    nodes: list[Node],
-    estimates: dict[str, Estimate],
-    slots: resources.SlotGroup,
-    cheapest_first: bool,
-) -> list[Node]:
-    """Print the hours that are left, and return the stages with the most urgent first."""
-    stale = [each.node for each in forecast(nodes) if not each.cached]
-    times = {node.name: estimates[node.name].seconds for node in stale if node.name in estimates}
-    if not times or None in times.values():
-        return nodes
-    seconds, at_once = {name: each or 0 for name, each in times.items()}, len(slots.slots)
-    tables = tables_in_turn(stale, seconds, at_once, cheapest_first)
-    unit = {"gpu": "GPU", "slurm": "job", "cpu": "stage"}[slots.kind] + ("s" if at_once > 1 else "")
-    say(
-        f"What is left takes about {hours_taken(stale, seconds, at_once):,.1f} hours, with "
-        f"{at_once} {unit} at work, if no run stops early or shares a GPU."
-    )
-    for table, hours in tables.items():
-        say(f"{hours:>9,.1f} hours until {table.name}")
-    return [*tables, *nodes] if cheapest_first else nodes
 
 
 @contextmanager
