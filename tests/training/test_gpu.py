@@ -129,6 +129,6 @@ def test_t5_xl_trains_at_the_papers_lengths_on_one_card():
     model.gradient_checkpointing = True
     torch.cuda.reset_peak_memory_stats()
     batch = tuple([np.arange(2, 2 + length, dtype=np.int32)] * 16 for length in (256, 2))
-    assert TrainStep(model, spec, 1)(batch).isfinite().all()
+    assert TrainStep(model, spec, 1)(batch)["cross_entropy"].isfinite()
     # The frozen weights take 11 GB in fp32, and this leaves room for the rest on a 24 GB card.
     assert torch.cuda.max_memory_allocated() < 20 * 2**30

@@ -5,12 +5,23 @@ import torch
 
 from promptrig.errors import UserError
 from promptrig.models.architectures import ARCHITECTURES
-from promptrig.models.hardware import choose_hardware
+from promptrig.models.hardware import Hardware, choose_hardware
 from promptrig.models.packed.search import STEPS_BETWEEN_READS
 from promptrig.specs import Decoding
+from promptrig.training.batches import TokenizedExamples
+from promptrig.training.loop import train
 from promptrig.training.step import TrainStep
 from support.counting import counted
-from support.engine import NEEDS_GPU, SOURCES, TARGETS, TUNED, backbone, batch_of, build
+from support.engine import (
+    NEEDS_GPU,
+    SOURCES,
+    TARGETS,
+    TUNED,
+    assert_close,
+    backbone,
+    batch_of,
+    build,
+)
 
 pytestmark = NEEDS_GPU
 SIZES = (2, 12)
@@ -62,6 +73,7 @@ def assert_no_more_than_transformers(ours, kind, method, **settings):
         assert "encoders take no prefix" in str(error)
         return
     for own, other in zip(ours, theirs, strict=True):
+        print(f"{own.operations:,} against {other.operations:,}, which waits {other.waits} times")
         assert own.operations <= other.operations, own.by_name - other.by_name
 
 
@@ -90,6 +102,27 @@ def test_decoding_waits_only_to_learn_which_examples_have_finished(kind):
     long = of_length(2 * STEPS_BETWEEN_READS + 1, 2)
     assert counted(lambda: model.search(sources, long)).waits == 2 + 2
     assert counted(lambda: model.log_likelihoods(sources, targets)).waits == 0
+
+
+def curve_on(device):
+    """Each logged step and its loss, and the steps after which any were read."""
+    loaded = build("bart", "prompt_decoder", batch_size=1, learning_rate=0.01)
+    model = loaded.model.put_on(Hardware(torch.device(device), bf16=False))
+    pairs, taken, curve, reads = list(zip(SOURCES, TARGETS, strict=True)) * 10, [], [], set()
+
+    def log(row):
+        reads.add(len(taken))
+        curve.append((row["step"], row["cross_entropy"]))
+
+    model.register_forward_hook(lambda *_: taken.append(1))
+    train(model, TokenizedExamples(pairs, loaded.tokenizer, ""), None, loaded.spec, log)
+    return torch.tensor(curve), reads
+
+
+def test_the_loop_reads_its_losses_seldom_and_logs_the_cpu_s_curve():
+    curve, reads = curve_on("cuda")
+    assert reads == {50, 60}
+    assert_close(curve, curve_on("cpu")[0], 1e-3)
 
 
 def test_the_count_has_kernels_and_waits_and_no_views():

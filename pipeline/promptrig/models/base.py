@@ -198,7 +198,13 @@ class Forward:
 
     def by_example(self, values: Tensor) -> Tensor:
         """Each example's mean of a value for each target token."""
-        return torch.stack([part.mean() for part in values.split(self.lengths)])
+        return _sums(values, self.lengths) / to_device(np.array(self.lengths), values.device)
+
+
+def _sums(values: Tensor, lengths: Sequence[int]) -> Tensor:
+    """Of consecutive parts with these lengths, in one operation."""
+    parts = to_device(np.repeat(np.arange(len(lengths)), lengths), values.device)
+    return values.new_zeros(len(lengths)).index_add(0, parts, values)
 
 
 @dataclass(frozen=True)
@@ -286,8 +292,8 @@ class TunedModel(nn.Module, ABC):
             asked, group = zip(*pairs[first : first + TARGETS_AT_ONCE], strict=True)
             logits, _ = self.teacher_force(asked, group)
             each = functional.cross_entropy(logits.float(), self._labels(group), reduction="none")
-            sums += [part.sum() for part in each.split([len(row) for row in group])]
-        return -torch.stack(sums).view(len(sources), -1)
+            sums.append(_sums(each, [len(row) for row in group]))
+        return -torch.cat(sums).view(len(sources), -1)
 
     def passes(self, sources: Sequence[Tokens]) -> list[list[int]]:
         """The rows of a batch, in the groups in which they train fastest."""

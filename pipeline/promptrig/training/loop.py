@@ -19,9 +19,11 @@ from promptrig.training.checkpointing import Checkpointer, TrainState, grouped
 from promptrig.training.giving_up import guessing_loss, unbeaten_loss
 from promptrig.training.step import TrainStep
 
-# Reading a loss waits for the device, so a long run reads the mean of several steps' at a time.
+# A long run's curve has the mean of several steps at each point.
 CURVE_POINTS = 1000
 MAX_STEPS_PER_POINT = 50
+# Reading a loss makes the host wait for a GPU, so it reads about this many steps' at a time.
+STEPS_PER_GPU_READ = 50
 # Comparing the two loss terms' gradients takes a second backward pass, so few steps do it.
 TERM_COMPARISONS = 100
 MIN_STEPS_BETWEEN_COMPARISONS = 20
@@ -137,9 +139,13 @@ class _Loop:
         )
         result.steps = step.number
         result.examples_seen += len(step.indices)
-        steps_per_point = min(math.ceil(self._schedule.total / CURVE_POINTS), MAX_STEPS_PER_POINT)
-        if len(unread) == steps_per_point or step.validates:
-            self._record(**_means(unread))
+        per_point = min(math.ceil(self._schedule.total / CURVE_POINTS), MAX_STEPS_PER_POINT)
+        points = STEPS_PER_GPU_READ // per_point if self._model.device.type == "cuda" else 1
+        if len(unread) >= points * per_point or step.validates:
+            before = step.number - len(unread)
+            for first in range(0, len(unread), per_point):
+                rows = unread[first : first + per_point]
+                self._record(before + first + len(rows), **_means(rows))
             unread.clear()
         result.seconds += time.perf_counter() - started
         if self._validation:
@@ -160,7 +166,7 @@ class _Loop:
             )
 
         loss = self._train_step.limit.run(validate, spec.batch_size)
-        self._record(validation_cross_entropy=loss)
+        self._record(result.steps, validation_cross_entropy=loss)
         self._validation_due = False
         self._curve.append((result.steps, loss))
         result.unbeaten_cross_entropy = unbeaten_loss(
@@ -175,8 +181,7 @@ class _Loop:
             if result.steps < self._schedule.total:
                 self._best_weights = _copy(self._model)
 
-    def _record(self, **values: float) -> None:
-        steps = self._result.steps
+    def _record(self, steps: int, **values: float) -> None:
         if not all(map(math.isfinite, values.values())):
             raise Diverged(
                 f"The loss is not finite at step {steps}. "
