@@ -11,6 +11,8 @@ from promptrig.specs import Range, RunSpec, SearchSpec
 NAMES = {"paper": "own", "profile": "own", "task": "toy", "backbone": "none", "family": "prompt"}
 RATES = {"learning_rate": Range(low=1e-3, high=1e-1)}
 START, SEED = 10, 7
+# A run that gets stuck at this cross-entropy is stopped.
+GUESSING = 6.9
 
 
 def parabola(best):
@@ -33,6 +35,7 @@ def search(
         if not spec.loss_only:
             record.validation = {"rouge2": score(spec) if score else 90 / value}
         record.training.validation_cross_entropy = value
+        record.training.unbeaten_cross_entropy = value if value == GUESSING else None
         return record, history
 
     asked = SearchSpec(trials=trials, space=space, widens=widens)
@@ -64,6 +67,16 @@ def test_the_range_widens_to_a_best_that_is_100_times_off(best, trials):
     found, _ = search(parabola(best), trials)
     assert found.chosen == {"learning_rate": best} and not list(found.warnings())
     assert min(rates(found)) <= best / 10 and max(rates(found)) >= best * 10
+
+
+def test_a_finalist_that_was_stopped_for_guessing_cannot_win_on_its_score():
+    def loss(spec):
+        return 6 if spec.learning_rate == 0.1 else GUESSING
+
+    found, _ = search(loss, widens=False, score=lambda spec: 81 if loss(spec) == GUESSING else 79)
+    assert found.chosen == {"learning_rate": 0.1}
+    found, _ = search(lambda _: GUESSING, widens=False)
+    assert "Every trial" in next(found.warnings())
 
 
 def test_one_worse_neighbour_does_not_end_the_widening():

@@ -73,10 +73,14 @@ class Trial(Spec):
         return None if self.error else self.record.validation.get(self.record.config.metric)
 
     @property
-    def failed(self) -> bool:
+    def got_worse(self) -> bool:
         """It diverged, or never did better on validation data than before training."""
         loss = self.cross_entropy
         return loss is None or loss >= self.history[0]["validation_cross_entropy"]
+
+    @property
+    def failed(self) -> bool:
+        return self.got_worse or self.record.training.unbeaten_cross_entropy is not None
 
     @property
     def status(self) -> str:
@@ -246,7 +250,7 @@ def run_search(
     for trial in own.ranked():
         # A short trial can survive a rate that a whole run does not. The next one then gets a turn.
         has_winner = any(not each.failed for each in finalists)
-        if len(finalists) >= FINALISTS and (has_winner or trial.failed):
+        if len(finalists) >= FINALISTS and (has_winner or trial.got_worse):
             break
         final = own.run(trial.number, trial.settings, final=True)
         finalists.append(final.model_copy(update={"first_cross_entropy": trial.cross_entropy}))
@@ -276,11 +280,11 @@ def _widen(methods: Sequence[_Method], values: Range) -> None:
 def _reaches(method: _Method, edge: Trial, direction: int) -> bool:
     """Whether a better learning rate may lie beyond this trial's."""
     best = method.ranked()[0]
-    if best.failed:  # Every rate so far is too high.
+    if best.got_worse:  # Every rate so far is too high.
         return direction < 0
     # A loss can rise for one step and then fall further, so one worse neighbour is not enough.
     steps = round(abs(math.log(edge.learning_rate / best.learning_rate, STEP)))
-    return steps < STEPS_BEYOND_THE_BEST and not edge.failed
+    return steps < STEPS_BEYOND_THE_BEST and not edge.got_worse
 
 
 def _stable(finalists: list[Trial]) -> list[Trial]:

@@ -368,6 +368,11 @@ class RunSpec(TrainingSpec, Decoding, ModelSpec):
         costly = {key for key, each in declared if each.traits.cost}
         return self.model_dump_json(include={*costly, "family", "tuned_layers", "score_labels"})
 
+    @property
+    def rows_per_pass(self) -> int:
+        """In training. It sets the memory and the speed, and is 0 for a run that only predicts."""
+        return min(self.batch_size, self.micro_batch_size or self.batch_size) if self.epochs else 0
+
     def validation_rows(self, available: float) -> int:
         """How many of the split's rows it validates on."""
         shared = math.ceil(round(available * self.validation_share, 6))

@@ -7,8 +7,10 @@ import pytest
 from promptrig.config.validate import read_params
 from promptrig.scheduler import resources
 from promptrig.scheduler.preflight import Preflight
-from promptrig.scheduler.timing import Estimate
+from promptrig.scheduler.probe import Measurement
+from promptrig.scheduler.timing import DataSize, Estimate, Timer
 from scheduler.toys import make, run, stage, trace, training, wait_for
+from support.engine import spec_of
 
 HOUR, CARD_MB = 3600, 80_000
 
@@ -60,7 +62,7 @@ def test_as_many_share_a_gpu_as_its_memory_holds(peak_mb, per_gpu, together):
     while allocation := group.allocate(1, taken, peak_mb):
         taken["gpu 0"] += allocation.share
         started += 1
-    assert started == together
+    assert started == together <= group.most_stages <= 6
 
 
 def test_small_stages_run_side_by_side_and_a_large_one_alone(project, measured):
@@ -88,3 +90,13 @@ def test_a_profile_brings_its_seeds_unless_the_user_has_chosen_some(project, own
         assert (params.profile, params.seeds) == (profile, seeds) and "# Mine." in file.read_text()
     file.write_text("profile: own\n")
     assert run("--profile=day", "--jobs=1") == 2 and "workspace" in capfd.readouterr().err
+
+
+def test_a_run_that_only_predicts_lends_its_timing_to_none_that_trains(monkeypatch):
+    def timed(spec, _):
+        return Measurement(load=0, encode=0, train=min(spec.epochs, 1), answer={1: 0}, rambling=1)
+
+    monkeypatch.setattr("promptrig.scheduler.probe.measure", timed)
+    timer, size = Timer(), DataSize(100, 0, 0, 0, 0, (8, 8))
+    specs = [spec_of("bart", "finetune", epochs=epochs) for epochs in (0, 3)]
+    assert [timer.seconds(spec, size, set()) for spec in specs] == [0, 300]

@@ -81,13 +81,6 @@ class PretendGpu(TorchFunctionMode):
         there = [on_gpu(tensor) for tensor in given]
         if name == "__get__" and there[0] and function.__self__.__name__ in ANSWERS:
             return ANSWERS[function.__self__.__name__]
-        if name == "backward":  # Stay in force while checkpointing runs layers again.
-            with self:
-                seed = (torch.ones_like(args[0]),)
-                torch.autograd.graph._engine_run_backward(
-                    (args[0],), seed, False, False, (), True, True
-                )
-            return None
         if name == "pin_memory":
             return args[0].clone()
         if name == "_parse_to":
@@ -173,7 +166,13 @@ def pretend_gpu(count=1, gigabytes=16):
         stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
         cuda = torch.backends.cuda
         stack.callback(cuda.enable_cudnn_sdp, cuda.cudnn_sdp_enabled())
-        gpu = PretendGpu()
+        gpu, engine = PretendGpu(), torch.autograd._engine_run_backward
+
+        def backward(*args, **kwargs):
+            with gpu:  # Stay in force while checkpointing runs layers again.
+                return engine(*args, **kwargs)
+
+        stack.enter_context(patch.object(torch.autograd, "_engine_run_backward", backward))
         stack.enter_context(
             patch.object(torch.cuda, "set_sync_debug_mode", gpu.set_sync_debug_mode)
         )

@@ -73,6 +73,19 @@ def test_a_step_never_waits_for_the_device(kind, method, dropout):
 
 
 @NEEDS_GPU
+@pytest.mark.parametrize("kind", [*KINDS, "llama"])
+def test_gradient_checkpointing_keeps_both_terms_gradients(kind):
+    measured = []
+    for checkpointing in (False, True):
+        loaded = build(kind, "prompt_decoder" if kind == "llama" else "prompt_both", spc=True)
+        model = loaded.model.put_on(choose_hardware("fp32"))
+        model.backbone_dropout, model.gradient_checkpointing = False, checkpointing
+        measured.append(TrainStep(model, loaded.spec, 2)(batch_of(loaded), compare_terms=True))
+    assert "gradient_cosine" in measured[0]
+    assert_close(*({name: value.item() for name, value in each.items()} for each in measured), 1e-4)
+
+
+@NEEDS_GPU
 def test_a_read_by_the_host_and_a_mix_of_devices_are_noticed():
     there = torch.ones(2, device="cuda")
     with pytest.raises(RuntimeError, match="same device"):

@@ -108,8 +108,7 @@ class Preflight:
 
     def _check_space(self, training: Sequence[Node]) -> None:
         disks = list(filter(None, map(Costs(self._nodes, stale=[]).disk, training)))
-        group = self._pool.resources.training
-        at_once = len(group.slots) * group.per_slot
+        at_once = self._pool.resources.training.most_stages
         checkpoints = sum(sorted(disk.checkpoints for disk in disks)[-at_once:])
         needed = sum(disk.kept for disk in disks) + checkpoints
         free = shutil.disk_usage(project_root()).free
@@ -117,7 +116,7 @@ class Preflight:
         if needed > free:
             raise UserError(
                 f"The stale stages need about {sizes}, and {size_text(free)} is free. Make room, "
-                "run fewer at once, or start anyway with --no-preflight."
+                "run fewer at once (as with --per-gpu 1), or start anyway with --no-preflight."
             )
         say(f"Preflight: the stale stages need about {sizes}. {size_text(free)} is free.")
 
@@ -189,10 +188,8 @@ def kinds_of_run(specs: Sequence[RunSpec]) -> list[RunSpec]:
 
 
 def _kind(spec: RunSpec) -> Hashable:
-    # The size of a forward pass sets the memory, so it distinguishes kinds too.
-    rows = spec.epochs and min(spec.batch_size, spec.micro_batch_size or spec.batch_size)
     task = "domains" if spec.task in DOMAINS else spec.task
-    return task, spec.cost_kind, rows, spec.loss, spec.num_beams, spec.devices_per_run
+    return task, spec.cost_kind, spec.rows_per_pass, spec.loss, spec.num_beams, spec.devices_per_run
 
 
 def _prepares_own_data(stage: Stage) -> bool:

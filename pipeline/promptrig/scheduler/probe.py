@@ -170,7 +170,7 @@ def measure(spec: RunSpec, data: Path | tuple[int, int] | None, *_: Any) -> Meas
         with memory_for("training"):
             encode = _timed(lambda: cache.prepare_training(sources, spec)) if data else 0
             # The first step allocates the optimiser's state. Reading a loss waits for a GPU.
-            float(step((sources[:1], targets[:1]))["cross_entropy"])
+            float(step((sources[:1], targets[:1]), compare_terms=not data)["cross_entropy"])
             train = _timed(lambda: [float(step(batch)["cross_entropy"]) for batch in batches])
     weights, peak_mb = model.parameter_counts().total, peak_memory_mb(hardware.device)
     if hardware.bf16 and spec.protocol.for_deployment and fits_in_fp32(weights, hardware.device):

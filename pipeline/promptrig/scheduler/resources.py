@@ -77,6 +77,10 @@ class SlotGroup:
         slots = [f"{self.kind} {slot}" for slot in free]
         return Allocation(slots, {**self.variables, **visible}, self.kind == "slurm", share)
 
+    @property
+    def most_stages(self) -> int:
+        return len(self.slots) * int(round(1 / self._share(peak_mb=0), 6))
+
     def _share(self, peak_mb: int) -> float:
         if not self.memory_mb:
             return 1.0

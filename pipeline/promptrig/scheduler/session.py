@@ -47,15 +47,16 @@ def switch_profile(name: str) -> None:
         raise UserError("--profile chooses among the papers' profiles, which a workspace lacks.")
     if name not in (known := sorted({path.stem for path in PROFILES.iterdir()} - {"own"})):
         raise UserError(f"There is no profile {name}. {suggestion(name, known)}")
-    if name == params.profile:
-        return
-    changes: dict[str, Any] = {"profile": name}
-    if params.seeds == load_profile(params.profile).seeds != load_profile(name).seeds:
-        changes["seeds"] = load_profile(name).seeds
-    # With the lock, since a command that is running reads the same file.
-    with _locked_project(), edit_params(project_root() / "params.yaml") as written:
-        written.update(changes)
-    say(f"params.yaml now has {' and '.join(f'{k}: {v}' for k, v in changes.items())}.")
+    usual, changes = load_profile(name).seeds, dict[str, Any](profile=name)
+    if params.seeds == load_profile(params.profile).seeds != usual:
+        changes["seeds"] = usual
+    elif len(params.seeds) < len(usual):
+        say(f"Warning: {name} is meant for {len(usual)} seeds, and params.yaml has {params.seeds}.")
+    if name != params.profile:
+        # With the lock, since a command that is running reads the same file.
+        with _locked_project(), edit_params(project_root() / "params.yaml") as written:
+            written.update(changes)
+        say(f"params.yaml now has {' and '.join(f'{k}: {v}' for k, v in changes.items())}.")
 
 
 def are_claims(targets: Sequence[str]) -> bool:

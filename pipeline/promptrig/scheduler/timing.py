@@ -105,7 +105,7 @@ class Timer:
         # Prompts within a factor of two share a probe, or Figure 3 alone would need dozens.
         length = round(math.log2(spec.tuning.virtual_tokens() or 1))
         task = "domains" if spec.task in DOMAINS else spec.task
-        kind = (task, length, spec.cost_kind)
+        kind = (task, length, spec.cost_kind, spec.rows_per_pass)
         if kind not in self._rates:
             self._rates[kind] = self._probe(spec, size)
         elif (known := self._rates[kind]) and spec.num_beams not in known.answer:

@@ -164,6 +164,10 @@ class PackedCausal(TunedModel):
         source_length += 0 if self.device.type == "cpu" else self._decoder_virtual
         caches = cache_size(stack, source_length, decoding)
         activations = source_length * 12 * self.network.width
+        config = self.backbone.config
+        if self.device.type != "cpu" and getattr(config, "attn_logit_softcapping", None):
+            # No fused kernel caps scores, so all of a batch's are held, in several copies.
+            activations += 6 * config.num_attention_heads * source_length**2
         logits = 6 * decoding.num_beams * len(stack.token_embedding.weight)
         return (2 if self.bf16 else 4) * (caches + max(activations, logits))
 

@@ -80,8 +80,8 @@ def _attend(
     is_quicker_plain = query.is_cpu and query.dtype == torch.bfloat16 and is_small
     if options.get("softcap") is None and not is_quicker_plain:
         grouped = query.shape[1] != key.shape[1]
-        if grouped and mask is not None and not query.is_cpu:
-            # On a GPU, only the slowest kernel takes both a mask and grouped heads.
+        if grouped and not query.is_cpu and (mask is not None or query.dtype == torch.float32):
+            # With a mask or in fp32, only a GPU's slowest kernel takes grouped heads.
             key, value = (_for_each_query_head(each, query) for each in (key, value))
             grouped = False
         return functional.scaled_dot_product_attention(
