@@ -4,7 +4,6 @@ import re
 
 import pytest
 
-from promptrig.config.validate import read_params
 from promptrig.scheduler import resources
 from promptrig.scheduler.preflight import Preflight
 from promptrig.scheduler.probe import Measurement
@@ -86,8 +85,7 @@ def test_a_profile_brings_its_seeds_unless_the_user_has_chosen_some(project, own
     assert file.read_text() == text
     for profile, seeds in (("day", under_day), ("paper", own)):
         assert run(f"--profile={profile}", "--jobs=1") == 0
-        params = read_params(file)[0]
-        assert (params.profile, params.seeds) == (profile, seeds) and "# Mine." in file.read_text()
+        assert file.read_text() == f"# Mine.\nprofile: {profile}\nseeds: {seeds}\n"
     file.write_text("profile: own\n")
     assert run("--profile=day", "--jobs=1") == 2 and "workspace" in capfd.readouterr().err
 

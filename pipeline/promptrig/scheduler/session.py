@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import chdir, contextmanager
 from itertools import chain
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from promptrig.config.params import Params
 from promptrig.config.resolve import PROFILES, load_profile
@@ -47,16 +47,18 @@ def switch_profile(name: str) -> None:
         raise UserError("--profile chooses among the papers' profiles, which a workspace lacks.")
     if name not in (known := sorted({path.stem for path in PROFILES.iterdir()} - {"own"})):
         raise UserError(f"There is no profile {name}. {suggestion(name, known)}")
-    usual, changes = load_profile(name).seeds, dict[str, Any](profile=name)
-    if params.seeds == load_profile(params.profile).seeds != usual:
-        changes["seeds"] = usual
-    elif len(params.seeds) < len(usual):
-        say(f"Warning: {name} is meant for {len(usual)} seeds, and params.yaml has {params.seeds}.")
+    seeds, usual = params.seeds, load_profile(name).seeds
+    if seeds == load_profile(params.profile).seeds:
+        seeds = usual
+    elif len(seeds) < len(usual):
+        say(f"Warning: {name} is meant for {len(usual)} seeds, and params.yaml has {seeds}.")
     if name != params.profile:
         # With the lock, since a command that is running reads the same file.
         with _locked_project(), edit_params(project_root() / "params.yaml") as written:
-            written.update(changes)
-        say(f"params.yaml now has {' and '.join(f'{k}: {v}' for k, v in changes.items())}.")
+            written["profile"] = name
+            # In place, so that the list stays on one line.
+            written.setdefault("seeds", [])[:] = seeds
+        say(f"params.yaml now has the profile {name}, and the seeds {seeds}.")
 
 
 def are_claims(targets: Sequence[str]) -> bool:
