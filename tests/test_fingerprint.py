@@ -96,7 +96,7 @@ def test_words_and_unused_code_retrain_nothing(stale_after, name, old, new):
         ("models/virtual_tokens.py", "HIDDEN_WIDTH = 800", "HIDDEN_WIDTH = 512", {PREFIX, SEARCH}),
         ("models/architectures.py", '"<extra_id_0>"', '"<x>"', TRAINING - {ANALOGY, GPT2}),
         ("models/hf.py", '"do_sample": False', '"do_sample": True', set()),
-        ("models/packed/causal.py", "default=1) - 1", "default=1) - 2", {GPT2}),
+        ("models/packed/layouts.py", "default=1) - 1", "default=1) - 2", {GPT2}),
         ("evaluation/metrics.py", "stemmer=True", "stemmer=False", {SEARCH, TABLE}),
         ("evaluation/metrics.py", "2 * found[label]", "found[label]", {TABLE}),
         ("evaluation/health.py", "MAX_BAD_OUTPUTS = 0.1", "MAX_BAD_OUTPUTS = 0.2", {TABLE}),
