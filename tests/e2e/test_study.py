@@ -99,7 +99,7 @@ def test_every_table_says_that_the_demo_is_no_evidence(study):
 
 
 def test_every_score_lies_within_an_interval_of_some_width(study):
-    unscored = ("table1", "table7", "table8", "cost", "examples")
+    unscored = ("table1", "table7", "table8", "cost", "words", "examples")
     unscored += ("statistics", "lengths", "overlap", "clusters")
     scored = [target for target in targets(study) if not target.endswith(unscored)]
     assert len(scored) == 12
