@@ -156,13 +156,9 @@ class Search(Spec):
 # The length of a trial
 
 
-def training_rows(spec: RunSpec, train_rows: float) -> int:
-    return math.ceil(round(train_rows * spec.train_share, 6)) if spec.shots is None else spec.shots
-
-
 def training_steps(spec: RunSpec, train_rows: float) -> int:
     """The number of optimiser steps, without early stopping."""
-    steps = spec.epochs * math.ceil(training_rows(spec, train_rows) / spec.batch_size)
+    steps = spec.epochs * math.ceil(spec.training_rows(train_rows) / spec.batch_size)
     return math.ceil(steps * (spec.step_share or 1))
 
 

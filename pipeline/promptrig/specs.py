@@ -373,6 +373,12 @@ class RunSpec(TrainingSpec, Decoding, ModelSpec):
         """In training. It sets the memory and the speed, and is 0 for a run that only predicts."""
         return min(self.batch_size, self.micro_batch_size or self.batch_size) if self.epochs else 0
 
+    def training_rows(self, available: float) -> int:
+        """How many of the split's rows it trains on."""
+        if self.shots is not None:
+            return self.shots
+        return math.ceil(round(available * self.train_share, 6))
+
     def validation_rows(self, available: float) -> int:
         """How many of the split's rows it validates on."""
         shared = math.ceil(round(available * self.validation_share, 6))

@@ -14,7 +14,6 @@ from typing import Any
 
 from promptrig.config.params import GPU_PROFILES
 from promptrig.console import say
-from promptrig.data.datasets.domains import DOMAINS
 from promptrig.environment import project_root, state_folder
 from promptrig.errors import UserError
 from promptrig.files import read_json, value_hash, write_json, write_text
@@ -24,7 +23,7 @@ from promptrig.scheduler.dry_run import Costs, size_text
 from promptrig.scheduler.dvc_adapter import Node
 from promptrig.scheduler.progress import ProgressView, elapsed
 from promptrig.scheduler.stale import forecast, planned_stage
-from promptrig.scheduler.timing import STAGE_RUNS, Estimate
+from promptrig.scheduler.timing import STAGE_RUNS, Estimate, probe_kind
 from promptrig.schema import PrepareArgs, Stage, planned_jobs
 from promptrig.specs import RunSpec
 
@@ -188,8 +187,7 @@ def kinds_of_run(specs: Sequence[RunSpec]) -> list[RunSpec]:
 
 
 def _kind(spec: RunSpec) -> Hashable:
-    task = "domains" if spec.task in DOMAINS else spec.task
-    return task, spec.cost_kind, spec.rows_per_pass, spec.loss, spec.num_beams, spec.devices_per_run
+    return probe_kind(spec), spec.loss, spec.num_beams, spec.devices_per_run
 
 
 def _prepares_own_data(stage: Stage) -> bool:

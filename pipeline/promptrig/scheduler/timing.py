@@ -19,7 +19,6 @@ from promptrig.console import say
 from promptrig.data.datasets.domains import DOMAINS
 from promptrig.errors import UserError
 from promptrig.files import read_json
-from promptrig.search import training_rows
 from promptrig.specs import RunSpec
 
 if TYPE_CHECKING:
@@ -63,6 +62,12 @@ class Estimate(NamedTuple):
     peak_mb: int
 
 
+def probe_kind(spec: RunSpec) -> Hashable:
+    """What runs must have in common to share a probe."""
+    task = "domains" if spec.task in DOMAINS else spec.task
+    return task, spec.cost_kind, spec.rows_per_pass
+
+
 class Timer:
     """`at_once` stages would run side by side, each with `threads`."""
 
@@ -82,7 +87,7 @@ class Timer:
         """`encoded` collects the data whose encoder outputs later runs will find in the cache."""
         if not (rates := self.rates_of(spec, size)):
             return None
-        rows, epochs = training_rows(spec, size.train_rows), spec.epochs * (spec.step_share or 1)
+        rows, epochs = spec.training_rows(size.train_rows), spec.epochs * (spec.step_share or 1)
         validation = spec.validation_rows(size.validation_rows) if spec.shots is None else 0
         checks = 1 + math.ceil(epochs * spec.validations_per_epoch) if epochs else 0
         seconds = rates.train * (rows * epochs + FORWARD_SHARE * checks * validation)
@@ -104,8 +109,7 @@ class Timer:
     def rates_of(self, spec: RunSpec, size: DataSize) -> "Measurement | None":
         # Prompts within a factor of two share a probe, or Figure 3 alone would need dozens.
         length = round(math.log2(spec.tuning.virtual_tokens() or 1))
-        task = "domains" if spec.task in DOMAINS else spec.task
-        kind = (task, length, spec.cost_kind, spec.rows_per_pass)
+        kind = (probe_kind(spec), length)
         if kind not in self._rates:
             self._rates[kind] = self._probe(spec, size)
         elif (known := self._rates[kind]) and spec.num_beams not in known.answer:

@@ -142,8 +142,7 @@ class TextTask(Task):
         return 0 if self.spec.trial is None else math.ceil(HELD_OUT_SHOTS * (self.spec.shots or 0))
 
     def _training_rows(self) -> Iterable[Row]:
-        count = math.ceil(round(self.spec.train_share * self._count("train"), 6))
-        return read_split(self.folder, "train", count)
+        return read_split(self.folder, "train", self.spec.training_rows(self._count("train")))
 
     def _count(self, split: str) -> int:
         return int(read_manifest(self.folder)["splits"][split]["rows"])
